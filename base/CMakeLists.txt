@@ -1,0 +1,5 @@
+brolga_sources(sources)
+add_library(brolga_base STATIC ${sources})
+target_link_libraries(brolga_base PUBLIC fmt::fmt)
+set_source_files_properties(layout.cpp PROPERTIES
+  COMPILE_DEFINITIONS BROLGA_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,8 @@
+brolga_sources(sources)
+add_executable(brolga ${sources})
+foreach(library runtime join edf parallax hooks base)
+  if(TARGET brolga_${library})
+    target_link_libraries(brolga PRIVATE brolga_${library})
+  endif()
+endforeach()
+brolga_place(brolga bin)

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/variables.hpp"
+
+// What the runtime needs from the hooks to start a container.
+namespace brolga::hooks {
+
+struct Launch {
+    /// The site's configuration directory.
+    std::string site_directory;
+    /// A private directory that lasts as long as the container.
+    std::string state_directory;
+    /// The image's root, mounted and writable.
+    std::string root;
+    std::map<std::string, std::string> annotations;
+    std::vector<std::string> devices;
+    /// The container's variables, and the names among them that the EDF set or unset.
+    Variables variables;
+    std::vector<std::string> user_variables;
+};
+
+/// What to add to Podman's command line.
+struct Wiring {
+    /// Holds the OCI hook definitions for this launch; empty if no feature is on.
+    std::string hooks_directory;
+    std::map<std::string, std::string> annotations;
+    /// Device nodes and CDI names.
+    std::vector<std::string> devices;
+    /// Hooks write "warning:", "error:" and "hint:" lines here, as Podman drops their stderr.
+    std::string log_file;
+};
+
+/// Works out which features are on. Throws if one that was asked for is unknown to this node.
+Wiring wire(const Launch& launch);
+
+}  // namespace brolga::hooks
