@@ -10,10 +10,24 @@
 
 namespace brolga::edf {
 
+/// Who is reading an EDF, and from where.
+struct Context {
+    Variables variables;
+    /// Relative paths start here.
+    std::string directory;
+};
+
+/// This process's variables and working directory.
+Context current_context();
+
 /// Where a value was set: a file and line, or something else, such as "--container-mounts".
 struct Origin {
     std::string file;
     int line = 0;
+    /// The line as it was typed, for messages. It does not travel to the nodes.
+    std::string text;
+    /// Whether this is one of the site's defaults. A request cannot claim that.
+    bool from_site = false;
 
     /// "train.toml:7", or `file` alone if there is no line.
     std::string to_string() const;
@@ -40,9 +54,23 @@ struct Mount {
 
 using Table = std::map<std::string, Setting<std::string>, std::less<>>;
 
+/// Settings as they were typed, in one file or in several merged: nothing is expanded yet.
+struct Layer {
+    std::vector<Setting<std::string>> bases;
+    std::optional<Setting<std::string>> image;
+    std::optional<Setting<std::string>> workdir;
+    std::optional<Setting<bool>> entrypoint;
+    std::optional<Setting<bool>> writable;
+    std::vector<Setting<std::string>> mounts;
+    std::vector<Setting<std::string>> devices;
+    Table env;
+    Table annotations;
+};
+
 /// An environment: an EDF with its bases merged.
 ///
-/// Until `resolve`, its strings may hold variables that only a node or the image can supply.
+/// Until `resolve`, its strings may hold variables that only a node or the image can supply, and
+/// a literal "$" is written "$$" (edf/template.hpp).
 struct Environment {
     /// An absolute path or an image source. Without one, no container is started.
     std::optional<Setting<std::string>> image;
@@ -54,6 +82,11 @@ struct Environment {
     /// An empty value unsets the variable.
     Table env;
     Table annotations;
+    /// Set by `resolve`: the entries of `env` that differ between tasks, still unexpanded.
+    Variables task_env;
+
+    /// Whether an annotation, such as "com.sarus.perfmon", is "true".
+    bool switched_on(std::string_view annotation) const;
 };
 
 }  // namespace brolga::edf

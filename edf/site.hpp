@@ -59,6 +59,23 @@ struct Site {
         std::chrono::seconds stop{5};
     } timeouts;
 
+    /// Laid under every environment that has an image. Only mounts, devices, env and annotations.
+    Layer defaults;
+
+    struct Policy {
+        /// Names that an EDF may not set to anything but the site's default; "*" matches any text.
+        std::vector<std::string> locked_env;
+        std::vector<std::string> locked_annotations;
+        /// Paths in the container at or below which an EDF may not mount.
+        std::vector<std::string> locked_mounts;
+        /// Hosts ("nvcr.io", "*.example.org") or namespaces ("ghcr.io/team"). Empty allows all.
+        std::vector<std::string> allowed_registries;
+        /// Whether images may come from files, directories and the user's own Podman storage.
+        bool allow_image_files = true;
+        /// Directories, compared after resolving links. Empty allows all.
+        std::vector<std::string> allowed_mount_sources;
+    } policy;
+
     /// Searched for EDFs after EDF_PATH.
     std::vector<std::string> edf_dirs{"/etc/edf"};
     /// The directory that the configuration was read from; hooks' features are in its features.d.
@@ -69,7 +86,10 @@ struct Site {
 /// instead, so that a user cannot choose a job's configuration.
 std::string default_site_directory(const Variables& variables);
 
-/// Absent files give the defaults.
+/// Absent files give the defaults. Throws an ErrorList with every fault.
 Site load_site(const std::string& directory);
+
+/// Every key outside [defaults], dotted, with its value as TOML.
+std::map<std::string, std::string> site_settings(const Site& site);
 
 }  // namespace brolga::edf

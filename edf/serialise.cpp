@@ -1,0 +1,230 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "base/text.hpp"
+#include "edf/edf.hpp"
+#include "edf/faults.hpp"
+#include "edf/limits.hpp"
+#include "edf/template.hpp"
+#include "edf/values.hpp"
+
+// A setting is {"value": ..., "at": [FILE, LINE]}, where FILE is an index into "files". JSON holds
+// only Unicode, so every byte above 127, and "%" itself, is written as "%" and two hex digits.
+namespace brolga::edf {
+
+namespace {
+
+using nlohmann::json;
+using Text = Setting<std::string>;
+
+constexpr int format_version = 1;
+constexpr std::array<std::string_view, 4> kind_names{"bind", "squashfs", "tmpfs", "umount"};
+
+void refuse_oversize(size_t bytes) {
+    if (bytes > limits::expanded_bytes) {
+        throw Error(fmt::format("the environment takes {} KiB to send, above the limit of {} KiB",
+                                (bytes + 1023) / 1024, limits::expanded_bytes / 1024),
+                    "put long text in a file, and mount that");
+    }
+}
+
+std::string encode(std::string_view text) {
+    std::string out;
+    for (const char letter : text) {
+        const auto byte = static_cast<unsigned char>(letter);
+        out += byte > 127 || letter == '%' ? fmt::format("%{:02x}", byte) : std::string(1, letter);
+    }
+    return out;
+}
+
+std::string decode(std::string_view text) {
+    std::string out;
+    for (size_t at = 0; at < text.size(); ++at) {
+        if (text[at] != '%') {
+            out += text[at];
+            continue;
+        }
+        const auto byte = parse_number<unsigned char>(text.substr(at + 1, 2), 16);
+        if (!byte) {
+            throw Error("the job's environment is damaged: a \"%\" lacks its digits");
+        }
+        out += static_cast<char>(*byte);
+        at += 2;
+    }
+    return out;
+}
+
+class Writer {
+public:
+    json write(const Environment& environment) {
+        json out{
+            {"version", format_version},
+            {"entrypoint", setting(environment.entrypoint.value, environment.entrypoint.origin)},
+            {"writable", setting(environment.writable.value, environment.writable.origin)}};
+        if (environment.image) {
+            out["image"] = text(*environment.image);
+        }
+        if (environment.workdir) {
+            out["workdir"] = text(*environment.workdir);
+        }
+        for (const Mount& mount : environment.mounts) {
+            out["mounts"].push_back({{"kind", kind_names.at(static_cast<size_t>(mount.kind))},
+                                     {"source", encode(mount.source)},
+                                     {"target", encode(mount.target)},
+                                     {"flags", mount.flags},
+                                     {"at", place(mount.origin)}});
+        }
+        for (const Text& device : environment.devices) {
+            out["devices"].push_back(text(device));
+        }
+        for (const auto& [name, value] : environment.env) {
+            out["env"][encode(name)] = text(value);
+        }
+        for (const auto& [key, value] : environment.annotations) {
+            out["annotations"][encode(key)] = text(value);
+        }
+        out["files"] = files_;
+        return out;
+    }
+
+private:
+    json place(const Origin& origin) {
+        const std::string file = encode(origin.file);
+        const size_t index = std::find(files_.begin(), files_.end(), file) - files_.begin();
+        if (index == files_.size()) {
+            files_.push_back(file);
+        }
+        return json::array({index, origin.line});
+    }
+
+    json setting(const json& value, const Origin& origin) {
+        return {{"value", value}, {"at", place(origin)}};
+    }
+
+    json text(const Text& value) { return setting(encode(value.value), value.origin); }
+
+    std::vector<std::string> files_;
+};
+
+class Reader {
+public:
+    explicit Reader(const json& root) : root_(root) {}
+
+    Environment read() {
+        if (root_.at("version").get<int>() != format_version) {
+            throw Error("the job was submitted by a release of Brolga that this node cannot read",
+                        "submit it again");
+        }
+        Environment result;
+        read_switch("entrypoint", result.entrypoint);
+        read_switch("writable", result.writable);
+        if (root_.contains("image")) {
+            result.image = text(root_.at("image"), verify_image);
+        }
+        if (root_.contains("workdir")) {
+            result.workdir = text(root_.at("workdir"),
+                                  [](std::string_view path) { verify_path(path, "workdir"); });
+        }
+        for (const json& entry : list("mounts")) {
+            result.mounts.push_back(mount(entry));
+        }
+        for (const json& entry : list("devices")) {
+            result.devices.push_back(text(entry, verify_device));
+        }
+        result.env = table("env", verify_variable_name);
+        result.annotations = table("annotations", verify_annotation_key);
+        faults_.raise();
+        return result;
+    }
+
+private:
+    using Verify = void (*)(std::string_view);
+
+    // Nothing here copies a JSON value, as that recurses to whatever depth the sender chose.
+    static std::string string_at(const json& object, const char* key) {
+        return decode(object.at(key).get_ref<const std::string&>());
+    }
+
+    const json::array_t& list(const char* key) const {
+        static const json::array_t none;
+        const auto& entries =
+            root_.contains(key) ? root_.at(key).get_ref<const json::array_t&>() : none;
+        if (entries.size() > limits::list_entries) {
+            throw Error(
+                fmt::format("there are more {} than the limit of {}", key, limits::list_entries));
+        }
+        return entries;
+    }
+
+    Origin place(const json& entry) const {
+        const json& at = entry.at("at");
+        const json& file = root_.at("files").at(at.at(0).get<size_t>());
+        return {decode(file.get_ref<const std::string&>()), at.at(1).get<int>()};
+    }
+
+    void read_switch(const char* key, Setting<bool>& into) const {
+        into = {root_.at(key).at("value").get<bool>(), place(root_.at(key))};
+    }
+
+    Text text(const json& entry, Verify verify) {
+        Text result{string_at(entry, "value"), place(entry)};
+        faults_.attempt(result.origin, [&] { verify(result.value); });
+        return result;
+    }
+
+    Mount mount(const json& entry) {
+        const auto* kind =
+            std::find(kind_names.begin(), kind_names.end(), string_at(entry, "kind"));
+        if (kind == kind_names.end()) {
+            throw Error("the job's environment is damaged: a mount is of an unknown kind");
+        }
+        Mount result{static_cast<Mount::Kind>(kind - kind_names.begin()),
+                     string_at(entry, "source"), string_at(entry, "target"),
+                     entry.at("flags").get<std::vector<std::string>>(), place(entry)};
+        if (result.kind == Mount::Kind::tmpfs || result.kind == Mount::Kind::umount) {
+            result.source = *kind;
+        }
+        faults_.attempt(result.origin, [&] { verify_mount(result); });
+        return result;
+    }
+
+    Table table(const char* key, Verify verify_name) {
+        Table result;
+        if (!root_.contains(key)) {
+            return result;
+        }
+        for (const auto& [encoded, entry] : root_.at(key).get_ref<const json::object_t&>()) {
+            const std::string name = decode(encoded);
+            result[name] = text(entry, [](std::string_view value) { parse_template(value); });
+            faults_.attempt(result[name].origin, [&] { verify_name(name); });
+        }
+        return result;
+    }
+
+    const json& root_;
+    Faults faults_;
+};
+
+}  // namespace
+
+std::string serialise(const Environment& environment) {
+    std::string text = Writer().write(environment).dump();
+    refuse_oversize(text.size());
+    return text;
+}
+
+Environment deserialise(std::string_view text) {
+    refuse_oversize(text.size());
+    try {
+        const json root = json::parse(text);
+        return Reader(root).read();
+    } catch (const json::exception& error) {
+        throw Error("the job's environment is damaged: " + brief(error.what()),
+                    "submit the job again, and leave the SLURM_BROLGA_* variables as they are");
+    }
+}
+
+}  // namespace brolga::edf

@@ -1,0 +1,279 @@
+#include "edf/values.hpp"
+
+#include <fmt/core.h>
+#include <pwd.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include "base/text.hpp"
+#include "edf/faults.hpp"
+#include "edf/template.hpp"
+
+namespace brolga::edf {
+
+namespace {
+
+constexpr auto npos = std::string_view::npos;
+
+const std::vector<std::string>& mount_flags() {
+    static const std::vector<std::string> flags = split(
+        "ro rw nosuid nodev noexec bind rbind nofail sqsh x-create=dir x-create=file x-create=auto "
+        "private rprivate slave rslave shared rshared unbindable runbindable "
+        // These have no effect, but Enroot or Podman takes them.
+        "atime noatime diratime nodiratime relatime norelatime strictatime nostrictatime lazytime "
+        "nolazytime suid dev exec z Z",
+        ' ');
+    return flags;
+}
+
+bool is_mount_flag(std::string_view flag) {
+    return std::find(mount_flags().begin(), mount_flags().end(), flag) != mount_flags().end();
+}
+
+std::vector<std::string> parse_flags(const std::string& field, const Context& context) {
+    std::string text = display(substitute(field, context.variables, Scope::host));
+    std::replace(text.begin(), text.end(), ',', '+');
+    std::vector<std::string> flags;
+    for (const std::string& flag : split(text, '+')) {
+        if (std::find(flags.begin(), flags.end(), trim(flag)) == flags.end()) {
+            flags.emplace_back(trim(flag));
+        }
+    }
+    return flags;
+}
+
+std::string substituted_path(std::string_view text, const Context& context, Scope scope) {
+    return substitute(with_home(std::string(trim(text)), context), context.variables, scope);
+}
+
+/// The length of "oci:" and the like, which are followed by a path.
+size_t path_prefix(std::string_view image) {
+    for (const std::string_view prefix : {"oci:", "oci-archive:", "docker-archive:"}) {
+        if (image.starts_with(prefix)) {
+            return prefix.size();
+        }
+    }
+    return 0;
+}
+
+bool is_image_file(std::string_view image) {
+    const bool has_suffix =
+        image.ends_with(".sqsh") || image.ends_with(".sif") || image.ends_with(".squashfs");
+    return image.starts_with('/') || image.starts_with('.') ||
+           (has_suffix && image.find(':') == npos);
+}
+
+}  // namespace
+
+std::string tidy_path(std::string_view path) {
+    std::vector<std::string> parts = split(path, '/');
+    std::erase(parts, ".");
+    return (path.starts_with('/') ? "/" : "") + joined(parts, "/");
+}
+
+std::string absolute_path(const std::string& path, const Context& context) {
+    if (path.starts_with('/') || starts_with_variable(path)) {
+        return tidy_path(path);
+    }
+    // Only a leading ".." can be dropped: any other may follow a link.
+    std::string rest = tidy_path(path) + "/";
+    std::string directory = tidy_path(context.directory);
+    for (; rest.starts_with("../"); rest.erase(0, 3)) {
+        directory.erase(std::min(directory.rfind('/'), directory.size()));
+    }
+    return tidy_path(escape(directory) + "/" + rest);
+}
+
+std::string with_home(const std::string& text, const Context& context) {
+    if (!text.starts_with('~')) {
+        return text;
+    }
+    const size_t end = std::min(text.find('/'), text.size());
+    const std::string user = text.substr(1, end - 1);
+    std::string home = value_or(context.variables, "HOME");
+    if (!user.empty()) {
+        const passwd* entry = getpwnam(user.c_str());
+        home = entry != nullptr ? entry->pw_dir : "";
+    }
+    if (home.empty()) {
+        throw Error(user.empty() ? "\"~\" has no meaning, as the variable HOME is not defined"
+                                 : "there is no user " + brief(user),
+                    "write the directory's full path");
+    }
+    return escape(home) + text.substr(end);
+}
+
+void verify_path(std::string_view path, std::string_view what) {
+    parse_template(path);
+    if (path.empty()) {
+        throw Error(fmt::format("the {} is empty", what));
+    }
+    if (!path.starts_with('/') && !starts_with_variable(path)) {
+        throw Error(fmt::format("the {} {} is not an absolute path", what, brief(display(path))),
+                    "start it with \"/\", or with \"./\" for the current directory");
+    }
+}
+
+std::string parse_workdir(const std::string& text, const Context& context) {
+    std::string path = substituted_path(text, context, Scope::host_and_image);
+    const std::string shown = display(path);
+    if (!shown.empty() && !shown.starts_with('/') && shown.find('$') == npos) {
+        // The host's value is relative, and only here is it known from where.
+        path = shown;
+    }
+    return path.empty() ? path : absolute_path(path, context);
+}
+
+std::optional<Mount> parse_mount(const std::string& text, const Context& context) {
+    const std::vector<std::string> fields = split_template(text, ':');
+    if (fields.size() > 3) {
+        throw Error(fmt::format("the mount {} has too many colons", brief(text)),
+                    "write one SOURCE[:TARGET[:FLAGS]] in each entry, with flags joined by \"+\"; "
+                    "a path with a colon can come from a variable");
+    }
+    Mount mount{.source = substituted_path(fields[0], context, Scope::host)};
+    if (mount.source.empty() && fields.size() == 1 && starts_with_variable(text)) {
+        return std::nullopt;
+    }
+    if (fields.size() == 3) {
+        mount.flags = parse_flags(fields[2], context);
+    }
+    if (mount.source == "tmpfs" || mount.source == "umount") {
+        mount.kind = mount.source == "tmpfs" ? Mount::Kind::tmpfs : Mount::Kind::umount;
+    } else if (!mount.source.empty()) {
+        mount.kind = mount.has_flag("sqsh") ? Mount::Kind::squashfs : Mount::Kind::bind;
+        mount.source = absolute_path(mount.source, context);
+    }
+    mount.target =
+        fields.size() > 1 ? substituted_path(fields[1], context, Scope::host) : mount.source;
+    if (fields.size() == 2 && is_mount_flag(mount.target.substr(0, mount.target.find('+')))) {
+        throw Error(fmt::format("the mount {} has flags where its target belongs", brief(text)),
+                    "write SOURCE:TARGET:FLAGS");
+    }
+    if (mount.target.starts_with('.') || mount.target.starts_with('/')) {
+        mount.target = absolute_path(mount.target, context);
+    }
+    verify_mount(mount);
+    return mount;
+}
+
+void verify_mount(const Mount& mount) {
+    if (mount.kind == Mount::Kind::bind || mount.kind == Mount::Kind::squashfs) {
+        verify_path(mount.source, "mount source");
+    }
+    verify_path(mount.target, "mount target");
+    if (tidy_path(mount.target) == "/") {
+        throw Error("a mount cannot replace the container's root",
+                    "give it a target of its own, as in \"/:/host\"");
+    }
+    for (const std::string& flag : mount.flags) {
+        if (!is_mount_flag(flag)) {
+            throw Error("unknown mount flag " + brief(flag),
+                        flag.find('/') != npos
+                            ? "give each mount an entry of its own in the list"
+                            : suggestion(flag, mount_flags(),
+                                         "the usual flags are ro, rw, nofail and sqsh"));
+        }
+    }
+    if (mount.has_flag("sqsh") != (mount.kind == Mount::Kind::squashfs)) {
+        throw Error("the flag \"sqsh\" goes with a SquashFS file as the source");
+    }
+    if (mount.has_flag("rw") && (mount.has_flag("ro") || mount.has_flag("sqsh"))) {
+        throw Error(fmt::format("the mount flags \"rw\" and \"{}\" contradict each other",
+                                mount.has_flag("ro") ? "ro" : "sqsh"),
+                    "remove one of them");
+    }
+}
+
+std::string to_string(const Mount& mount) {
+    return mount.source + ":" + mount.target + (mount.flags.empty() ? "" : ":") +
+           joined(mount.flags, "+");
+}
+
+void verify_device(std::string_view device) {
+    parse_template(device);
+    const size_t slash = device.find('/');
+    const size_t equals = device.find('=');
+    const bool is_cdi = slash < equals && equals != npos && equals + 1 < device.size() &&
+                        std::isalpha(static_cast<unsigned char>(device[0])) != 0;
+    if (slash != 0 && !is_cdi && !starts_with_variable(device)) {
+        throw Error(brief(device) + " is neither a device's path nor a CDI name",
+                    "write it like \"/dev/fuse\" or \"nvidia.com/gpu=all\"");
+    }
+}
+
+void verify_variable_name(std::string_view name) {
+    if (name.empty() || name.find_first_of(std::string_view("=\0", 2)) != npos) {
+        throw Error(brief(name) + " cannot be the name of a variable", "write NAME = \"value\"");
+    }
+}
+
+void verify_annotation_key(std::string_view key) {
+    if (key.empty() || key.find_first_of(std::string_view("=\0", 2)) != npos) {
+        throw Error(brief(key) + " cannot be the key of an annotation",
+                    "write it like com.hooks.cxi.enabled = \"true\"");
+    }
+}
+
+std::string parse_image(const std::string& text, const Context& context) {
+    const std::string_view typed = trim(text);
+    const size_t typed_prefix = path_prefix(typed);
+    std::string image = std::string(typed.substr(0, typed_prefix)) +
+                        substituted_path(typed.substr(typed_prefix), context, Scope::host);
+    const size_t prefix = path_prefix(image);
+    if (prefix > 0 ? image.size() > prefix : is_image_file(image)) {
+        image = image.substr(0, prefix) + absolute_path(image.substr(prefix), context);
+    }
+    if (!image.empty()) {
+        verify_image(image);
+    }
+    return image;
+}
+
+void verify_image(std::string_view image) {
+    parse_template(image);
+    if (const auto path = image_path(image); path || image.empty()) {
+        verify_path(path.value_or(""), "image");
+    }
+}
+
+std::optional<std::string> image_path(std::string_view image) {
+    const size_t prefix = path_prefix(image);
+    if (prefix == 0 && !is_image_file(image)) {
+        return std::nullopt;
+    }
+    return std::string(image.substr(prefix));
+}
+
+std::optional<std::string> image_repository(std::string_view image) {
+    constexpr std::array<std::string_view, 4> local{"containers-storage:", "dockerd://",
+                                                    "docker-daemon:", "podman://"};
+    const auto starts = [&](std::string_view prefix) { return image.starts_with(prefix); };
+    if (image_path(image) || std::any_of(local.begin(), local.end(), starts)) {
+        return std::nullopt;
+    }
+    image.remove_prefix(starts("docker://") ? std::string_view("docker://").size() : 0);
+    image = image.substr(0, std::min(image.rfind("@sha256:"), image.rfind("@sha512:")));
+    image.remove_prefix(image.rfind('@') + 1);
+
+    std::string registry = "docker.io";
+    const size_t end = image.find('#') != npos ? image.find('#') : image.find('/');
+    const std::string_view first = image.substr(0, end);
+    if (end != npos &&
+        (image[end] == '#' || first == "localhost" || first.find_first_of(".:") != npos)) {
+        registry = first;
+        image.remove_prefix(end + 1);
+    }
+    std::transform(registry.begin(), registry.end(), registry.begin(),
+                   [](unsigned char letter) { return std::tolower(letter); });
+    if (registry == "index.docker.io" || registry == "registry-1.docker.io") {
+        registry = "docker.io";
+    }
+    const std::string repository(image.substr(0, image.find(':')));
+    const bool official = registry == "docker.io" && repository.find('/') == npos;
+    return registry + (official ? "/library/" : "/") + repository;
+}
+
+}  // namespace brolga::edf
