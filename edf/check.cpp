@@ -303,6 +303,22 @@ std::vector<Error> advise(const Environment& environment) {
     return warnings.sorted();
 }
 
+std::vector<Error> placeholders(const Environment& environment) {
+    Faults warnings;
+    const auto look = [&](std::string_view what, const std::optional<Text>& setting) {
+        if (setting) {
+            warnings.attempt(setting->origin,
+                             [&] { refuse_placeholder(what, display(setting->value)); });
+        }
+    };
+    look("image", environment.image);
+    look("workdir", environment.workdir);
+    for (const Mount& mount : environment.mounts) {
+        look("mount", Text{to_string(mount), mount.origin});
+    }
+    return warnings.sorted();
+}
+
 std::vector<Error> unconfirmed_variables(const Environment& environment) {
     Faults warnings;
     each_open_value(environment, [&](const std::string& own_name, const Text& setting) {

@@ -72,6 +72,9 @@ std::vector<Error> advise(const Environment& environment);
 /// A warning for each variable that neither the host nor Slurm defines, so that the image must.
 /// For when the image is not at hand; otherwise `check_image_variables` gives a verdict.
 std::vector<Error> unconfirmed_variables(const Environment& environment);
+/// A warning for each path that looks like a template's, such as "/users/<user>". For `render`:
+/// `check` looks at the filesystem instead, where such a name may be real.
+std::vector<Error> placeholders(const Environment& environment);
 /// What `check` reports, as a value.
 Findings inspect(const Environment& environment, const Site& site, Place place);
 void log_warnings(const std::vector<Error>& warnings);

@@ -1,0 +1,197 @@
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "ctl/command.hpp"
+#include "edf/edf.hpp"
+#include "edf/template.hpp"
+#include "edf/values.hpp"
+
+namespace brolga::ctl {
+
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Text = edf::Setting<std::string>;
+
+struct {
+    std::string name;
+    bool json = false;
+    bool explain = false;
+    std::string output;
+} options;
+
+std::string dump(const Json& value, int indent = -1) {
+    return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string source_of(const edf::Origin& origin) {
+    return origin.file.empty() ? "default" : origin.to_string();
+}
+
+/// The environment's values, or else the same shape with each value's origin in its place.
+Json to_json(const edf::Environment& environment, bool origins) {
+    const auto shown = [&](const auto& setting) {
+        return origins ? Json(source_of(setting.origin)) : Json(setting.value);
+    };
+    Json out{{"image", environment.image ? shown(*environment.image) : Json()},
+             {"workdir", environment.workdir ? shown(*environment.workdir) : Json()},
+             {"entrypoint", shown(environment.entrypoint)},
+             {"writable", shown(environment.writable)},
+             {"mounts", Json::array()},
+             {"devices", Json::array()},
+             {"env", Json::object()},
+             {"annotations", Json::object()}};
+    for (const edf::Mount& mount : environment.mounts) {
+        const Json value{
+            {"source", mount.source}, {"target", mount.target}, {"flags", mount.flags}};
+        out["mounts"].push_back(shown(edf::Setting<Json>{value, mount.origin}));
+    }
+    for (const Text& device : environment.devices) {
+        out["devices"].push_back(shown(device));
+    }
+    for (const auto& [name, setting] : environment.env) {
+        out["env"][name] = shown(setting);
+    }
+    for (const auto& [key, setting] : environment.annotations) {
+        out["annotations"][key] = shown(setting);
+    }
+    return out;
+}
+
+/// Who may yet change a value that is shown with the host's variables.
+std::string pending(const std::string& value, bool has_image) {
+    std::vector<std::string> notes;
+    for (const edf::Piece& variable : edf::variables_in(edf::parse_template(value))) {
+        std::string note = variable.text + " comes from the job";
+        if (!edf::is_job_variable(variable.text)) {
+            note = variable.has_fallback()
+                       ? fmt::format("the image's {} is used if it has one", variable.text)
+                       : variable.text + " must come from the image";
+        }
+        const bool applies =
+            has_image || edf::is_job_variable(variable.text) || !variable.has_fallback();
+        if (applies && std::find(notes.begin(), notes.end(), note) == notes.end()) {
+            notes.push_back(note);
+        }
+    }
+    return joined(notes, "; ");
+}
+
+/// Prints an environment in the shape of an EDF, with notes as comments.
+class Printer {
+public:
+    explicit Printer(const edf::Environment& environment) : environment_(environment) {}
+
+    void print() const {
+        if (environment_.image) {
+            text("image = ", *environment_.image);
+        } else {
+            fmt::print("{}\n", paint("# no image: tasks run on the host", Colour::dim, colour_));
+        }
+        if (environment_.workdir) {
+            text("workdir = ", *environment_.workdir);
+        }
+        line(fmt::format("entrypoint = {}", environment_.entrypoint.value),
+             environment_.entrypoint.origin);
+        line(fmt::format("writable = {}", environment_.writable.value),
+             environment_.writable.origin);
+        std::vector<Text> mounts;
+        mounts.reserve(environment_.mounts.size());
+        for (const edf::Mount& mount : environment_.mounts) {
+            mounts.push_back({edf::to_string(mount), mount.origin});
+        }
+        list("mounts", mounts);
+        list("devices", environment_.devices);
+        table("env", environment_.env);
+        table("annotations", environment_.annotations);
+    }
+
+private:
+    void line(const std::string& content, const edf::Origin& origin,
+              std::vector<std::string> notes = {}) const {
+        notes.insert(notes.begin(), options.explain ? source_of(origin) : "");
+        std::erase(notes, "");
+        if (notes.empty()) {
+            fmt::print("{}\n", content);
+        } else {
+            fmt::print("{:46}  {}\n", content,
+                       paint("# " + joined(notes, "; "), Colour::dim, colour_));
+        }
+    }
+
+    void text(const std::string& before, const Text& setting, const std::string& after = {},
+              const std::string& note = {}) const {
+        line(before + dump(edf::display(setting.value)) + after, setting.origin,
+             {note, pending(setting.value, environment_.image.has_value())});
+    }
+
+    void list(std::string_view name, const std::vector<Text>& entries) const {
+        if (entries.empty()) {
+            return;
+        }
+        fmt::print("{} = [\n", name);
+        for (const Text& entry : entries) {
+            text("    ", entry, ",");
+        }
+        fmt::print("]\n");
+    }
+
+    void table(const std::string& name, const edf::Table& entries) const {
+        if (!entries.empty()) {
+            fmt::print("\n{}\n", paint("[" + name + "]", Colour::bold, colour_));
+        }
+        const auto is_bare = [](unsigned char letter) {
+            return std::isalnum(letter) != 0 || letter == '_' || letter == '-';
+        };
+        for (const auto& [key, setting] : entries) {
+            text((std::all_of(key.begin(), key.end(), is_bare) ? key : dump(key)) + " = ", setting,
+                 {}, name == "env" && edf::display(setting.value).empty() ? "unset" : "");
+        }
+    }
+
+    const edf::Environment& environment_;
+    bool colour_ = wants_colour(STDOUT_FILENO);
+};
+
+int render() {
+    const edf::Context context = edf::current_context();
+    const edf::Site site = edf::load_site(edf::default_site_directory(context.variables));
+    const edf::Environment environment =
+        edf::apply_site(edf::load(options.name, context, site), site, context);
+    edf::log_warnings(edf::advise(environment));
+    edf::log_warnings(edf::unconfirmed_variables(environment));
+    edf::log_warnings(edf::placeholders(environment));
+    if (!options.json && options.output != "json") {
+        Printer(environment).print();
+        return 0;
+    }
+    const edf::Environment shown = edf::preview(environment);
+    Json out = to_json(shown, false);
+    if (options.explain) {
+        out["origins"] = to_json(shown, true);
+    }
+    fmt::print("{}\n", dump(out, 2));
+    return 0;
+}
+
+const Registration registration({
+    .name = "render",
+    .group = "Environments",
+    .summary = "Show an EDF with its bases merged and its variables expanded",
+    .examples = {"brolga render train.toml", "brolga render --explain pytorch",
+                 "brolga render --json train.toml | jq -r .image"},
+    .arguments =
+        {{"EDF", &options.name, "A path, or a name on EDF_PATH", "", true},
+         {"--json", &options.json, "Print one JSON object"},
+         {"--explain", &options.explain, "Say which file and line set each value"},
+         {"-o,--output", &options.output, "The output's format", "", false, {"text", "json"}}},
+    .run = render,
+});
+
+}  // namespace
+}  // namespace brolga::ctl
