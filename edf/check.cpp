@@ -180,10 +180,13 @@ private:
             refuse_placeholder("image", *image);
         }
         enforce_image(*image, site_);
-        // After a prefix, the path may be followed by ":TAG".
-        const bool tagged =
-            path && path != image && access(path->substr(0, path->find(':')).c_str(), R_OK) == 0;
-        if (path && !tagged && access(path->c_str(), R_OK) != 0) {
+        verify_image(escape(*image));
+        // After a prefix, the path may be followed by ":NAME", and may hold colons itself.
+        size_t end = path ? path->size() : npos;
+        while (end != npos && access(path->substr(0, end).c_str(), R_OK) != 0) {
+            end = path == image ? npos : path->rfind(':', end - 1);
+        }
+        if (path && end == npos) {
             const int code = errno;
             refuse_placeholder("image", *path);
             throw Error(unusable("image", *path, code),
@@ -286,6 +289,11 @@ private:
 
 std::vector<Error> advise(const Environment& environment) {
     Faults warnings;
+    // An EDF with no image is for its variables. One without any has probably lost its image.
+    if (!environment.image && (environment.env.empty() || !environment.mounts.empty())) {
+        warnings.add({}, "the environment has no image, so by itself it starts no container",
+                     "set \"image\", unless this EDF is only a base for others");
+    }
     for (const auto& [key, setting] : environment.annotations) {
         advise_annotation(key, setting, warnings);
     }

@@ -102,6 +102,9 @@ Diagnosis diagnose(std::string_view line, std::string_view complaint) {
     if (trim(line) == "..." || value.starts_with("[...") || value == "...") {
         return {"\"...\" is a placeholder", "replace it with real entries, or remove it"};
     }
+    if (line.starts_with("```")) {
+        return {"the line is a code fence from a web page or a chat", "remove it"};
+    }
     if (contains(complaint, "redefine")) {
         return {cause, "a key or a [table] may appear only once in a file"};
     }

@@ -67,7 +67,8 @@ std::string resolve_image(const Environment& environment, const Site& site, cons
         });
         faults.raise();
     }
-    return image;
+    // The user's own registries.conf could complete a short name with any registry.
+    return site.policy.allowed_registries.empty() ? image : qualified_image(image);
 }
 
 std::optional<std::string> submitted_image(const Environment& environment, const Site& site) {

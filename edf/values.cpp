@@ -65,6 +65,33 @@ bool is_image_file(std::string_view image) {
            (has_suffix && image.find(':') == npos);
 }
 
+struct ReferenceParts {
+    /// Empty in a short name.
+    std::string_view registry;
+    /// The repository, with its tag and digest.
+    std::string_view rest;
+};
+
+/// Nothing for an image that no registry serves.
+std::optional<ReferenceParts> split_reference(std::string_view image) {
+    constexpr std::array<std::string_view, 5> local{"containers-storage:", "dockerd://",
+                                                    "docker-daemon:", "podman://", "sha256:"};
+    const auto starts = [&](std::string_view prefix) { return image.starts_with(prefix); };
+    if (image_path(image) || std::any_of(local.begin(), local.end(), starts)) {
+        return std::nullopt;
+    }
+    image.remove_prefix(starts("docker://") ? std::string_view("docker://").size() : 0);
+    // What precedes the last "@" before the digest is a login.
+    image.remove_prefix(image.substr(0, image.rfind("@sha256:")).rfind('@') + 1);
+    const size_t end = image.find_first_of("#/");
+    const std::string_view first = image.substr(0, end);
+    if (end != npos &&
+        (image[end] == '#' || first == "localhost" || first.find_first_of(".:") != npos)) {
+        return ReferenceParts{first, image.substr(end + 1)};
+    }
+    return ReferenceParts{{}, image};
+}
+
 }  // namespace
 
 std::string tidy_path(std::string_view path) {
@@ -247,31 +274,27 @@ std::optional<std::string> image_path(std::string_view image) {
     return std::string(image.substr(prefix));
 }
 
+std::string qualified_image(std::string_view image) {
+    const auto parts = split_reference(image);
+    if (!parts || !parts->registry.empty()) {
+        return std::string(image);
+    }
+    return fmt::format("{}docker.io/{}", image.substr(0, image.size() - parts->rest.size()),
+                       parts->rest);
+}
+
 std::optional<std::string> image_repository(std::string_view image) {
-    constexpr std::array<std::string_view, 4> local{"containers-storage:", "dockerd://",
-                                                    "docker-daemon:", "podman://"};
-    const auto starts = [&](std::string_view prefix) { return image.starts_with(prefix); };
-    if (image_path(image) || std::any_of(local.begin(), local.end(), starts)) {
+    const auto parts = split_reference(image);
+    if (!parts) {
         return std::nullopt;
     }
-    image.remove_prefix(starts("docker://") ? std::string_view("docker://").size() : 0);
-    image = image.substr(0, std::min(image.rfind("@sha256:"), image.rfind("@sha512:")));
-    image.remove_prefix(image.rfind('@') + 1);
-
-    std::string registry = "docker.io";
-    const size_t end = image.find('#') != npos ? image.find('#') : image.find('/');
-    const std::string_view first = image.substr(0, end);
-    if (end != npos &&
-        (image[end] == '#' || first == "localhost" || first.find_first_of(".:") != npos)) {
-        registry = first;
-        image.remove_prefix(end + 1);
-    }
+    std::string registry(parts->registry.empty() ? "docker.io" : parts->registry);
     std::transform(registry.begin(), registry.end(), registry.begin(),
                    [](unsigned char letter) { return std::tolower(letter); });
     if (registry == "index.docker.io" || registry == "registry-1.docker.io") {
         registry = "docker.io";
     }
-    const std::string repository(image.substr(0, image.find(':')));
+    const std::string repository(parts->rest.substr(0, parts->rest.find_first_of(":@")));
     const bool official = registry == "docker.io" && repository.find('/') == npos;
     return registry + (official ? "/library/" : "/") + repository;
 }

@@ -35,6 +35,8 @@ std::string parse_image(const std::string& text, const Context& context);
 void verify_image(std::string_view image);
 /// The path that an image source reads, perhaps followed by ":TAG", if it reads one.
 std::optional<std::string> image_path(std::string_view image);
+/// The same image, with Docker Hub spelt out if it is a short name.
+std::string qualified_image(std::string_view image);
 /// "REGISTRY/REPOSITORY" for any spelling of a reference; nothing for an image on this machine.
 std::optional<std::string> image_repository(std::string_view image);
 
