@@ -1,0 +1,17 @@
+# One test for each test_NAME.py. They take turns in one sandbox.
+set(cluster ${CMAKE_COMMAND} -E env BROLGA_BUILD_DIR=${PROJECT_BINARY_DIR}
+  ${PROJECT_SOURCE_DIR}/dev cluster)
+
+add_test(NAME sandbox.up COMMAND ${cluster} up --images)
+add_test(NAME sandbox.down COMMAND ${cluster} down)
+set_tests_properties(sandbox.up PROPERTIES FIXTURES_SETUP sandbox)
+set_tests_properties(sandbox.down PROPERTIES FIXTURES_CLEANUP sandbox)
+
+file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} test_*.py)
+foreach(suite IN LISTS suites)
+  string(REGEX REPLACE ".*/test_(.*)\\.py" "cluster.\\1" name ${suite})
+  add_test(NAME ${name} COMMAND ${cluster} test --quiet ${suite})
+  # pytest ends with 5 when every test in the file is marked slow.
+  set_tests_properties(${name} PROPERTIES LABELS cluster TIMEOUT 900 SKIP_RETURN_CODE 5
+    FIXTURES_REQUIRED sandbox RESOURCE_LOCK sandbox)
+endforeach()

@@ -1,0 +1,20 @@
+import pytest
+
+from .harness import Cluster
+
+
+@pytest.fixture
+def cluster(request):
+    """The sandbox (harness.py). Any test that drains a node fails."""
+    with Cluster(request.node.name) as made:
+        yield made
+        try:
+            made.assert_in_service()
+        finally:
+            made.reset()
+
+
+@pytest.fixture(params=["bob", "alice"])
+def user(request):
+    """Runs a test for the user without subordinate ids, and for the one with them."""
+    return request.param

@@ -1,0 +1,1 @@
+"""A real two-node Slurm cluster and a registry, in namespaces of their own."""

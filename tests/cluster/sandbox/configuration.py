@@ -1,0 +1,127 @@
+"""Writes the sandbox's private /etc: accounts, Slurm, munge, the registry and Podman."""
+
+import os
+import shutil
+from pathlib import Path
+
+from .layout import (CONTROL, LOGIN, LOGS, MACHINES, NODES, PLUGIN, PLUGSTACK, PROJECT_GID,
+                     PROJECT_GROUP, REGISTRY, SCRATCH, SLURM_CONF, SUBORDINATE_IDS, USERS)
+
+REGISTRY_CONF = Path("/etc/docker/registry/config.yml")
+NO_PLUGIN = "# The plugin has not been built.\n"
+
+SLURM = {
+    "ClusterName": "sandbox",
+    "SlurmctldHost": f"{LOGIN}(127.0.0.1)",
+    "SlurmUser": "slurm",
+    "StateSaveLocation": "/var/lib/slurmctld",
+    "SlurmdSpoolDir": "/var/spool/slurmd",
+    "SlurmctldPidFile": f"{CONTROL}/slurmctld.pid",
+    "SlurmdPidFile": f"{CONTROL}/slurmd-%n.pid",
+    "SlurmctldLogFile": f"{LOGS}/slurmctld.log",
+    "SlurmdLogFile": f"{LOGS}/slurmd-%n.log",
+    "SlurmdParameters": "config_overrides",
+    "MailProg": "/bin/true",
+    "MpiDefault": "none",
+    "ProctrackType": "proctrack/linuxproc",
+    "TaskPlugin": "task/affinity",
+    "SelectType": "select/cons_tres",
+    "SelectTypeParameters": "CR_CPU",
+    "SchedulerType": "sched/builtin",
+    "SchedulerParameters": "sched_interval=1,batch_sched_delay=0,sched_min_interval=0",
+    "ReturnToService": "2",
+    "KillWait": "2",
+}
+SLURM_WITH_CGROUPS = {
+    "ProctrackType": "proctrack/cgroup",
+    "TaskPlugin": "task/cgroup,task/affinity",
+    "SelectTypeParameters": "CR_CPU_Memory",
+    "DefMemPerCPU": "1024",
+}
+
+
+def write(path: os.PathLike[str] | str, text: str) -> None:
+    """Replaces the file, which in the host's /etc may be a link that leads nowhere here."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).unlink(missing_ok=True)
+    Path(path).write_text(text)
+
+
+def write_all(cgroups: bool) -> None:
+    for directory in ("/etc/slurm", "/etc/munge", "/etc/brolga", "/etc/cdi"):
+        shutil.rmtree(directory, ignore_errors=True)
+    Path("/etc/brolga/brolga.d").mkdir(parents=True)
+    write("/etc/hosts", "".join(f"127.0.0.1 {name}\n" for name in ("localhost", *MACHINES)))
+    write("/etc/resolv.conf", "")
+    write("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
+    _write_accounts()
+    _write_munge()
+    _write_slurm(cgroups)
+    _write_containers()
+
+
+def load_plugin_once_built() -> None:
+    if PLUGIN.exists() and PLUGSTACK.read_text() == NO_PLUGIN:
+        PLUGSTACK.write_text(f"required {PLUGIN}\n")
+
+
+def _owned_directory(path: Path, owner: str, mode: int = 0o755) -> None:
+    path.mkdir(mode, parents=True)
+    shutil.chown(path, owner, owner)
+
+
+def _add_entries(database: str, entries: list[str]) -> None:
+    names = {entry.split(":")[0] for entry in entries}
+    kept = [line for line in Path(database).read_text().splitlines()
+            if line.split(":")[0] not in names]
+    write(database, "\n".join(kept + entries) + "\n")
+
+
+def _write_accounts() -> None:
+    members = ",".join(name for name, user in USERS.items() if PROJECT_GID in user.groups)
+    _add_entries("/etc/passwd", [f"{name}:x:{user.uid}:{user.uid}::/home/{name}:/bin/bash"
+                                 for name, user in USERS.items()])
+    _add_entries("/etc/group", [f"{name}:x:{user.uid}:" for name, user in USERS.items()]
+                 + [f"{PROJECT_GROUP}:x:{PROJECT_GID}:{members}"])
+    for database in ("/etc/subuid", "/etc/subgid"):
+        write(database, f"alice:{SUBORDINATE_IDS.start}:{len(SUBORDINATE_IDS)}\n")
+    for name in USERS:
+        for parent in (Path("/home"), SCRATCH):
+            (parent / name).mkdir(exist_ok=True)  # the checkout may be under /home/NAME
+            shutil.chown(parent / name, name, name)
+
+
+def _write_munge() -> None:
+    for directory in ("/etc/munge", "/run/munge", "/var/lib/munge"):
+        _owned_directory(Path(directory), "munge")
+    key = Path("/etc/munge/munge.key")
+    key.touch(0o600)
+    key.write_bytes(os.urandom(128))
+    shutil.chown(key, "munge", "munge")
+
+
+def _write_slurm(cgroups: bool) -> None:
+    settings = SLURM | SLURM_WITH_CGROUPS if cgroups else SLURM
+    lines = [f"{key}={value}" for key, value in settings.items()]
+    lines += [f"NodeName={node} NodeHostname={node} NodeAddr=127.0.0.1 Port={17001 + index} "
+              "CPUs=4 RealMemory=4096" for index, node in enumerate(NODES)]
+    lines.append("PartitionName=debug Nodes=ALL Default=YES MaxTime=INFINITE State=UP")
+    write(SLURM_CONF, "\n".join(lines) + "\n")
+    if cgroups:
+        write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\nConstrainRAMSpace=yes\n")
+    write(PLUGSTACK, NO_PLUGIN)
+    load_plugin_once_built()
+    _owned_directory(Path(SLURM["StateSaveLocation"]), "slurm")
+
+
+def _write_containers() -> None:
+    write(REGISTRY_CONF, f"""\
+version: 0.1
+log: {{level: error}}
+storage:
+  filesystem: {{rootdirectory: /var/lib/registry}}
+  delete: {{enabled: true}}
+http: {{addr: "{REGISTRY}", secret: sandbox}}
+""")
+    write("/etc/containers/registries.conf",
+          f'[[registry]]\nlocation = "{REGISTRY}"\ninsecure = true\n')

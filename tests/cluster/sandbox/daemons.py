@@ -1,0 +1,80 @@
+"""Starts and restarts munged, Slurm and the registry, inside the sandbox."""
+
+import signal
+import socket
+import subprocess
+from typing import Sequence
+
+from . import linux, machines
+from .configuration import REGISTRY_CONF
+from .layout import CONTROL, LOGIN, LOGS, NODES, REGISTRY, SYSTEM_PATH
+
+REGISTRY_LOG = LOGS / "registry.log"
+
+
+def start_all() -> None:
+    _start(["docker-registry", "serve", str(REGISTRY_CONF)], REGISTRY_LOG.name)
+    _start(["munged", "--foreground", "--num-threads=4"], "munged.log", user="munge")
+    linux.wait_until(lambda: _succeeds("munge", "--no-input"), "munged")
+    _start_controller()
+    _start_nodes(NODES)
+    linux.wait_until(lambda: _listens(int(REGISTRY.split(":")[1])), "the registry")
+
+
+def restart_slurm() -> None:
+    for name in ("slurmctld", *(f"slurmd-{node}" for node in NODES)):
+        _stop(name)
+    _start_controller()
+    _start_nodes(NODES)
+
+
+def restart_node(node: str) -> None:
+    _stop(f"slurmd-{node}")
+    _start_nodes([node])
+
+
+def node_states() -> dict[str, str]:
+    """Such as {"node1": "idle", "node2": "drained: batch job complete failure"}."""
+    listing = subprocess.run(["sinfo", "--noheader", "--Node", "--format=%N %T: %E"],
+                             check=True, capture_output=True, text=True).stdout
+    return dict(line.removesuffix(": none").split(" ", 1) for line in listing.splitlines())
+
+
+def _start(argv: list[str], log: str, user: str = "root", machine: str = LOGIN) -> None:
+    """The daemon becomes a child of init, whoever starts it."""
+    with open(LOGS / log, "a") as output:
+        subprocess.run(["setsid", "--fork", *argv], env={"PATH": SYSTEM_PATH}, check=True,
+                       stdin=subprocess.DEVNULL, stdout=output, stderr=output,
+                       preexec_fn=lambda: machines.become(user, machine))
+
+
+def _stop(name: str) -> None:
+    pid_file = CONTROL / f"{name}.pid"
+    if pid_file.exists():
+        linux.end_process(int(pid_file.read_text()), signal.SIGTERM)
+        pid_file.unlink(missing_ok=True)
+
+
+def _start_controller() -> None:
+    # With no saved state (-c), a node is idle only once its new slurmd has registered.
+    _start(["slurmctld", "-c"], "startup.log")
+    linux.wait_until(lambda: _listens(6817), "slurmctld")
+
+
+def _start_nodes(nodes: Sequence[str]) -> None:
+    for node in nodes:
+        _start(["slurmd", "-N", node], "startup.log", machine=node)
+    # slurmd writes its pid once it listens.
+    linux.wait_until(lambda: all((CONTROL / f"slurmd-{node}.pid").exists() for node in nodes),
+                     "slurmd")
+    linux.wait_until(lambda: not any(state.startswith("unknown") or "*" in state
+                                     for state in node_states().values()), "the nodes to register")
+
+
+def _succeeds(*argv: str) -> bool:
+    return subprocess.run(argv, capture_output=True).returncode == 0
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,43 @@
+"""The sandbox's names and places."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+PROJECT = Path(__file__).resolve().parents[3]
+BUILD = Path(os.environ.get("BROLGA_BUILD_DIR", PROJECT / "build")).resolve()
+PLUGIN = BUILD / "lib/slurm/spank_brolga.so"
+
+# On the host. Each build tree has a sandbox of its own.
+STATE = Path("/var/lib/brolga-sandbox") / hashlib.sha256(bytes(BUILD)).hexdigest()[:12]
+
+# Inside the sandbox, the same on every machine.
+CONTROL = Path("/run/sandbox")
+LOGS = Path("/var/log")
+SCRATCH = Path("/scratch")
+SLURM_CONF = Path("/etc/slurm/slurm.conf")
+PLUGSTACK = Path("/etc/slurm/plugstack.conf")
+REGISTRY = "localhost:5000"
+
+LOGIN = "login"
+NODES = ("node1", "node2")
+WORKSTATION = "workstation"  # outside Slurm, with what plain rootless Podman needs
+MACHINES = (LOGIN, *NODES, WORKSTATION)
+NODE_LOCAL = ("/tmp", "/var/tmp", "/dev/shm", "/run", "/var/spool")
+
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+
+
+class Account(NamedTuple):
+    uid: int  # also the id of the primary group
+    groups: tuple[int, ...] = ()
+
+
+PROJECT_GROUP, PROJECT_GID = "physics", 42100
+USERS = {"alice": Account(42001), "bob": Account(42002, (PROJECT_GID,))}
+SUBORDINATE_IDS = range(2_000_000, 2_065_536)  # alice's
+
+
+class SandboxError(Exception):
+    """A failure whose message says all that there is to say."""

@@ -1,0 +1,204 @@
+"""Brings the sandbox up, enters it and takes it down. Everything here starts on the host."""
+
+import fcntl
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import traceback
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Iterator, NoReturn, Optional
+
+from tests.support import images
+
+from . import cgroups, configuration, daemons, filesystem, linux, machines
+from .layout import BUILD, LOGIN, MACHINES, PROJECT, STATE, SYSTEM_PATH, SandboxError
+
+NAMESPACES = linux.NEWNS | linux.NEWNET | linux.NEWUTS | linux.NEWIPC
+RECORD = STATE / "init.json"
+# Where init keeps the host's namespaces, in which images are built.
+HOST_NAMESPACES = {"mnt": 100, "net": 101}
+
+
+def init_pid() -> Optional[int]:
+    """The sandbox's first process, with which all others end."""
+    if not RECORD.exists():
+        return None
+    record = json.loads(RECORD.read_text())
+    return int(record["pid"]) if linux.start_time(record["pid"]) == record["started"] else None
+
+
+def up(with_cgroups: bool = False) -> bool:
+    """Returns whether it had to start the sandbox."""
+    with _locked():
+        if init_pid():
+            if with_cgroups and not json.loads(RECORD.read_text())["cgroups"]:
+                raise SandboxError("the sandbox is up without cgroups; take it down first")
+            return False
+        _remove()
+        shutil.rmtree(STATE / "log", ignore_errors=True)
+        (STATE / "log").mkdir()
+        images.CACHE.mkdir(parents=True, exist_ok=True)
+        trees = cgroups.subtrees() if with_cgroups else []
+        ready, announce = os.pipe()
+        if os.fork() == 0:
+            _launch(trees, announce)
+        os.close(announce)
+        os.wait()
+        with open(ready) as pipe:
+            report = pipe.read()
+        if report != "ready":
+            _remove()
+            raise SandboxError(f"the sandbox did not start; its logs are in {STATE}/log\n{report}")
+        return True
+
+
+def down() -> None:
+    """Only the logs remain."""
+    with _locked():
+        _remove()
+
+
+@contextmanager
+def running() -> Iterator[None]:
+    """Uses the sandbox that is up, or else one that lasts as long as the block."""
+    started = up()
+    try:
+        yield
+    finally:
+        if started:
+            down()
+
+
+def run(argv: list[str], user: str, machine: str = LOGIN) -> int:
+    """Runs a command on the caller's terminal, and returns its status as a shell would."""
+    pid = init_pid()
+    if pid is None:
+        raise SandboxError("the sandbox is not up; start it with: ./dev cluster up")
+    sys.stdout.flush()
+    child = os.fork()
+    if child == 0:
+        with _ending_process():
+            linux.setns(pid, NAMESPACES | linux.NEWPID | linux.NEWCGROUP)
+            configuration.load_plugin_once_built()
+            command = os.fork()  # only a child is in the PID namespace
+            if command == 0:
+                _execute(argv, user, machine)
+            os._exit(_wait_for(command))
+    return _wait_for(child)
+
+
+def provide_image(name: str) -> Path:
+    """From inside: the image's OCI layout, built if need be where the network is."""
+    layout = images.location(name)
+    if not layout.exists():
+        variables = Path("/proc/1/environ").read_text().split("\0")
+        subprocess.run(["nsenter", f"--mount=/proc/1/fd/{HOST_NAMESPACES['mnt']}",
+                        f"--net=/proc/1/fd/{HOST_NAMESPACES['net']}", "env", "-C", str(PROJECT),
+                        sys.executable, "-B", "-m", "tests.support.images", name],
+                       env=dict(entry.split("=", 1) for entry in variables if entry), check=True)
+    return layout
+
+
+@contextmanager
+def _locked() -> Iterator[None]:
+    STATE.parent.mkdir(0o700, exist_ok=True)
+    STATE.mkdir(exist_ok=True)
+    with open(STATE / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def _ending_process(report: int = 2) -> Iterator[None]:
+    """A forked child must never return into its parent's code."""
+    try:
+        yield
+    except BaseException:
+        os.write(report, traceback.format_exc().encode())
+    finally:
+        os._exit(1)
+
+
+def _remove() -> None:
+    if pid := init_pid():
+        linux.end_process(pid, signal.SIGKILL)
+    if RECORD.exists():
+        cgroups.remove([Path(tree) for tree in json.loads(RECORD.read_text())["cgroups"]])
+        RECORD.unlink()
+    # The mounts were the sandbox's own: from here, this is a plain tree.
+    subprocess.run(["rm", "-rf", "--one-file-system", STATE / "root"], check=True)
+
+
+def _launch(trees: list[Path], announce: int) -> NoReturn:
+    with _ending_process(announce):
+        os.setsid()
+        linux.unshare(linux.NEWPID)
+        pid = os.fork()
+        if pid == 0:
+            _be_init(trees, announce)
+        RECORD.write_text(json.dumps({"pid": pid, "started": linux.start_time(pid),
+                                      "cgroups": [str(tree) for tree in trees]}))
+        os._exit(0)
+
+
+def _be_init(trees: list[Path], announce: int) -> NoReturn:
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    log = os.open(STATE / "log/startup.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.closerange(3, announce)
+    os.closerange(announce + 1, os.sysconf("SC_OPEN_MAX"))
+    for name, descriptor in HOST_NAMESPACES.items():
+        os.dup2(os.open(f"/proc/self/ns/{name}", os.O_RDONLY), descriptor, inheritable=False)
+    os.environ["PATH"] = SYSTEM_PATH
+    if trees:
+        cgroups.enter(trees)
+    linux.unshare(NAMESPACES)
+    socket.sethostname(LOGIN)
+    filesystem.make_root(images.CACHE)
+    if trees:
+        cgroups.mount()
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    # Slurm resolves with AI_ADDRCONFIG, for which 127.0.0.1 alone means "no IPv4".
+    subprocess.run(["ip", "address", "add", "127.0.0.2/8", "dev", "lo"], check=True)
+    configuration.write_all(cgroups=bool(trees))
+    for machine in MACHINES[1:]:
+        machines.create(machine)
+    daemons.start_all()
+    os.write(announce, b"ready")
+    os.close(announce)
+    while True:
+        os.wait()
+
+
+def _execute(argv: list[str], user: str, machine: str) -> NoReturn:
+    variables = machines.environment(user, machine)
+    variables |= {name: os.environ[name] for name in ("TERM", "NO_COLOR") if name in os.environ}
+    if user == "root":  # for the harness
+        variables |= {"BROLGA_BUILD_DIR": str(BUILD), "BROLGA_IMAGE_CACHE": str(images.CACHE),
+                      "PYTHONDONTWRITEBYTECODE": "1"}
+    machines.become(user, machine, PROJECT)
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(argv[0], argv, variables)
+    except OSError as error:
+        print(f"error: cannot run {argv[0]}: {error.strerror}", file=sys.stderr, flush=True)
+        os._exit(127)
+
+
+def _wait_for(child: int) -> int:
+    """The terminal signals the child itself; signals meant for this process are passed on."""
+    before = {number: signal.signal(number, signal.SIG_IGN)
+              for number in (signal.SIGINT, signal.SIGQUIT)}
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        before[number] = signal.signal(number, lambda received, _: os.kill(child, received))
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    for number, handler in before.items():
+        signal.signal(number, handler)
+    return status if status >= 0 else 128 - status

@@ -1,0 +1,75 @@
+"""The sandbox's machines, and becoming a user on one. Everything here runs inside the sandbox."""
+
+import os
+import pwd
+import socket
+from pathlib import Path
+from typing import Optional
+
+from . import configuration, filesystem, linux
+from .layout import BUILD, CONTROL, LOGIN, SCRATCH, SYSTEM_PATH, USERS, WORKSTATION, SandboxError
+
+WORKSTATION_CONF = "/run/containers.conf"
+
+
+def create(name: str) -> None:
+    """Leaves a process behind that holds the machine's mount and UTS namespaces."""
+    pid = os.fork()
+    if pid == 0:
+        linux.unshare(linux.NEWNS | linux.NEWUTS)
+        socket.sethostname(name)
+        filesystem.make_node_local()
+        if name == WORKSTATION:
+            _equip_workstation()
+        sleeper = os.posix_spawnp("sleep", ["sleep", "infinity"], {})
+        (CONTROL / f"{name}.pid").write_text(str(sleeper))
+        os._exit(0)
+    if os.waitpid(pid, 0)[1] != 0:
+        raise SandboxError(f"cannot set up {name}")
+
+
+def holder(name: str) -> int:
+    """The pid of a process on the machine that lives as long as the sandbox."""
+    return 1 if name == LOGIN else int((CONTROL / f"{name}.pid").read_text())
+
+
+def path_on(name: str, path: linux.AnyPath) -> Path:
+    """Where root finds a file of that machine, from any machine."""
+    return filesystem.inside(Path(f"/proc/{holder(name)}/root"), path)
+
+
+def environment(user: str, machine: str = LOGIN) -> dict[str, str]:
+    """What the user has after logging in."""
+    account = pwd.getpwnam(user)
+    variables = {"PATH": f"{BUILD}/bin:{SYSTEM_PATH}", "HOME": account.pw_dir, "USER": user,
+                 "LOGNAME": user, "SHELL": "/bin/bash", "LANG": "C.UTF-8"}
+    if user in USERS:
+        variables["SCRATCH"] = str(SCRATCH / user)
+    if machine == WORKSTATION:
+        variables["CONTAINERS_CONF"] = WORKSTATION_CONF
+        if user in USERS:
+            variables["XDG_RUNTIME_DIR"] = f"/run/user/{account.pw_uid}"
+    return variables
+
+
+def become(user: str, machine: str, cwd: Optional[linux.AnyPath] = None) -> None:
+    """For a child process, just before it executes its program."""
+    account = pwd.getpwnam(user)
+    linux.setns(holder(machine), linux.NEWNS | linux.NEWUTS)
+    os.initgroups(user, account.pw_gid)
+    os.setgid(account.pw_gid)
+    os.setuid(account.pw_uid)
+    os.chdir(cwd or "/")
+
+
+def _equip_workstation() -> None:
+    # crun refuses hybrid cgroups.
+    if os.path.ismount("/sys/fs/cgroup/unified"):
+        linux.mount_new("tmpfs", "/sys/fs/cgroup/unified")
+    for account in USERS.values():
+        runtime = Path(f"/run/user/{account.uid}")
+        runtime.mkdir(0o700, parents=True)
+        os.chown(runtime, account.uid, account.uid)
+    # There is no systemd, and no network to share out.
+    configuration.write(WORKSTATION_CONF, '[containers]\nnetns = "host"\n[engine]\n'
+                        'cgroup_manager = "cgroupfs"\nevents_logger = "file"\n')
