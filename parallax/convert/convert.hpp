@@ -57,9 +57,9 @@ struct ConvertLimits {
     uint64_t max_entries = 5'000'000;
     /// Their names, link targets and extended attributes.
     uint64_t max_name_bytes = uint64_t{1} << 30;
-    /// A layer may expand to `max_ratio` times its compressed size, plus `ratio_allowance`.
+    /// The layers may expand to `max_ratio` times their compressed size, plus `ratio_allowance`.
     uint64_t max_ratio = 200;
-    uint64_t ratio_allowance = uint64_t{2} << 30;
+    uint64_t ratio_allowance = uint64_t{16} << 30;
 };
 
 struct ConvertSettings {

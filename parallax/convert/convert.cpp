@@ -1,0 +1,368 @@
+#include "parallax/convert/convert.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/fd.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "parallax/convert/image_writer.hpp"
+#include "parallax/convert/layer_reader.hpp"
+#include "parallax/convert/reuse.hpp"
+
+// Layers stream past newest first, and the data of every file that does not look hidden is stored
+// as it comes. Their headers are then replayed oldest first, which settles the tree. Whatever data
+// that tree still lacks is copied from the base, or failing that read from its layer again.
+namespace brolga::parallax {
+
+namespace {
+
+constexpr size_t max_layers = 4096;
+
+/// What a later image knows this layer by.
+std::string reuse_key(const Layer& layer) {
+    return layer.diff_id.empty() ? "" : layer.diff_id + (layer.estargz ? " estargz" : "");
+}
+
+/// For each position, the newest that holds the same layer, which is the one that is read.
+std::vector<size_t> representatives(const std::vector<Layer>& layers) {
+    std::map<std::string, size_t> newest;
+    std::vector<size_t> result(layers.size());
+    for (size_t position = layers.size(); position-- > 0;) {
+        const Layer& layer = layers[position];
+        const std::string name =
+            fmt::format("{} {} {}", layer.digest, layer.diff_id, layer.estargz);
+        const bool is_known = !layer.digest.empty() || !layer.diff_id.empty();
+        result[position] = is_known ? newest.try_emplace(name, position).first->second : position;
+    }
+    return result;
+}
+
+/// The keys of the request's layers that its base holds.
+std::set<std::string> shared_layers(const ConvertRequest& request) {
+    std::set<std::string> shared;
+    if (request.base && access(request.base->image_path.c_str(), R_OK) == 0) {
+        const auto indexed = indexed_layers(request.base->index, request.settings);
+        for (const Layer& layer : request.layers) {
+            if (!layer.diff_id.empty() && indexed.contains(reuse_key(layer))) {
+                shared.insert(reuse_key(layer));
+            }
+        }
+    }
+    return shared;
+}
+
+void check_layers(const std::vector<Layer>& layers) {
+    if (layers.size() > max_layers) {
+        throw Error(fmt::format("the image has more layers than the limit of {}", max_layers));
+    }
+    for (const Layer& layer : layers) {
+        for (const std::string& digest : {layer.digest, layer.diff_id}) {
+            if (!digest.empty() && !is_sha256_digest(digest)) {
+                throw Error(
+                    fmt::format("the layer digest {} is not a SHA-256 digest", shown_path(digest)));
+            }
+        }
+    }
+}
+
+/// The files of a finished tree that have data, sorted by address.
+class LiveFiles {
+public:
+    explicit LiveFiles(const Tree& tree) {
+        collect(tree.root());
+        std::sort(entries_.begin(), entries_.end(), std::less<>());
+    }
+
+    bool contains(const Entry& entry) const {
+        return std::binary_search(entries_.begin(), entries_.end(), &entry, std::less<>());
+    }
+    bool lacks_data(const Entry& entry) const { return !entry.is_stored() && contains(entry); }
+
+private:
+    void collect(const Node& node) {
+        if (node.children) {
+            for (const auto& [name, child] : *node.children) {
+                collect(child);
+            }
+        } else if (node.entry->has_data()) {
+            entries_.push_back(node.entry);
+        }
+    }
+
+    std::vector<const Entry*> entries_;
+};
+
+class Conversion {
+public:
+    Conversion(const ConvertRequest& request, int fd)
+        : request_(request),
+          settings_(request.settings),
+          fd_(fd),
+          representative_(representatives(request.layers)),
+          records_(request.layers.size()),
+          from_base_(request.layers.size()),
+          catalog_(settings_.limits),
+          image_(fd, settings_, pulse_) {}
+
+    ConvertResult run() {
+        log::PhaseTimer timer;
+        load_base();
+        read_new_layers();
+        timer.finished("converting layers");
+
+        std::optional<Tree> tree(settings_.limits);
+        for (size_t position = 0; position < records_.size(); ++position) {
+            pulse();
+            in_layer(position, [&] { tree->apply(records_[representative_[position]]); });
+        }
+        if (config_) {
+            tree->add(*config_);
+        }
+        const LiveFiles live(*tree);
+        timer.finished("merging layers");
+        if (base_fd_) {
+            copy_from_base(live);
+            timer.finished("copying shared blocks");
+        }
+        read_missing_data(live);
+
+        ConvertResult result = image_.finish(*tree);
+        tree.reset();
+        result.layers_opened = layers_opened_;
+        result.reused_bytes = reused_bytes_;
+        result.index = make_index();
+        timer.finished("writing tables");
+        return result;
+    }
+
+private:
+    void pulse() {
+        if (request_.cancel != nullptr && *request_.cancel) {
+            throw Cancelled();
+        }
+        if (reader_ && request_.on_progress) {
+            const uint64_t done = reader_->expansion().blob_bytes;
+            request_.on_progress(
+                {reading_, reader_->blob_bytes(), done, std::max(done, total_bytes_)});
+        }
+    }
+
+    /// Runs `work`, and says which layer any fault in the input belongs to.
+    template <typename Work>
+    void in_layer(size_t position, Work work) {
+        try {
+            work();
+        } catch (const BadInput& fault) {
+            const Layer& layer = request_.layers[position];
+            const std::string name = (layer.digest.empty() ? layer.diff_id : layer.digest);
+            throw Error(
+                fmt::format("layer {} of {}{} is refused: {}", position + 1, records_.size(),
+                            name.empty() ? "" : " (" + name.substr(0, 19) + ")", fault.what()),
+                fault.hint());
+        }
+    }
+
+    /// Calls `visit` for each member of a layer.
+    template <typename Visit>
+    void read_layer(size_t position, DataWriter& writer, Visit visit) {
+        pulse();
+        in_layer(position, [&] {
+            reading_ = position;
+            reader_.emplace(request_.layers[position], settings_.limits, expansion_, pulse_);
+            ++layers_opened_;
+            for (Header header; reader_->next(header);) {
+                visit(header, reader_->content());
+            }
+        });
+        pulse();
+        expansion_ = reader_->expansion();
+        reader_.reset();
+        writer.close_fragment();
+    }
+
+    bool is_repeat(size_t position) const { return representative_[position] != position; }
+
+    void load_base() {
+        const std::set<std::string> shared = shared_layers(request_);
+        if (shared.empty() || !request_.base) {
+            return;
+        }
+        base_fd_.reset(open(request_.base->image_path.c_str(), O_RDONLY | O_CLOEXEC));
+        if (!base_fd_) {
+            return;
+        }
+        LayerIndex index = read_index(request_.base->index, shared, settings_, catalog_);
+        base_map_ = std::move(index.map);
+        for (LayerRecord& record : index.layers) {
+            // Every position with this key takes the one record, whatever its blob is.
+            std::optional<size_t> newest;
+            for (size_t position = records_.size(); position-- > 0;) {
+                if (reuse_key(request_.layers[position]) == record.key) {
+                    newest = representative_[position] = newest.value_or(position);
+                }
+            }
+            if (newest) {
+                records_[*newest] = std::move(record);
+                from_base_[*newest] = true;
+            }
+        }
+    }
+
+    void read_new_layers() {
+        size_t oldest_new = records_.size();
+        for (size_t position = records_.size(); position-- > 0;) {
+            if (!is_repeat(position) && !from_base_[position]) {
+                total_bytes_ += request_.layers[position].size;
+                oldest_new = position;
+            }
+        }
+        DataWriter writer(fd_, image_.map(), settings_, pulse_);
+        if (!request_.config_json.empty()) {
+            config_ = store_config(request_.config_json, catalog_, writer);
+            writer.close_fragment();
+        }
+        Shadow shadow(settings_.limits);
+        for (size_t position = records_.size(); position-- > oldest_new;) {
+            LayerRecord& record = records_[representative_[position]];
+            if (!is_repeat(position) && !from_base_[position]) {
+                record.key = reuse_key(request_.layers[position]);
+                read_layer(position, writer, [&](const Header& header, Content& content) {
+                    Entry& entry = record.entries.emplace_back(catalog_.make_entry(header));
+                    if (entry.has_data() && !shadow.hides(entry.path())) {
+                        entry.location = writer.add(content, entry.size);
+                    }
+                });
+            }
+            if (position > oldest_new) {
+                in_layer(position, [&] { shadow.add(record); });
+            }
+        }
+        writer.finish();
+    }
+
+    /// Calls `visit` for each entry whose location is still in the base.
+    template <typename Visit>
+    void each_base_file(Visit visit) {
+        for (size_t position = 0; position < records_.size(); ++position) {
+            for (Entry& entry : records_[position].entries) {
+                if (from_base_[position] && entry.is_stored()) {
+                    visit(entry);
+                }
+            }
+        }
+    }
+
+    void copy_from_base(const LiveFiles& live) {
+        std::vector<bool> wanted(base_map_.pieces.size());
+        each_base_file([&](const Entry& entry) {
+            if (live.contains(entry)) {
+                wanted[entry.location.piece] = true;
+            }
+        });
+        const uint64_t start = image_.map().end;
+        const std::vector<uint32_t> numbers =
+            copy_pieces(base_fd_.get(), base_map_, wanted, fd_, image_.map(), pulse_);
+        reused_bytes_ = image_.map().end - start;
+        bool damaged = false;
+        each_base_file([&](Entry& entry) {
+            const uint32_t old = std::exchange(entry.location.piece, numbers[entry.location.piece]);
+            damaged = damaged || (wanted[old] && !entry.is_stored());
+        });
+        if (damaged && request_.base) {
+            log::warn(fmt::format("the stored image {} is damaged; reading its layers again",
+                                  quote(request_.base->image_path)));
+        }
+    }
+
+    /// Data is missing if a hard link keeps a hidden file alive, or the base hid or lost it.
+    void read_missing_data(const LiveFiles& live) {
+        std::optional<DataWriter> writer;
+        for (size_t position = records_.size(); position-- > 0;) {
+            auto& entries = records_[position].entries;
+            if (std::none_of(entries.begin(), entries.end(),
+                             [&](const Entry& entry) { return live.lacks_data(entry); })) {
+                continue;
+            }
+            log::debug(fmt::format("layer {} is needed for data that was not kept", position + 1));
+            if (!writer) {
+                writer.emplace(fd_, image_.map(), settings_, pulse_);
+            }
+            total_bytes_ += request_.layers[position].size;
+            auto entry = entries.begin();
+            read_layer(position, *writer, [&](const Header& header, Content& content) {
+                if (entry == entries.end() || entry->path() != header.path ||
+                    (entry->has_data() && entry->size != header.size)) {
+                    throw BadInput("it has changed since it was first read");
+                }
+                if (live.lacks_data(*entry)) {
+                    entry->location = writer->add(content, entry->size);
+                }
+                ++entry;
+            });
+            if (entry != entries.end()) {
+                throw Error(
+                    fmt::format("layer {} has changed since it was first read", position + 1));
+            }
+        }
+        if (writer) {
+            writer->finish();
+        }
+    }
+
+    std::string make_index() {
+        std::vector<const LayerRecord*> reusable;
+        std::set<std::string_view> seen;
+        for (const LayerRecord& record : records_) {
+            if (!record.key.empty() && seen.insert(record.key).second) {
+                reusable.push_back(&record);
+            }
+        }
+        return reusable.empty() ? "" : write_index(reusable, image_.map(), settings_);
+    }
+
+    const ConvertRequest& request_;
+    const ConvertSettings& settings_;
+    int fd_;
+    const Pulse pulse_ = [this] { pulse(); };
+    std::vector<size_t> representative_;
+    /// By position; empty for a repeat.
+    std::vector<LayerRecord> records_;
+    std::vector<bool> from_base_;
+    Catalog catalog_;
+    ImageWriter image_;
+    std::optional<Entry> config_;
+    Fd base_fd_;
+    DataMap base_map_;
+    std::optional<LayerReader> reader_;
+    size_t reading_ = 0;
+    Expansion expansion_;
+    uint64_t total_bytes_ = 0;
+    size_t layers_opened_ = 0;
+    uint64_t reused_bytes_ = 0;
+};
+
+}  // namespace
+
+std::vector<size_t> layers_to_open(const ConvertRequest& request) {
+    const std::set<std::string> shared = shared_layers(request);
+    const std::vector<size_t> representative = representatives(request.layers);
+    std::vector<size_t> positions;
+    for (size_t position = request.layers.size(); position-- > 0;) {
+        if (representative[position] == position &&
+            !shared.contains(reuse_key(request.layers[position]))) {
+            positions.push_back(position);
+        }
+    }
+    return positions;
+}
+
+ConvertResult convert(const ConvertRequest& request, int out_fd) {
+    check_layers(request.layers);
+    return Conversion(request, out_fd).run();
+}
+
+}  // namespace brolga::parallax

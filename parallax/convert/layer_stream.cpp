@@ -1,0 +1,174 @@
+#include "parallax/convert/layer_stream.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include "base/fd.hpp"
+#include "base/text.hpp"
+#include "parallax/convert/file_io.hpp"
+#include "parallax/convert/sha256.hpp"
+
+namespace brolga::parallax {
+
+namespace {
+
+/// Large enough that waking a thread costs nothing, small enough to stay in cache between stages.
+constexpr size_t chunk_size = 512 << 10;
+constexpr size_t chunks_per_pool = 8;
+
+/// Short only at the end of the stream.
+size_t fill(ByteStream& stream, char* buffer) {
+    size_t size = 0;
+    while (size < chunk_size) {
+        const size_t count = stream.read(buffer + size, chunk_size - size);
+        if (count == 0) {
+            break;
+        }
+        size += count;
+    }
+    return size;
+}
+
+void check_digest(std::string_view what, const std::string& wanted, const std::string& found) {
+    if (!wanted.empty() && wanted != found) {
+        throw BadInput(fmt::format("its {} should be {}, but is {}", what, wanted, found),
+                       "the image is damaged at its source or on the way; try again, then have it "
+                       "pushed again");
+    }
+}
+
+class FileStream final : public ByteStream {
+public:
+    FileStream(const std::string& path, uint64_t offset, uint64_t size)
+        : name_(quote(path)), fd_(open_file(path, O_RDONLY)), offset_(offset), left_(size) {
+        posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_SEQUENTIAL);
+    }
+
+    size_t read(char* buffer, size_t size) override {
+        const size_t count =
+            read_up_to(fd_.get(), offset_, buffer, std::min<uint64_t>(size, left_), name_);
+        offset_ += count;
+        left_ -= count;
+        return count;
+    }
+
+private:
+    std::string name_;
+    Fd fd_;
+    uint64_t offset_;
+    uint64_t left_;
+};
+
+}  // namespace
+
+std::unique_ptr<ByteStream> open_file_stream(const std::string& path, uint64_t offset,
+                                             std::optional<uint64_t> size) {
+    return std::make_unique<FileStream>(path, offset, size.value_or(UINT64_MAX));
+}
+
+LayerStream::LayerStream(const Layer& layer, Pulse pulse)
+    : layer_(layer), pulse_(std::move(pulse)), blob_(layer.open()), chunks_(2 * chunks_per_pool) {
+    for (size_t index = 0; index < chunks_.size(); ++index) {
+        Chunk& chunk = chunks_[index];
+        chunk.data = std::make_unique_for_overwrite<char[]>(chunk_size);
+        chunk.home = index < chunks_per_pool ? &blob_pool_ : &tar_pool_;
+        chunk.release();
+    }
+    crew_.start("read", [this] { read_blob(); });
+    crew_.start("decompress", [this] { decode(); });
+    crew_.start("hash", [this] { hash_tar(); });
+}
+
+void LayerStream::stop() {
+    for (auto* channel : {&blob_pool_, &tar_pool_, &to_decode_, &to_hash_, &to_parse_}) {
+        channel->abandon();
+    }
+    if (!blob_ended_) {
+        blob_->interrupt();
+    }
+}
+
+void LayerStream::read_blob() {
+    Sha256 hash;
+    while (Chunk* chunk = blob_pool_.pop().value_or(nullptr)) {
+        const size_t size = blob_ended_ ? 0 : fill(*blob_, chunk->data.get());
+        chunk->size = size;
+        hash.update(chunk->bytes());
+        const uint64_t total = blob_bytes_ += size;
+        if (layer_.size != 0 && total > layer_.size) {
+            throw BadInput(fmt::format("it is longer than its stated {} bytes", layer_.size));
+        }
+        // The last chunk is checked before it is passed on, so that the clearest fault comes first.
+        std::string digest;
+        if (size < chunk_size && !blob_ended_.exchange(true)) {
+            if (total < layer_.size) {
+                throw BadInput(
+                    fmt::format("it is cut short, at {} of its {} bytes", total, layer_.size));
+            }
+            digest = hash.finish();
+            check_digest("digest", layer_.digest, digest);
+        }
+        if (total == size && size > 0) {
+            encoding_ = detect_encoding(chunk->bytes());
+        }
+        if (encoding_ == Encoding::plain && !digest.empty()) {
+            check_digest("diff ID", layer_.diff_id, digest);
+        }
+        (encoding_ == Encoding::plain ? to_parse_ : to_decode_).push(chunk);
+        if (size == 0) {
+            return;
+        }
+    }
+}
+
+void LayerStream::decode() {
+    Chunk* input = to_decode_.pop().value_or(nullptr);
+    if (input == nullptr) {
+        return;
+    }
+    bool first = true;
+    const auto decoder = make_decoder(encoding_, [&] {
+        if (!std::exchange(first, false) && input->size > 0) {
+            input->release();
+            input = to_decode_.pop().value_or(nullptr);
+            if (input == nullptr) {
+                throw Cancelled();
+            }
+        }
+        return input->bytes();
+    });
+    while (Chunk* output = tar_pool_.pop().value_or(nullptr)) {
+        const size_t size = fill(*decoder, output->data.get());
+        output->size = size;
+        to_hash_.push(output);
+        if (size == 0) {
+            return;
+        }
+    }
+}
+
+void LayerStream::hash_tar() {
+    Sha256 hash;
+    while (Chunk* chunk = to_hash_.pop().value_or(nullptr)) {
+        if (chunk->size == 0) {
+            check_digest("diff ID", layer_.diff_id, hash.finish());
+        } else if (!layer_.diff_id.empty()) {
+            hash.update(chunk->bytes());
+        }
+        to_parse_.push(chunk);
+    }
+}
+
+std::string_view LayerStream::next() {
+    if (current_ != nullptr) {
+        if (current_->size == 0) {
+            return {};
+        }
+        std::exchange(current_, nullptr)->release();
+    }
+    current_ = crew_.receive(to_parse_, pulse_);
+    expanded_bytes_ += current_->size;
+    return current_->bytes();
+}
+
+}  // namespace brolga::parallax

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "parallax/convert/channel.hpp"
+#include "parallax/convert/convert.hpp"
+#include "parallax/convert/decoder.hpp"
+
+namespace brolga::parallax {
+
+/// One pass over a layer's uncompressed bytes. Three threads run ahead of the caller: one reads and
+/// hashes the blob, one decompresses, one hashes the result. The end is only reached if the blob's
+/// size and both digests were right.
+class LayerStream {
+public:
+    LayerStream(const Layer& layer, Pulse pulse);
+
+    /// A `ChunkSource`.
+    std::string_view next();
+
+    uint64_t blob_bytes() const { return blob_bytes_; }
+    uint64_t expanded_bytes() const { return expanded_bytes_; }
+
+private:
+    struct Chunk;
+    using Pool = Channel<Chunk*>;
+    /// An empty one marks the end.
+    struct Chunk {
+        std::unique_ptr<char[]> data;
+        size_t size = 0;
+        Pool* home = nullptr;
+
+        std::string_view bytes() const { return {data.get(), size}; }
+        void release() { home->push(this); }
+    };
+
+    void read_blob();
+    void decode();
+    void hash_tar();
+    void stop();
+
+    const Layer& layer_;
+    Pulse pulse_;
+    std::unique_ptr<ByteStream> blob_;
+    std::vector<Chunk> chunks_;
+    Pool blob_pool_, tar_pool_;
+    Channel<Chunk*> to_decode_, to_hash_, to_parse_;
+    /// Set before the first chunk is passed on.
+    Encoding encoding_ = Encoding::plain;
+    std::atomic<uint64_t> blob_bytes_ = 0;
+    std::atomic<bool> blob_ended_ = false;
+    uint64_t expanded_bytes_ = 0;
+    Chunk* current_ = nullptr;
+    Crew crew_{[this] { stop(); }};
+};
+
+}  // namespace brolga::parallax

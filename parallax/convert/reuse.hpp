@@ -1,0 +1,36 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "parallax/convert/channel.hpp"
+#include "parallax/convert/data_map.hpp"
+#include "parallax/convert/entry.hpp"
+
+// The layer index, and copying finished blocks from the image that it describes.
+namespace brolga::parallax {
+
+/// The layers' headers, and the pieces that their locations refer to.
+std::string write_index(const std::vector<const LayerRecord*>& layers, const DataMap& map,
+                        const ConvertSettings& settings);
+
+/// The keys of the layers in `index`; none if it is damaged or was written with other settings.
+std::set<std::string> indexed_layers(const std::string& index, const ConvertSettings& settings);
+
+struct LayerIndex {
+    std::vector<LayerRecord> layers;
+    DataMap map;
+};
+
+/// The layers whose keys are `wanted`, which `indexed_layers` gave. Empty if `index` makes no
+/// sense.
+LayerIndex read_index(const std::string& index, const std::set<std::string>& wanted,
+                      const ConvertSettings& settings, Catalog& catalog);
+
+/// Appends the `wanted` pieces of one image to another, and checks each against its checksum.
+/// Gives each piece's number in `to`, or `Location::nowhere` if it was unwanted or is damaged.
+std::vector<uint32_t> copy_pieces(int from_fd, const DataMap& from, const std::vector<bool>& wanted,
+                                  int to_fd, DataMap& to, const Pulse& pulse);
+
+}  // namespace brolga::parallax

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <sqfs/compressor.h>
+#include <sqfs/io.h>
+#include <sqfs/super.h>
+
+#include <exception>
+#include <memory>
+#include <new>
+#include <string>
+
+#include "parallax/convert/convert.hpp"
+
+// What libsquashfs needs from C++.
+namespace brolga::parallax {
+
+struct SqfsDestroy {
+    void operator()(void* object) const { sqfs_destroy(object); }
+};
+struct SqfsFree {
+    void operator()(void* memory) const { sqfs_free(memory); }
+};
+template <typename Object>
+using SqfsObject = std::unique_ptr<Object, SqfsDestroy>;
+template <typename Data>
+using SqfsBuffer = std::unique_ptr<Data, SqfsFree>;
+
+/// Owns what a `sqfs_*_create` gave, which is null only for want of memory.
+template <typename Object>
+SqfsObject<Object> own(Object* object) {
+    if (object == nullptr) {
+        throw std::bad_alloc();
+    }
+    return SqfsObject<Object>(object);
+}
+
+/// A libsquashfs file on a descriptor, with the filesystem at `start`. libsquashfs appends at
+/// `size`, and may read nothing beyond it.
+class SqfsFile : public sqfs_file_t {
+public:
+    /// `name` is what an error calls the file.
+    SqfsFile(int fd, std::string name, uint64_t start, uint64_t size);
+
+    uint64_t size() const { return size_; }
+    void set_size(uint64_t size) { size_ = size; }
+    /// Throws for the negative result of a libsquashfs call that used this file: what the system
+    /// said if reading or writing failed, else `BadInput`. Gives any other result back.
+    int check(int result);
+
+private:
+    template <typename Action>
+    static int guarded(sqfs_file_t* file, Action action) noexcept;
+
+    int fd_;
+    std::string name_;
+    uint64_t start_;
+    uint64_t size_;
+    std::exception_ptr failure_;
+};
+
+/// Refuses settings that SquashFS cannot have.
+SqfsObject<sqfs_compressor_t> make_compressor(const ConvertSettings& settings);
+/// For any SquashFS 4 image, including LZO, which is Enroot's default and which libsquashfs lacks.
+SqfsObject<sqfs_compressor_t> make_decompressor(const sqfs_super_t& super);
+SQFS_COMPRESSOR compressor_id(Compressor compressor);
+
+}  // namespace brolga::parallax
