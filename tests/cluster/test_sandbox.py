@@ -83,6 +83,6 @@ def test_stock_podman_runs_a_composed_image(cluster, compression):
                for request in cluster.registry_requests()[len(before):])
 
 
-def test_the_network_is_loopback_alone(cluster):
-    links = json.loads(cluster.run(["ip", "-json", "link", "show", "up"]).stdout)
-    assert [link["ifname"] for link in links] == ["lo"]
+def test_the_network_leads_nowhere(cluster):
+    routes = json.loads(cluster.run(["ip", "-json", "route"]).stdout)
+    assert [route["dst"] for route in routes] == ["192.0.2.0/24"]

@@ -163,9 +163,7 @@ def _be_init(trees: list[Path], announce: int) -> NoReturn:
     filesystem.make_root(images.CACHE)
     if trees:
         cgroups.mount()
-    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    # Slurm resolves with AI_ADDRCONFIG, for which 127.0.0.1 alone means "no IPv4".
-    subprocess.run(["ip", "address", "add", "127.0.0.2/8", "dev", "lo"], check=True)
+    _make_network()
     configuration.write_all(cgroups=bool(trees))
     for machine in MACHINES[1:]:
         machines.create(machine)
@@ -174,6 +172,15 @@ def _be_init(trees: list[Path], announce: int) -> NoReturn:
     os.close(announce)
     while True:
         os.wait()
+
+
+def _make_network() -> None:
+    """Loopback, and an interface that leads nowhere: Slurm and Open MPI insist on having one."""
+    for kind in ("dummy", "bridge", "veth"):  # whichever the kernel has
+        if not subprocess.run(["ip", "link", "add", "eth0", "type", kind]).returncode:
+            break
+    subprocess.run(["ip", "-batch", "-"], check=True, text=True,
+                   input="link set lo up\naddress add 192.0.2.1/24 dev eth0\nlink set eth0 up\n")
 
 
 def _execute(argv: list[str], user: str, machine: str) -> NoReturn:
