@@ -125,6 +125,10 @@ class Cluster(ExitStack):
     def sbatch(self, script: str, *options: object, **how: Any) -> Job:
         return self.wait(self.submit(script, *options, **how))
 
+    def wait_for_idle(self) -> None:
+        """Slurm goes on ending a job for a moment after srun has returned."""
+        _wait_for_no_jobs()
+
     # Files and images
 
     def write(self, name: Union[str, Path], text: str, mode: int = 0o644) -> Path:
@@ -249,7 +253,11 @@ def _out_of_service(states: Mapping[str, str]) -> list[str]:
 def _end_jobs() -> None:
     if _slurm("squeue", "--noheader"):
         _slurm("scancel", "--quiet", "--partition=debug")
-        wait_until(lambda: not _slurm("squeue", "--noheader"), "cancelled jobs to end", 90)
+        _wait_for_no_jobs()
+
+
+def _wait_for_no_jobs() -> None:
+    wait_until(lambda: not _slurm("squeue", "--noheader"), "all jobs to end", 90)
 
 
 def _end(process: "subprocess.Popen[str]") -> None:

@@ -26,6 +26,8 @@ def parse(words: list[str]) -> argparse.Namespace:
     run.add_argument("command", nargs=argparse.REMAINDER)
     verbs.add_parser("test", help="run the cluster tests; the arguments are pytest's")
     verbs.add_parser("bench", help="run the benchmarks on what is built")
+    build = verbs.add_parser("images", help="only build images, into the cache")
+    build.add_argument("images", nargs="+", choices=images.names())
     verbs.add_parser("status", help="say whether the sandbox is up, and where its logs are")
     verbs.add_parser("down", help="end the sandbox and remove its files")
     if words[:1] in (["test"], ["bench"]):
@@ -34,9 +36,9 @@ def parse(words: list[str]) -> argparse.Namespace:
 
 
 def main(options: argparse.Namespace) -> int:
+    for name in getattr(options, "images", ()):
+        images.provide(name)
     if options.verb == "up":
-        for name in options.images:
-            images.provide(name)
         lifecycle.up(options.cgroups)
         status = lifecycle.run([*PYTHON, "-m", "tests.cluster.sandbox.registry", *options.images],
                                "root")
@@ -54,7 +56,8 @@ def main(options: argparse.Namespace) -> int:
         pid = lifecycle.init_pid()
         print(f"The sandbox is {'up' if pid else 'down'}. Logs: {STATE}/log")
         return 0 if pid else 1
-    lifecycle.down()
+    if options.verb == "down":
+        lifecycle.down()
     return 0
 
 
