@@ -9,6 +9,7 @@ import re
 import shutil
 import sys
 import traceback
+from contextlib import closing
 from pathlib import Path
 
 from tests.cluster.sandbox.layout import BUILD
@@ -54,7 +55,7 @@ def main() -> int:
     for name in options.names or NAMES:
         print(f"\n== {name} ==", flush=True)
         context = {"hardware": hardware(), "build": build_type, "load": os.getloadavg()[0]}
-        with Bench(name, options.repetitions) as bench:
+        with closing(Bench(name, options.repetitions)) as bench:
             try:
                 importlib.import_module(f"tests.bench.{name}").run(bench)
                 save(name, context | bench.report)

@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 
 from .harness import Cluster
@@ -6,7 +8,7 @@ from .harness import Cluster
 @pytest.fixture
 def cluster(request):
     """The sandbox (harness.py). Any test that drains a node fails."""
-    with Cluster(request.node.name) as made:
+    with closing(Cluster(request.node.name)) as made:
         yield made
         try:
             made.assert_in_service()

@@ -13,7 +13,7 @@ import termios
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Mapping, Optional, Sequence, Union
+from typing import Any, Callable, Mapping, Optional, Sequence, Union
 
 from tests.support import oci
 
@@ -43,9 +43,8 @@ def toml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-class Cluster(ExitStack):
+class Cluster:
     def __init__(self, name: str):
-        super().__init__()
         if not CONTROL.exists():
             raise SandboxError("this must run inside the sandbox: use ./dev cluster test")
         #: Shared by all machines, open to both users, and where commands start.
@@ -54,6 +53,14 @@ class Cluster(ExitStack):
         #: Added to the environment of every command.
         self.env: dict[str, object] = {}
         self._before = leftovers.survey()
+        self._undo = ExitStack()
+
+    def callback(self, undo: Callable[..., object], *args: Any, **kwargs: Any) -> None:
+        """Has `undo` called at the end, before anything that was registered earlier."""
+        self._undo.callback(undo, *args, **kwargs)
+
+    def close(self) -> None:
+        self._undo.close()
 
     # Commands
 
@@ -67,10 +74,11 @@ class Cluster(ExitStack):
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             machines.become(user, node, cwd or self.dir)
 
-        variables = {**machines.environment(user, node), "PWD": cwd or self.dir, **self.env,
-                     **(env or {})}
-        defaults = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE,
-                    "encoding": "utf-8", "errors": "replace"}
+        variables: dict[str, object] = {"PWD": cwd or self.dir}
+        for layer in (machines.environment(user, node), self.env, env or {}):
+            variables.update(layer)
+        defaults: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        defaults.update(encoding="utf-8", errors="replace")
         process = subprocess.Popen(
             [str(word) for word in argv], preexec_fn=prepare, start_new_session=True,
             env={name: str(value) for name, value in variables.items() if value is not None},
@@ -90,7 +98,7 @@ class Cluster(ExitStack):
                                  f"{late.stdout!r}\n{late.stderr!r}") from None
         if check and process.returncode != 0:
             raise AssertionError(f"{command}: status {process.returncode}\n{stdout}{stderr}")
-        return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
     def terminal(self, argv: Argv, env: Optional[Variables] = None, **how: Any) -> Terminal:
         master, slave = os.openpty()

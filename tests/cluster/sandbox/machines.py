@@ -21,7 +21,7 @@ def create(name: str) -> None:
         filesystem.make_node_local()
         if name == WORKSTATION:
             _equip_workstation()
-        sleeper = os.posix_spawnp("sleep", ["sleep", "infinity"], {})
+        sleeper = os.posix_spawnp("sleep", ["sleep", "infinity"], os.environ)
         (CONTROL / f"{name}.pid").write_text(str(sleeper))
         os._exit(0)
     if os.waitpid(pid, 0)[1] != 0:
