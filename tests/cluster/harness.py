@@ -75,8 +75,8 @@ class Cluster:
             machines.become(user, node, cwd or self.dir)
 
         variables: dict[str, object] = {"PWD": cwd or self.dir}
-        for layer in (machines.environment(user, node), self.env, env or {}):
-            variables.update(layer)
+        variables.update(machines.environment(user, node))
+        variables.update({**self.env, **(env or {})})
         defaults: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         defaults.update(encoding="utf-8", errors="replace")
         process = subprocess.Popen(
