@@ -1,11 +1,15 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/variables.hpp"
+#include "parallax/convert/convert.hpp"
+#include "parallax/errors.hpp"
 #include "parallax/image.hpp"
 
 // What launching a job needs from Parallax.
@@ -14,6 +18,19 @@ namespace brolga::parallax {
 enum class PullPolicy { missing, newer, always, never };
 
 PullPolicy parse_pull_policy(const std::string& name);
+
+/// Who chose a store's directory, which decides whose files are trusted there.
+enum class StoreKind {
+    /// The user, with EDF_IMAGESTORE or --store.
+    chosen,
+    /// The site's default for this user. Nobody else may own it.
+    personal,
+    project,
+    site
+};
+
+/// Who can use a store. It is settled when the store is made.
+enum class Audience { owner, group, everyone };
 
 struct Options {
     /// Searched in order.
@@ -26,22 +43,40 @@ struct Options {
     std::vector<std::string> insecure_registries;
     std::chrono::seconds import_timeout{3600};
     std::chrono::seconds registry_timeout{3};
+
+    /// By directory; a store that is not listed was `chosen`.
+    std::map<std::string, StoreKind> store_kinds;
+    /// For a store that does not exist yet; by default its kind and its directory's mode decide.
+    std::optional<Audience> audience;
+    /// Such as "linux/arm64"; empty for this machine's.
+    std::string platform;
+    /// False if the job starts at once, so that `pin` need not keep its image for days.
+    bool job_may_queue = true;
+    /// The Lustre layout of new image files; 0 keeps the directory's.
+    int stripe_count = 0;
+    long stripe_size = 0;
+    ConvertSettings conversion;
+    /// The program that gives `containers-storage:` images.
+    std::string podman = "podman";
 };
 
 /// What a source means at the moment of submission.
 struct Pin {
     enum class State { stored, in_registry, file, unreachable };
 
+    /// `in_registry` stands for any source that has yet to be imported.
     State state = State::file;
-    /// The index's digest if there is one. Empty for a file, or if no registry answered.
+    /// The index's digest if there is one. Empty for a file, or a tag that no registry explained.
     std::string digest;
     /// Why no registry answered.
     std::string problem;
+    /// The image's own variables and entrypoint, if it is a file or is stored for this platform.
+    std::optional<ImageConfig> config;
 };
 
 /// Settles which image `source` is without importing it, and protects a stored one from `gc` while
-/// the job waits. Throws if the image does not exist or access is denied. A stored tag needs no
-/// network.
+/// the job waits. Throws ImageNotFound or AccessDenied where that is the trouble. A stored tag
+/// needs no network. Only a `containers-storage:` image is imported, as no other node can see it.
 Pin pin(const std::string& source, const Options& options);
 
 /// An image in use. While this object lives, the image is not removed from under its reader.
@@ -54,7 +89,8 @@ struct HeldImage {
 };
 
 /// Finds `source` in the stores, or imports it once for all who ask. With a `pinned_digest` from
-/// `pin`, gives exactly that image. Leaves no thread running.
+/// `pin`, gives exactly that image. Leaves no thread running. A throwaway copy has no name, and
+/// its path works only while the calling process lives.
 HeldImage acquire(const std::string& source, const std::string& pinned_digest,
                   const Options& options);
 

@@ -1,0 +1,177 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/text.hpp"
+#include "ctl/stores.hpp"
+#include "ctl/table.hpp"
+#include "parallax/convert/image_file.hpp"
+#include "parallax/progress.hpp"
+#include "parallax/source/reference.hpp"
+#include "parallax/store/listing.hpp"
+
+// "images" and "inspect", which describe an image with the same fields.
+namespace brolga::ctl {
+
+namespace {
+
+using Json = nlohmann::ordered_json;
+using parallax::ListedImage;
+
+struct {
+    std::string store;
+    std::vector<std::string> images;
+    bool json = false;
+} given;
+
+std::string timestamp(time_t time) {
+    tm parts{};
+    std::string text(32, '\0');
+    text.resize(strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&time, &parts)));
+    return text;
+}
+
+Json summary_of(const ListedImage& image, const parallax::Store& store) {
+    Json names = Json::array();
+    for (const parallax::NameRecord& name : image.names) {
+        names.push_back(name.name);
+    }
+    return {{"digest", image.digest},
+            {"names", names},
+            {"platform", image.platform},
+            {"size", image.size},
+            {"path", image.path},
+            {"store", store.directory()},
+            {"imported", timestamp(image.imported)},
+            {"last_used", timestamp(image.last_use())},
+            {"running", !image.usage.running.empty()},
+            {"pinned", !image.usage.queued.empty()}};
+}
+
+void add_config(Json& object, const parallax::ImageConfig& config) {
+    object["env"] = config.env;
+    object["entrypoint"] = config.entrypoint;
+    object["command"] = config.command;
+    object["workdir"] = config.workdir;
+}
+
+void print_json(const Json& value) {
+    fmt::print("{}\n", value.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+int list() {
+    const time_t now = time(nullptr);
+    Json objects = Json::array();
+    std::vector<std::vector<std::string>> rows{
+        {"NAME", "DIGEST", "PLATFORM", "SIZE", "LAST USED", "STORE"}};
+    for (const parallax::Store& store :
+         stores_to_read(store_options(given.store), !given.store.empty())) {
+        const auto first_row = static_cast<long>(rows.size());
+        const parallax::Listing listing = parallax::list_store(store, now);
+        for (const ListedImage& image : listing.images) {
+            if (given.json) {
+                objects.push_back(summary_of(image, store));
+                continue;
+            }
+            const std::string used =
+                !image.usage.running.empty()
+                    ? "running"
+                    : parallax::human_duration(now - image.last_use()) + " ago";
+            for (size_t index = 0; index < std::max<size_t>(image.names.size(), 1); ++index) {
+                rows.push_back({image.names.empty() ? "<none>" : image.names[index].name,
+                                parallax::short_digest(image.digest), image.platform,
+                                human_size(image.size), used, store.directory()});
+            }
+        }
+        for (const parallax::NameRecord& name : listing.loose_names) {
+            if (name.given) {
+                rows.push_back({name.name, parallax::short_digest(name.digest), "-", "-",
+                                "not here", store.directory()});
+            }
+        }
+        std::sort(rows.begin() + first_row, rows.end());
+    }
+    if (given.json) {
+        print_json(objects);
+    } else {
+        print_table(rows);
+    }
+    return 0;
+}
+
+Json describe_file(const std::string& path) {
+    const parallax::Image image = parallax::open_image_file(path);
+    Json object{{"path", image.path}, {"offset", image.offset}};
+    add_config(object, image.config);
+    return object;
+}
+
+Json describe_stored(const ListedImage& image, const parallax::Store& store) {
+    Json object = summary_of(image, store);
+    if (const auto record = store.image(image.digest)) {
+        object["checksum"] = record->checksum;
+        add_config(object, parallax::parse_image_config(record->config));
+        object["manifest"] = Json::parse(record->manifest, nullptr, false);
+        object["config"] = Json::parse(record->config, nullptr, false);
+    }
+    for (const parallax::NameRecord& name : image.names) {
+        object["sources"][name.name] = {
+            {"origin", name.origin}, {"digest", name.digest}, {"given", name.given}};
+    }
+    return object;
+}
+
+int inspect() {
+    const parallax::Options options = store_options(given.store);
+    const auto stores = stores_to_read(options, !given.store.empty());
+    Json objects = Json::array();
+    const int status = for_each_word(given.images, [&](const std::string& word) {
+        if (const auto source = parallax::parse_source(word);
+            source.kind == parallax::SourceName::Kind::file) {
+            objects.push_back(describe_file(source.location));
+            return;
+        }
+        std::string wanted = word;
+        // A second round follows a name that points into an earlier store.
+        for (int round = 0; round < 2; ++round) {
+            for (const parallax::Store& store : stores) {
+                const parallax::Listing listing = parallax::list_store(store, time(nullptr));
+                const parallax::Selection chosen = select(listing, wanted, options.variables);
+                for (const ListedImage* image : chosen.images) {
+                    objects.push_back(describe_stored(*image, store));
+                }
+                if (!chosen.images.empty()) {
+                    return;
+                }
+                wanted = chosen.names.empty() ? wanted : chosen.names[0].digest;
+            }
+        }
+        throw Error("no store has the image " + quote(word), "see \"brolga images\"");
+    });
+    print_json(objects);
+    return status;
+}
+
+const Registration images_registration({
+    .name = "images",
+    .group = images_group,
+    .summary = "List the stored images, in the order in which jobs search the stores",
+    .examples = {"brolga images", "brolga images --store /shared/images --json"},
+    .arguments = {store_argument(&given.store, "all of yours"), json_argument(&given.json)},
+    .run = list,
+});
+
+const Registration inspect_registration({
+    .name = "inspect",
+    .group = images_group,
+    .summary = "Describe stored images or image files, as JSON",
+    .examples = {"brolga inspect ubuntu:24.04", "brolga inspect ./app.sif"},
+    .arguments = {{"IMAGE", &given.images, "A name, a digest or its start, or a file", "", true},
+                  store_argument(&given.store, "all of yours"),
+                  {"--json", &given.json, "Print JSON, as it does anyway"}},
+    .run = inspect,
+});
+
+}  // namespace
+}  // namespace brolga::ctl

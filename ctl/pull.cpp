@@ -1,0 +1,111 @@
+#include "parallax/pull.hpp"
+
+#include <fmt/core.h>
+
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "ctl/stores.hpp"
+
+namespace brolga::ctl {
+
+namespace {
+
+using Kind = parallax::SourceName::Kind;
+
+struct {
+    std::vector<std::string> sources;
+    std::string store;
+    std::string share;
+    std::vector<std::string> platforms;
+    std::string name;
+    std::string policy = "always";
+    bool force = false;
+} given;
+
+/// Jobs search the stores in order, so an earlier one may still give them something else.
+void warn_if_hidden(const std::string& name, const parallax::Pulled& pulled,
+                    const parallax::Options& options) {
+    const auto first = parallax::Search(options).by_name(parallax::parse_source(name));
+    if (first && first->image && first->record.digest != pulled.digest) {
+        log::warn(
+            fmt::format("jobs will find another {} first, in {}; to run this one, write "
+                        "image = \"{}\"",
+                        quote(name), quote(first->image->store.directory()), pulled.digest));
+    }
+}
+
+void pull_one(const std::string& text, const parallax::Options& options) {
+    const parallax::SourceName source = parallax::parse_source(text);
+    const parallax::Pulled pulled = parallax::pull(text, options, given.force);
+    // What was built as "app" should run as "app".
+    const bool keeps_its_name = source.kind == Kind::podman &&
+                                source.location.find('@') == std::string::npos &&
+                                !source.location.starts_with("sha256:");
+    std::string name = given.name.empty() && keeps_its_name ? source.location : given.name;
+    if (!name.empty()) {
+        name = parallax::give_name(parallax::Store::create(options.import_store, options), name,
+                                   pulled.digest, pulled.origin);
+    } else if (source.kind == Kind::file) {
+        log::info("a path always runs in place; to run this copy, give it a name with --name");
+    }
+    if (!name.empty() || source.kind == Kind::registry) {
+        warn_if_hidden(name.empty() ? text : name, pulled, options);
+    }
+    if (!pulled.imported) {
+        log::info(fmt::format("{} is already in {}", pulled.name, pulled.image.store.directory()));
+    }
+    fmt::print("{} {}\n", name.empty() ? pulled.name : name, pulled.digest);
+}
+
+int run() {
+    if (!given.name.empty()) {
+        if (given.sources.size() > 1) {
+            throw UsageError("--name needs a single source");
+        }
+        parallax::checked_given_name(given.name);
+    }
+    parallax::Options options = store_options(given.store, given.share);
+    options.pull = parallax::parse_pull_policy(given.policy);
+    if (given.platforms.empty()) {
+        given.platforms.emplace_back();
+    }
+    return for_each_word(given.sources, [&](const std::string& source) {
+        for (const std::string& platform : given.platforms) {
+            options.platform = platform;
+            pull_one(source, options);
+        }
+    });
+}
+
+const Registration registration({
+    .name = "pull",
+    .aliases = {"migrate"},
+    .group = images_group,
+    .summary = "Import images into a store",
+    .examples =
+        {"brolga pull ubuntu:24.04",
+         "brolga pull --store /shared/images --name pytorch nvcr.io/nvidia/pytorch:25.01-py3",
+         "brolga pull --platform linux/amd64 --platform linux/arm64 ghcr.io/team/app:1.2",
+         "brolga migrate containers-storage:app:dev"},
+    .arguments = {{"SOURCE", &given.sources,
+                   "A registry's image, oci:DIR, oci-archive:FILE, docker-archive:FILE, "
+                   "containers-storage:NAME, or a .sqsh or .sif file",
+                   "", true},
+                  store_argument(&given.store, "your own"),
+                  share_argument(&given.share),
+                  {"--platform", &given.platforms, "Import for this platform; may be repeated",
+                   "PLATFORM"},
+                  {"--name", &given.name,
+                   "Also give it this name, which is found before any registry", "NAME"},
+                  {.names = "--pull",
+                   .value = &given.policy,
+                   .help = "When to ask the registry about a stored tag (default: always)",
+                   .value_name = "POLICY",
+                   .choices = {"missing", "newer", "always", "never"}},
+                  {"--force", &given.force,
+                   "Convert it afresh even if it is stored, to repair it"}},
+    .run = [] { return interruptibly(run); },
+});
+
+}  // namespace
+}  // namespace brolga::ctl

@@ -1,0 +1,301 @@
+#include "parallax/import.hpp"
+
+#include <fmt/core.h>
+#include <sys/statfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <future>
+#include <set>
+
+#include "base/atomic_file.hpp"
+#include "base/log.hpp"
+#include "base/process.hpp"
+#include "base/text.hpp"
+#include "parallax/convert/image_file.hpp"
+#include "parallax/convert/sha256.hpp"
+#include "parallax/progress.hpp"
+#include "parallax/store/files.hpp"
+
+namespace brolga::parallax {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t max_bases_compared = 64;
+constexpr size_t max_layer_index_bytes = size_t{2} << 30;
+
+/// The start of the entries in "bases" for images that are built on the same first layer.
+std::string base_prefix(const std::vector<std::string>& diff_ids) {
+    return digest_hex(diff_ids.at(0)) + ",";
+}
+
+/// The stored image that shares the most lower layers; the newest, of equals.
+std::optional<StoredImage> find_base(const std::vector<std::string>& diff_ids,
+                                     const Search& search) {
+    std::optional<StoredImage> best;
+    long most = 0;
+    const std::string prefix = base_prefix(diff_ids);
+    for (const Store& store : search.stores()) {
+        try {
+            std::vector<std::pair<time_t, std::string>> relatives;
+            for (const std::string& name : list_directory(store.path("bases"))) {
+                const auto status = name.starts_with(prefix)
+                                        ? status_of(store.path("bases/" + name))
+                                        : std::nullopt;
+                if (status) {
+                    relatives.emplace_back(status->st_mtime,
+                                           "sha256:" + name.substr(prefix.size()));
+                }
+            }
+            std::sort(relatives.rbegin(), relatives.rend());
+            relatives.resize(std::min(relatives.size(), max_bases_compared));
+            for (const auto& [time, digest] : relatives) {
+                const auto record = store.image(digest);
+                if (!record || access(store.image_file(*record, ".layers").c_str(), R_OK) != 0) {
+                    continue;
+                }
+                const std::vector<std::string> theirs = summarise_config(record->config).diff_ids;
+                const long shared =
+                    std::mismatch(theirs.begin(), theirs.end(), diff_ids.begin(), diff_ids.end())
+                        .first -
+                    theirs.begin();
+                if (shared > most) {
+                    most = shared;
+                    best = StoredImage{store, *record};
+                }
+            }
+        } catch (const Error& error) {
+            log::debug(error.what());
+        }
+    }
+    return best;
+}
+
+/// While it lives, files that are made in a directory on Lustre get the site's stripe layout.
+class StripeLayout {
+public:
+    StripeLayout(const std::string& directory, const Options& options) : options_(options) {
+        constexpr long lustre_magic = 0x0BD00BD0;
+        struct statfs filesystem {};
+        if ((options.stripe_count != 0 || options.stripe_size != 0) &&
+            statfs(directory.c_str(), &filesystem) == 0 && filesystem.f_type == lustre_magic &&
+            set({"-c", std::to_string(options.stripe_count), "-S",
+                 std::to_string(options.stripe_size), directory})) {
+            directory_ = directory;
+        }
+    }
+    StripeLayout(const StripeLayout&) = delete;
+    StripeLayout& operator=(const StripeLayout&) = delete;
+    /// The small files that follow would only be slower for it.
+    ~StripeLayout() {
+        if (!directory_.empty()) {
+            set({"-d", directory_});
+        }
+    }
+
+private:
+    bool set(std::vector<std::string> arguments) const noexcept {
+        try {
+            arguments.insert(arguments.begin(), {"lfs", "setstripe"});
+            const Output result =
+                run({.argv = arguments, .env = options_.variables}, Deadline::after(30s));
+            if (result.status != 0) {
+                throw Error(std::string(trim(result.err)));
+            }
+            return true;
+        } catch (const std::exception& error) {
+            log::warn(fmt::format("cannot set the Lustre stripe layout: {}", error.what()));
+            return false;
+        }
+    }
+
+    const Options& options_;
+    std::string directory_;
+};
+
+/// Removes a new generation's files, and the directory if that empties it, unless they are kept.
+struct Unpublished {
+    std::string directory;
+    std::vector<std::string> files;
+
+    ~Unpublished() {
+        for (const std::string& file : files) {
+            unlink(file.c_str());
+        }
+        rmdir(directory.c_str());
+    }
+};
+
+}  // namespace
+
+Import::Import(Source& source, const Options& options)
+    : source_(source), options_(options), digest_(source.digest) {
+    const std::string text = source.manifest(digest_);
+    const Manifest top = parse_manifest(text);
+    if (!top.is_index) {
+        return;
+    }
+    indexes_[digest_] = text;
+    const std::vector<Descriptor> images = images_of(top, [&](const std::string& inner) {
+        return std::optional(indexes_[inner] = source.manifest(inner));
+    });
+    const Platform platform = parse_platform(options.platform);
+    const auto chosen = choose_image(images, platform);
+    if (!chosen) {
+        std::set<std::string> offered;
+        for (const Descriptor& image : images) {
+            offered.insert(image.platform.value_or(Platform{}).str());
+        }
+        throw Error(fmt::format("{} has no image for {}; it has: {}", quote(source.name),
+                                platform.str(), joined({offered.begin(), offered.end()}, ", ")),
+                    "to import it for other nodes, use \"brolga pull --platform\"");
+    }
+    digest_ = chosen->digest;
+}
+
+void Import::save_indexes(const Store& store) const {
+    for (const auto& [digest, text] : indexes_) {
+        if (!store.index(digest)) {
+            store.write("indexes", digest_hex(digest), text);
+        }
+    }
+}
+
+void Import::read_documents() {
+    if (!config_.empty()) {
+        return;
+    }
+    manifest_text_ = source_.manifest(digest_);
+    manifest_ = parse_manifest(manifest_text_);
+    if (manifest_.is_index) {
+        throw Error(quote(source_.name) + " is damaged: its index lists an index as an image");
+    }
+    config_ = source_.config(manifest_.config);
+    summary_ = summarise_config(config_);
+    // Refused now, it costs no download; once stored, it would fail every launch.
+    parse_image_config(config_);
+    if (!source_.file && summary_.diff_ids.size() != manifest_.layers.size()) {
+        throw Error(fmt::format("{} is damaged: it has {} layers, but its configuration lists {}",
+                                quote(source_.name), manifest_.layers.size(),
+                                summary_.diff_ids.size()));
+    }
+    if (const Platform wanted = parse_platform(options_.platform);
+        !wanted.runs(summary_.platform)) {
+        const std::string message = fmt::format("{} is for {}, not {}", quote(source_.name),
+                                                summary_.platform.str(), wanted.str());
+        if (!options_.platform.empty() || summary_.platform.os == "windows") {
+            throw Error(message);
+        }
+        log::warn(message);
+    }
+}
+
+ConvertResult Import::write(int fd, const std::string& scratch_directory,
+                            std::optional<ReuseBase> base) {
+    read_documents();
+    if (source_.file) {
+        log::info("rewriting " + source_.name);
+        return rewrite_image_file(*source_.file, fd, options_.conversion, &interrupted);
+    }
+    ConvertRequest request{.config_json = config_,
+                           .settings = options_.conversion,
+                           .base = std::move(base),
+                           .cancel = &interrupted};
+    for (const Descriptor& layer : manifest_.layers) {
+        request.layers.push_back({layer.digest, layer.size,
+                                  summary_.diff_ids[request.layers.size()], layer.estargz,
+                                  [this, &layer] { return source_.open(layer); }});
+    }
+    std::vector<Descriptor> needed;
+    uint64_t bytes = 0;
+    for (const size_t position : layers_to_open(request)) {
+        needed.push_back(manifest_.layers[position]);
+        bytes += needed.back().size;
+    }
+    log::info(fmt::format("importing {}: {} in {} of its {} layers", source_.name,
+                          human_size(bytes), needed.size(), manifest_.layers.size()));
+    Progress progress(source_.name);
+    const Deadline deadline = Deadline::after(options_.import_timeout);
+    request.on_progress = [&](const ConvertProgress& now) {
+        progress.update(now.done_bytes, now.total_bytes);
+        if (deadline.passed()) {
+            throw Error(fmt::format("importing {} took more than the limit of {} s",
+                                    quote(source_.name), options_.import_timeout.count()));
+        }
+    };
+    source_.expect(needed, scratch_directory);
+    return convert(request, fd);
+}
+
+ImageRecord Import::publish(const Store& store, const Search& search, bool repair,
+                            std::shared_ptr<Hold>& hold) {
+    const auto start = std::chrono::steady_clock::now();
+    read_documents();
+    const std::string relative = Store::image_directory(digest_);
+    const std::string directory = store.make_directory(relative);
+    // What a killed importer left may be what fills the disk.
+    for (const std::string& name : list_directory(directory)) {
+        if (name.find(".tmp-") != std::string::npos) {
+            unlink((directory + "/" += name).c_str());
+        }
+    }
+    ImageRecord record{.digest = digest_,
+                       .generation = random_token(),
+                       .platform = summary_.platform.str(),
+                       .manifest = manifest_text_,
+                       .config = config_};
+    Unpublished unpublished{directory,
+                            {store.image_file(record), store.image_file(record, ".layers")}};
+    std::optional<AtomicFile> file;
+    {
+        const StripeLayout layout(directory, options_);
+        const ExactModes exact;
+        file.emplace(store.image_file(record), store.file_mode());
+    }
+    std::optional<ReuseBase> base;
+    std::optional<Hold> base_hold;
+    const bool layered = !source_.file && !summary_.diff_ids.empty();
+    if (const auto relative_image =
+            layered && !repair ? find_base(summary_.diff_ids, search) : std::nullopt) {
+        const auto& [its_store, its_record] = *relative_image;
+        base_hold.emplace(its_store, its_record.digest);
+        base = {
+            its_store.image_file(its_record),
+            read_file_if_exists(its_store.image_file(its_record, ".layers"), max_layer_index_bytes)
+                .value_or("")};
+    }
+    const ConvertResult result = write(file->fd(), directory, std::move(base));
+    record.size = result.image_bytes;
+    {
+        // One waits for the disk while the other works.
+        auto checksum = std::async(std::launch::async, checksum_of, file->fd(), directory);
+        file->commit();
+        record.checksum = checksum.get();
+    }
+    if (!result.index.empty()) {
+        store.write(relative, record.generation + ".layers", result.index);
+    }
+    hold = std::make_shared<Hold>(store, digest_);
+    store.refresh(digest_);
+    if (auto rival = repair ? std::nullopt : store.image(digest_)) {
+        return *rival;
+    }
+    throw_if_interrupted();
+    store.write(relative, "image.json", to_json(record));
+    unpublished.files.clear();
+    if (layered) {
+        touch(store.make_directory("bases") + "/" + base_prefix(summary_.diff_ids) +
+                  digest_hex(digest_),
+              store.file_mode());
+    }
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    log::info(fmt::format(
+        "imported {} in {:.1f} s: {}{}", source_.name, time.count(), human_size(record.size),
+        result.reused_bytes > 0 ? ", of which " + human_size(result.reused_bytes) + " reused"
+                                : ""));
+    return record;
+}
+
+}  // namespace brolga::parallax

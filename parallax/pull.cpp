@@ -1,0 +1,400 @@
+#include "parallax/pull.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "base/atomic_file.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "parallax/convert/image_file.hpp"
+#include "parallax/convert/sha256.hpp"
+#include "parallax/import.hpp"
+#include "parallax/store/files.hpp"
+#include "parallax/store/lease.hpp"
+
+namespace brolga::parallax {
+
+namespace {
+
+using Kind = SourceName::Kind;
+
+/// What a HeldImage keeps alive.
+struct Keeper {
+    std::shared_ptr<Hold> hold;
+    Fd throwaway;
+};
+
+/// One request for an image: what the stores have of it, and getting it if they have not.
+class Wanted {
+public:
+    Wanted(const std::string& text, const std::string& pinned_digest, const Options& options)
+        : options_(options),
+          search_(options),
+          asked_(parse_source(text)),
+          source_(asked_),
+          name_(asked_.str()),
+          digest_(!pinned_digest.empty()        ? pinned_digest
+                  : asked_.kind == Kind::digest ? asked_.location
+                                                : asked_.reference.digest),
+          is_pinned_(!pinned_digest.empty() && asked_.reference.digest.empty()) {}
+
+    /// The stored image, if the pull policy accepts it without asking the source.
+    std::optional<Pulled> find();
+    Pulled import(const Store& store, bool repair);
+    HeldImage import_throwaway();
+    Pin pin();
+
+private:
+    bool is_remote() const { return source_.kind == Kind::registry; }
+    bool accepts_stored_name();
+    std::optional<Pulled> take(const std::optional<StoredImage>& image,
+                               const std::string& digest) const;
+    std::unique_ptr<Source> open(Effort effort);
+    void refuse_forbidden_pull() const;
+    void record_name(const Store& store, const Source& source) const;
+    Pin protect(const std::string& digest) const;
+
+    const Options& options_;
+    Search search_;
+    const SourceName asked_;
+    /// Differs from what was asked only for a given name.
+    SourceName source_;
+    std::string name_;
+    /// Empty while only a tag is known.
+    std::string digest_;
+    const bool is_pinned_;
+    std::optional<Search::Named> named_;
+    /// For an image in Podman's storage, its name by ID.
+    std::optional<std::string> podman_origin_;
+};
+
+std::optional<Pulled> Wanted::take(const std::optional<StoredImage>& image,
+                                   const std::string& digest) const {
+    if (!image) {
+        return std::nullopt;
+    }
+    // We mark and then look; removal hides and then reads the marks. One must see the other.
+    const auto& [store, record] = *image;
+    auto hold = std::make_shared<Hold>(store, record.digest);
+    if (!status_of(store.path(Store::record_file(record.digest)))) {
+        return std::nullopt;
+    }
+    return Pulled{name_, digest, named_ ? named_->record.origin : name_, *image, false, hold};
+}
+
+/// Looks the name up, and says whether that settles which image is meant.
+bool Wanted::accepts_stored_name() {
+    named_ = asked_.kind == Kind::digest ? std::nullopt : search_.by_name(asked_);
+    if (asked_.kind == Kind::podman && !podman_origin_) {
+        podman_origin_ = podman_image_source(asked_.location, options_);
+    }
+    if (!named_) {
+        return false;
+    }
+    const NameRecord& record = named_->record;
+    name_ = record.name;
+    if (record.given) {
+        digest_ = digest_.empty() ? record.digest : digest_;
+        source_ = parse_source(record.origin);
+        return true;
+    }
+    if (podman_origin_) {
+        // Podman's storage is on one node. On the others, the stored copy is all there is.
+        return *podman_origin_ == record.origin ||
+               (podman_origin_->empty() && options_.pull != PullPolicy::always);
+    }
+    return is_remote() &&
+           (options_.pull == PullPolicy::missing || options_.pull == PullPolicy::never);
+}
+
+std::optional<Pulled> Wanted::find() {
+    if (auto found = digest_.empty() ? std::nullopt : take(search_.by_digest(digest_), digest_)) {
+        return found;
+    }
+    if (accepts_stored_name() && (digest_.empty() || digest_ == named_->record.digest)) {
+        return take(named_->image, named_->record.digest);
+    }
+    return std::nullopt;
+}
+
+void Wanted::refuse_forbidden_pull() const {
+    if (is_remote() && options_.pull == PullPolicy::never) {
+        throw ImageNotFound(
+            fmt::format("no store has {} for {}, and the pull policy is \"never\"", quote(name_),
+                        search_.platform().str()),
+            "import it first with \"brolga pull\"; searched: " + joined(options_.stores, ", "));
+    }
+}
+
+std::unique_ptr<Source> Wanted::open(Effort effort) {
+    refuse_forbidden_pull();
+    return open_source(source_, digest_, options_, effort);
+}
+
+void Wanted::record_name(const Store& store, const Source& source) const {
+    if (named_ && named_->record.given) {
+        return;
+    }
+    const auto old = store.name(source.name);
+    const std::string origin = podman_origin_.value_or(source.name);
+    if (old && (old->given || (old->digest == source.digest && old->origin == origin))) {
+        return;
+    }
+    if (old && is_pinned_) {
+        // A job that has waited in the queue must not move the tag back.
+        try {
+            if (open_source(source_, "", options_, Effort::quick)->digest != source.digest) {
+                return;
+            }
+        } catch (const Error& error) {
+            log::debug(error.what());
+            return;
+        }
+    }
+    store.set_name({source.name, source.digest, origin});
+}
+
+Pulled Wanted::import(const Store& store, bool repair) {
+    std::optional<Pulled> found;
+    std::unique_ptr<Lease> asking;
+    if (repair) {
+        accepts_stored_name();
+    } else if (!digest_.empty() || (is_remote() && options_.pull == PullPolicy::missing)) {
+        // Taken before the registry is asked anything, so that a large job asks it only once.
+        const std::string question =
+            (digest_.empty() ? source_.str() : digest_) + " " + search_.platform().str();
+        const auto done = [&] {
+            search_.refresh(store);
+            return (found = find()).has_value();
+        };
+        asking = Lease::take(store, "ask-" + digest_hex(sha256_digest(question)), "import " + name_,
+                             done, options_);
+        if (found) {
+            return *found;
+        }
+    }
+    std::unique_ptr<Source> source;
+    try {
+        source = open(Effort::patient);
+    } catch (const Unreachable& error) {
+        if (named_ && digest_.empty() && options_.pull == PullPolicy::newer &&
+            (found = take(named_->image, named_->record.digest))) {
+            log::warn(fmt::format("{}; using the stored image", error.what()));
+            return *found;
+        }
+        throw;
+    }
+    Import import(*source, options_);
+    name_ = named_ && named_->record.given ? name_ : source->name;
+    const auto done = [&] {
+        search_.refresh(store, import.digest());
+        found = repair ? std::nullopt : take(search_.by_digest(import.digest()), source->digest);
+        return found.has_value();
+    };
+    // A second lease, because several names may mean one image.
+    const auto converting = done() ? nullptr
+                                   : Lease::take(store, Lease::key_for_image(import.digest()),
+                                                 "import " + name_, done, options_);
+    if (!found) {
+        std::shared_ptr<Hold> hold;
+        try {
+            const ImageRecord record = import.publish(store, search_, repair, hold);
+            found = Pulled{name_, source->digest, "", {store, record}, true, hold};
+        } catch (const SystemError& error) {
+            if (error.code() == ENOSPC || error.code() == EDQUOT) {
+                throw SystemError(
+                    "cannot import " + quote(name_) + " into " + quote(store.directory()),
+                    error.code(),
+                    "free space with \"brolga gc\" or \"brolga rmi\", or set "
+                    "EDF_IMAGESTORE to a directory with more room");
+            }
+            // Whoever took us for dead has removed our file, and is doing the work.
+            if ((error.code() != ENOENT && error.code() != ESTALE) || !done()) {
+                throw;
+            }
+        }
+    }
+    import.save_indexes(store);
+    record_name(store, *source);
+    found->origin = source->name;
+    return *found;
+}
+
+HeldImage Wanted::import_throwaway() {
+    const std::unique_ptr<Source> source = open(Effort::patient);
+    const std::string directory = value_or(options_.variables, "TMPDIR", "/var/tmp");
+    const auto keeper = std::make_shared<Keeper>();
+    keeper->throwaway = make_nameless_file(directory);
+    Import import(*source, options_);
+    import.write(keeper->throwaway.get(), directory);
+    return {{.name = source->name,
+             .digest = import.digest(),
+             .path = fmt::format("/proc/{}/fd/{}", getpid(), keeper->throwaway.get()),
+             .config = parse_image_config(import.config())},
+            keeper};
+}
+
+Pin Wanted::protect(const std::string& digest) const {
+    Pin pin{Pin::State::in_registry, digest};
+    for (const auto& [store, record] : search_.every_platform(digest)) {
+        pin.state = Pin::State::stored;
+        if (options_.job_may_queue) {
+            mark_queued(store, record.digest);
+        }
+    }
+    if (const auto image = search_.by_digest(digest)) {
+        pin.config = parse_image_config(image->record.config);
+    }
+    return pin;
+}
+
+Pin Wanted::pin() {
+    if (asked_.kind == Kind::file) {
+        if (access(asked_.location.c_str(), F_OK) != 0 && errno == ENOENT) {
+            throw ImageNotFound("the image file " + quote(asked_.location) + " does not exist");
+        }
+        return {.config = open_image_file(asked_.location).config};
+    }
+    if (digest_.empty() && accepts_stored_name()) {
+        digest_ = named_->record.digest;
+    }
+    if (Pin pin = digest_.empty() ? Pin{} : protect(digest_); pin.state == Pin::State::stored) {
+        return pin;
+    }
+    if (source_.kind == Kind::podman) {
+        if (options_.import_store.empty()) {
+            throw Error(quote(name_) + " is only on this node, and there is no store to copy it to",
+                        "set EDF_IMAGESTORE to a directory that all nodes share");
+        }
+        return protect(import(Store::create(options_.import_store, options_), false).digest);
+    }
+    try {
+        const std::unique_ptr<Source> source = open(Effort::quick);
+        Pin pin = protect(source->digest);
+        if (pin.state == Pin::State::stored && !options_.import_store.empty()) {
+            // No node will import it, so this is the only chance to record where the tag points.
+            try {
+                record_name(Store::create(options_.import_store, options_), *source);
+            } catch (const Error& error) {
+                log::debug(error.what());
+            }
+        }
+        return pin;
+    } catch (const Unreachable& error) {
+        if (named_ && digest_.empty() && options_.pull == PullPolicy::newer) {
+            log::warn(fmt::format("{}; using the stored image", error.what()));
+            return protect(named_->record.digest);
+        }
+        return {.state = Pin::State::unreachable, .digest = digest_, .problem = error.what()};
+    }
+}
+
+HeldImage held(const Pulled& pulled) {
+    const auto& [store, record] = pulled.image;
+    return {{.name = pulled.name,
+             .digest = record.digest,
+             .path = store.image_file(record),
+             .config = parse_image_config(record.config)},
+            std::make_shared<Keeper>(Keeper{pulled.hold})};
+}
+
+}  // namespace
+
+PullPolicy parse_pull_policy(const std::string& name) {
+    static const std::map<std::string, PullPolicy> policies{{"missing", PullPolicy::missing},
+                                                            {"newer", PullPolicy::newer},
+                                                            {"always", PullPolicy::always},
+                                                            {"never", PullPolicy::never}};
+    if (!policies.contains(name)) {
+        throw UsageError(quote(name) + " is not a pull policy",
+                         "use missing, newer, always or never");
+    }
+    return policies.at(name);
+}
+
+Pin pin(const std::string& source, const Options& options) {
+    return Wanted(source, "", options).pin();
+}
+
+void HeldImage::renew() const {
+    if (const auto* keeper = static_cast<const Keeper*>(hold.get()); keeper && keeper->hold) {
+        keeper->hold->renew();
+    }
+}
+
+HeldImage acquire(const std::string& source, const std::string& pinned_digest,
+                  const Options& options) {
+    if (const SourceName name = parse_source(source); name.kind == Kind::file) {
+        return {open_image_file(name.location)};
+    }
+    Wanted wanted(source, pinned_digest, options);
+    if (const auto found = wanted.find()) {
+        return held(*found);
+    }
+    std::optional<Store> store;
+    try {
+        if (!options.import_store.empty()) {
+            store = Store::create(options.import_store, options);
+        }
+    } catch (const Error& error) {
+        log::warn(fmt::format("{}; importing a copy for this launch alone", error.what()));
+    }
+    return store ? held(wanted.import(*store, false)) : wanted.import_throwaway();
+}
+
+Pulled pull(const std::string& source, const Options& options, bool repair) {
+    Wanted wanted(source, "", options);
+    if (auto found = repair ? std::nullopt : wanted.find()) {
+        return *found;
+    }
+    if (options.import_store.empty()) {
+        throw Error("there is no store to import into",
+                    "give --store DIR, or set EDF_IMAGESTORE to a directory");
+    }
+    return wanted.import(Store::create(options.import_store, options), repair);
+}
+
+std::string checked_given_name(const std::string& name) {
+    const SourceName parsed = parse_source(name);
+    if (parsed.kind != Kind::registry || !parsed.reference.digest.empty() ||
+        !parsed.reference.user.empty()) {
+        throw Error(quote(name) + " cannot be given to an image",
+                    "use a name such as \"pytorch\" or \"team/app:2.1\"");
+    }
+    return parsed.str();
+}
+
+std::string give_name(const Store& store, const std::string& name, const std::string& digest,
+                      const std::string& origin) {
+    const NameRecord record{checked_given_name(name), digest, origin, true};
+    if (const auto old = store.name(record.name); !old || to_json(*old) != to_json(record)) {
+        store.set_name(record);
+    }
+    return record.name;
+}
+
+ConvertResult convert_to_file(const std::string& source, const std::string& path,
+                              const Options& options) {
+    const SourceName name = parse_source(source);
+    AtomicFile file(path);
+    Options fresh = options;
+    fresh.pull = PullPolicy::always;
+    // A given name or a digest may exist nowhere but in a store.
+    const auto stored = Wanted(source, "", fresh).find();
+    ConvertResult result;
+    if (stored || name.kind == Kind::file) {
+        result = rewrite_image_file(stored ? held(*stored).image : open_image_file(name.location),
+                                    file.fd(), options.conversion, &interrupted);
+    } else {
+        const auto from = open_source(name, "", options, Effort::patient);
+        result =
+            Import(*from, options).write(file.fd(), std::filesystem::absolute(path).parent_path());
+    }
+    throw_if_interrupted();
+    file.commit();
+    return result;
+}
+
+}  // namespace brolga::parallax

@@ -1,0 +1,347 @@
+#include "parallax/registry/client.hpp"
+
+#include <fmt/core.h>
+
+#include <ctime>
+#include <random>
+
+#include "base/log.hpp"
+#include "base/text.hpp"
+
+namespace brolga::parallax {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int max_attempts = 6;
+constexpr int max_redirects = 10;
+
+std::optional<time_t> parse_http_date(const std::string& text) {
+    tm parts{};
+    if (strptime(text.c_str(), "%a, %d %b %Y %H:%M:%S", &parts) == nullptr) {
+        return std::nullopt;
+    }
+    return timegm(&parts);
+}
+
+std::chrono::seconds retry_after(const Response& response) {
+    const std::string text = response.header("retry-after");
+    // A date is set against the server's own clock.
+    const auto when = parse_http_date(text);
+    const auto now = parse_http_date(response.header("date"));
+    const long seconds = when && now ? *when - *now : parse_number<long>(text).value_or(0);
+    return std::chrono::seconds(std::clamp(seconds, 0L, 60L));
+}
+
+bool is_passing(long status) {
+    return status == 408 || status == 429 || (status >= 500 && status != 501);
+}
+
+std::string account_of(const Response& response) {
+    const std::string summary = error_summary(response.body);
+    return fmt::format("HTTP {}{}{}", response.status, summary.empty() ? "" : " ", summary);
+}
+
+/// Where in the blob a response's body starts.
+uint64_t start_of(const Response& response) {
+    if (response.status != 206) {
+        return 0;
+    }
+    const std::string range = response.header("content-range");
+    const auto start = range.starts_with("bytes ")
+                           ? parse_number<uint64_t>(range.substr(6, range.find('-') - 6))
+                           : std::nullopt;
+    return start.value_or(UINT64_MAX);
+}
+
+}  // namespace
+
+RegistryClient::RegistryClient(Endpoint endpoint, const Options& options, Effort effort,
+                               Deadline deadline)
+    : endpoint_(std::move(endpoint)),
+      variables_(options.variables),
+      effort_(effort),
+      deadline_(deadline),
+      host_(endpoint_.reference.host == "docker.io" ? "registry-1.docker.io"
+                                                    : endpoint_.reference.host) {}
+
+Request RegistryClient::request_for(const std::string& path) const {
+    return {.url = {scheme_, host_, "/v2/" + endpoint_.reference.path + path},
+            .deadline = deadline_};
+}
+
+std::string RegistryClient::manifest(const std::string& tag_or_digest) {
+    Request request = request_for("/manifests/" + tag_or_digest);
+    request.headers = {
+        "Accept: application/vnd.oci.image.index.v1+json, "
+        "application/vnd.oci.image.manifest.v1+json, "
+        "application/vnd.docker.distribution.manifest.list.v2+json, "
+        "application/vnd.docker.distribution.manifest.v2+json"};
+    const char* separator = tag_or_digest.find(':') == std::string::npos ? ":" : "@";
+    return fetch(request, "image " + quote(endpoint_.reference.path + separator + tag_or_digest));
+}
+
+std::string RegistryClient::small_blob(const std::string& digest) {
+    return fetch(request_for("/blobs/" + digest), "blob " + digest);
+}
+
+std::string RegistryClient::fetch(const Request& request, const std::string& what) {
+    for (int failures = 1;; ++failures) {
+        Setback setback;
+        if (auto response = attempt(connection_, request, what, setback)) {
+            return std::move(response->body);
+        }
+        wait_to_retry(failures, setback, nullptr);
+    }
+}
+
+void RegistryClient::download(const Descriptor& blob,
+                              const std::function<void(std::string_view)>& sink,
+                              const std::atomic<bool>& cancel) {
+    Connection connection(variables_);
+    uint64_t delivered = 0;
+    for (int failures = 1;; ++failures) {
+        const uint64_t before = delivered;
+        std::optional<uint64_t> position;
+        // Always from the registry's own URL: the one it redirected to may have expired.
+        Request request = request_for("/blobs/" + blob.digest);
+        request.cancel = &cancel;
+        if (delivered > 0) {
+            request.headers = {fmt::format("Range: bytes={}-", delivered)};
+        }
+        request.sink = [&](const Response& response, std::string_view data) {
+            const uint64_t start = position.value_or(start_of(response));
+            position = start + data.size();
+            if (start > delivered || start + data.size() > blob.size) {
+                throw Error(fmt::format("{} sent bytes that are not among the {} of layer {}",
+                                        quote(host_), blob.size, blob.digest));
+            }
+            // A server that ignores Range starts again from the beginning.
+            data.remove_prefix(std::min<uint64_t>(delivered - start, data.size()));
+            delivered += data.size();
+            sink(data);
+        };
+        Setback setback{fmt::format("{} cut layer {} short", quote(host_), blob.digest)};
+        attempt(connection, request, "layer " + blob.digest, setback);
+        if (delivered == blob.size) {
+            return;
+        }
+        failures = delivered > before ? 0 : failures;
+        wait_to_retry(failures, setback, &cancel);
+    }
+}
+
+void RegistryClient::wait_to_retry(int failures, const Setback& setback,
+                                   const std::atomic<bool>* cancel) const {
+    std::random_device random;
+    const std::chrono::milliseconds base = failures == 0 ? 50ms : 250ms * (1 << failures);
+    const auto wait = std::max<std::chrono::milliseconds>(setback.retry_after, base) +
+                      base * static_cast<long>(random() % 50) / 100;
+    const int left = deadline_.poll_timeout();
+    if (effort_ == Effort::quick || failures >= max_attempts ||
+        (left >= 0 && left < wait.count())) {
+        throw Unreachable(setback.message,
+                          "check the registry's name, the network and https_proxy, or try later");
+    }
+    const std::string notice =
+        fmt::format("{}; trying again in {:.1f} s", setback.message, wait.count() / 1000.0);
+    (wait >= 2s ? log::info : log::debug)(notice);
+    pause_for(wait, cancel);
+}
+
+std::optional<Response> RegistryClient::attempt(Connection& connection, const Request& request,
+                                                const std::string& what, Setback& setback) {
+    std::optional<Response> response;
+    std::string used;
+    // The second round answers a challenge, or renews a token that has expired early.
+    for (int round = 0; round < 2 && (!response || response->status == 401); ++round) {
+        const std::string challenge = response ? response->header("www-authenticate") : "";
+        const auto value = authorization(connection, request, challenge, used, setback);
+        if (!value) {
+            return std::nullopt;
+        }
+        used = *value;
+        response = follow(connection, request, used, setback);
+        if (!response) {
+            return std::nullopt;
+        }
+    }
+    if (response->ok()) {
+        return response;
+    }
+    if (response->status == 401 || response->status == 403) {
+        deny(account_of(*response));
+    }
+    const std::string& host = endpoint_.reference.host;
+    if (response->status == 404) {
+        throw ImageNotFound(fmt::format("the registry {} has no {}", quote(host), what),
+                            "check the spelling of the name and the tag");
+    }
+    throw Error(fmt::format("the registry {} refused to give {}: {}", quote(host), what,
+                            account_of(*response)));
+}
+
+std::optional<Response> RegistryClient::follow(Connection& connection, Request request,
+                                               const std::string& authorization, Setback& setback) {
+    const std::vector<std::string> headers = request.headers;
+    Url first = request.url;
+    for (int hop = 0; hop <= max_redirects; ++hop) {
+        const bool at_home = request.url.origin() == first.origin();
+        request.headers = headers;
+        if (at_home && !authorization.empty()) {
+            request.headers.push_back("Authorization: " + authorization);
+        }
+        auto response = send(connection, request, setback);
+        if (!response) {
+            return std::nullopt;
+        }
+        first = hop == 0 ? request.url : first;
+        // Messages name only the host: the rest of a storage URL is a signed secret.
+        if (is_passing(response->status) ||
+            (!at_home && (response->status == 401 || response->status == 403))) {
+            setback = {
+                fmt::format("{} answered {}", quote(request.url.host), account_of(*response)),
+                retry_after(*response)};
+            return std::nullopt;
+        }
+        if (response->status < 300 || response->status >= 400) {
+            return response;
+        }
+        const auto next = parse_url(response->header("location"), request.url);
+        if (!next || (next->scheme == "http" && first.scheme == "https" && !endpoint_.insecure)) {
+            throw Error(quote(request.url.host) + " redirects to an address that is not HTTPS");
+        }
+        request.url = *next;
+        request.form.clear();
+    }
+    throw Error(quote(first.host) + " redirects in circles");
+}
+
+std::optional<Response> RegistryClient::send(Connection& connection, Request& request,
+                                             Setback& setback) {
+    using Kind = TransportFailure::Kind;
+    const bool to_registry = request.url.host == host_;
+    if (to_registry && answered_ && request.url.scheme == "https") {
+        request.url.scheme = scheme_;
+    }
+    const std::string certificates = to_registry ? endpoint_.reference.host : request.url.host;
+    request.tls = tls_settings(certificates, variables_);
+    if (!to_registry) {
+        // Its token service and storage often share the registry's private authority.
+        request.tls.authorities += tls_settings(endpoint_.reference.host, variables_).authorities;
+    }
+    request.tls.verify = !endpoint_.insecure;
+    TransportFailure failure;
+    auto response = connection.send(request, failure);
+    const bool may_be_plain =
+        endpoint_.insecure || (is_loopback(host_) && (failure.kind == Kind::no_tls ||
+                                                      failure.kind == Kind::no_connection));
+    if (!response && !answered_ && may_be_plain && !deadline_.passed()) {
+        request.url.scheme = "http";
+        response = connection.send(request, failure);
+    }
+    if (response) {
+        if (!answered_) {
+            answered_ = true;
+            scheme_ = request.url.scheme;
+        }
+        return response;
+    }
+    setback = {fmt::format("cannot reach {}: {}", quote(request.url.host), failure.message)};
+    if (failure.kind == Kind::certificate) {
+        throw Error(setback.message,
+                    fmt::format("if you trust its authority, put that certificate in "
+                                "~/.config/containers/certs.d/{}/ca.crt",
+                                certificates));
+    }
+    if (!answered_ && failure.message.find("wrong version number") != std::string::npos) {
+        throw Error(setback.message,
+                    "if it speaks only plain HTTP, mark it \"insecure = true\" in registries.conf");
+    }
+    // Retrying seldom brings a server into being, and an offline node should say so at once.
+    if (!answered_ && (has_fallback_ || failure.kind == Kind::no_connection)) {
+        wait_to_retry(max_attempts, setback, nullptr);
+    }
+    return std::nullopt;
+}
+
+std::optional<std::string> RegistryClient::authorization(Connection& connection,
+                                                         const Request& request,
+                                                         const std::string& challenge,
+                                                         const std::string& refused,
+                                                         Setback& setback) {
+    const std::lock_guard lock(mutex_);
+    // If it differs from the refused one, another thread has just renewed it.
+    if ((challenge.empty() || authorization_ != refused) && !renewal_.passed()) {
+        return authorization_;
+    }
+    if (!challenge.empty()) {
+        challenge_ = parse_challenge(challenge);
+    }
+    if (!credentials_) {
+        const Url realm = parse_url(challenge_.parameters["realm"]).value_or(Url{});
+        const Deadline limit = effort_ == Effort::quick ? deadline_ : Deadline::after(60s);
+        credentials_ = find_credentials(endpoint_.reference, realm.host, variables_, limit);
+    }
+    if (challenge_.scheme == "bearer") {
+        return renew_token(connection, request, setback) ? std::optional(authorization_)
+                                                         : std::nullopt;
+    }
+    if (challenge_.scheme != "basic" || !credentials_) {
+        deny("HTTP 401");
+    }
+    return authorization_ = credentials_->basic();
+}
+
+bool RegistryClient::renew_token(Connection& connection, const Request& original,
+                                 Setback& setback) {
+    const auto realm = parse_url(challenge_.parameters["realm"]);
+    const bool plain_allowed =
+        realm && (endpoint_.insecure || (scheme_ == "http" && is_loopback(realm->host)));
+    if (!realm || (realm->scheme == "http" && !plain_allowed)) {
+        throw Error("the registry " + quote(host_) + " names a token service that is not HTTPS");
+    }
+    std::string query = "scope=" + url_encode("repository:" + endpoint_.reference.path + ":pull");
+    if (const std::string& service = challenge_.parameters["service"]; !service.empty()) {
+        query += "&service=" + url_encode(service);
+    }
+    Request request{.url = *realm, .deadline = deadline_, .cancel = original.cancel};
+    std::string login;
+    if (credentials_ && credentials_->is_identity_token) {
+        request.form = query + "&client_id=brolga&grant_type=refresh_token&refresh_token=" +
+                       url_encode(credentials_->secret);
+    } else {
+        request.url.rest += (realm->rest.find('?') == std::string::npos ? "?" : "&") + query;
+        login = credentials_ ? credentials_->basic() : "";
+    }
+    const auto response = follow(connection, request, login, setback);
+    if (!response) {
+        return false;
+    }
+    const Token token = response->ok() ? parse_token(response->body) : Token{};
+    if (token.value.empty()) {
+        deny(fmt::format("its token service {} answered HTTP {} and gave no token",
+                         quote(realm->host), response->status));
+    }
+    authorization_ = "Bearer " + token.value;
+    renewal_ = Deadline::after(std::chrono::milliseconds(token.lifetime) * 9 / 10);
+    return true;
+}
+
+void RegistryClient::deny(const std::string& detail) const {
+    const std::lock_guard lock(mutex_);
+    const Reference& image = endpoint_.reference;
+    const std::string who = credentials_
+                                ? fmt::format("with the login {} from {}",
+                                              quote(credentials_->user), credentials_->origin)
+                                : "without a login";
+    throw AccessDenied(
+        fmt::format("the registry {} denies access to {} {}: {}", quote(image.host),
+                    quote(image.path), who, detail),
+        fmt::format("check the name{}, or log in where every node can see it: podman login "
+                    "--authfile ~/.config/containers/auth.json {}",
+                    credentials_ ? " and the password" : "", image.host));
+}
+
+}  // namespace brolga::parallax

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <mutex>
+
+#include "parallax/registry/credentials.hpp"
+#include "parallax/registry/http.hpp"
+#include "parallax/registry/settings.hpp"
+#include "parallax/source/source.hpp"
+
+namespace brolga::parallax {
+
+/// Reads one repository: authentication, redirects, retries and resumption.
+class RegistryClient {
+public:
+    RegistryClient(Endpoint endpoint, const Options& options, Effort effort, Deadline deadline);
+
+    /// These two are for the thread that made the client.
+    std::string manifest(const std::string& tag_or_digest);
+    std::string small_blob(const std::string& digest);
+
+    /// Gives `sink` each of the blob's bytes once, in order. Any thread may call it, once a
+    /// manifest has been fetched.
+    void download(const Descriptor& blob, const std::function<void(std::string_view)>& sink,
+                  const std::atomic<bool>& cancel);
+
+    /// Makes an absent server fail at once, where another endpoint can be tried.
+    void set_has_fallback(bool has_fallback) { has_fallback_ = has_fallback; }
+
+private:
+    /// Whether an attempt may be repeated, and what went wrong.
+    struct Setback {
+        std::string message;
+        std::chrono::seconds retry_after{0};
+    };
+
+    Request request_for(const std::string& path) const;
+    std::string fetch(const Request& request, const std::string& what);
+    /// One attempt. Gives nothing after a passing fault, and throws after a lasting one.
+    std::optional<Response> attempt(Connection& connection, const Request& request,
+                                    const std::string& what, Setback& setback);
+    std::optional<Response> follow(Connection& connection, Request request,
+                                   const std::string& authorization, Setback& setback);
+    std::optional<Response> send(Connection& connection, Request& request, Setback& setback);
+    /// The Authorization value to use now, other than the one that was `refused` with `challenge`.
+    std::optional<std::string> authorization(Connection& connection, const Request& request,
+                                             const std::string& challenge,
+                                             const std::string& refused, Setback& setback);
+    bool renew_token(Connection& connection, const Request& original, Setback& setback);
+    void wait_to_retry(int failures, const Setback& setback, const std::atomic<bool>* cancel) const;
+    [[noreturn]] void deny(const std::string& detail) const;
+
+    const Endpoint endpoint_;
+    const Variables variables_;
+    const Effort effort_;
+    const Deadline deadline_;
+    const std::string host_;
+    Connection connection_{variables_};
+    bool has_fallback_ = false;
+    /// Settled by the first answer, before any other thread starts.
+    std::string scheme_ = "https";
+    bool answered_ = false;
+
+    mutable std::recursive_mutex mutex_;
+    Challenge challenge_;
+    std::optional<Credentials> credentials_;
+    std::string authorization_;
+    Deadline renewal_ = Deadline::never();
+};
+
+}  // namespace brolga::parallax

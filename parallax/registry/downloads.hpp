@@ -1,0 +1,39 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "parallax/convert/convert.hpp"
+#include "parallax/source/manifest.hpp"
+
+namespace brolga::parallax {
+
+/// Fetches the layer that is being converted, and the next few, each on its own thread.
+///
+/// Each has a small buffer in memory. Only while the converter is waiting for the network do the
+/// later ones go on into nameless files, so a fast registry costs no disk.
+class Downloads {
+public:
+    using Sink = std::function<void(std::string_view)>;
+    using Fetch = std::function<void(const Descriptor&, const Sink&, const std::atomic<bool>&)>;
+
+    Downloads(Fetch fetch, const std::vector<Descriptor>& expected, std::string spool_directory);
+    ~Downloads();
+
+    /// The stream must not outlive this object.
+    std::unique_ptr<ByteStream> open(const Descriptor& layer);
+
+private:
+    struct Shared;
+    class Download;
+
+    std::unique_ptr<Shared> shared_;
+    std::deque<Descriptor> waiting_;
+    std::deque<std::unique_ptr<Download>> started_;
+};
+
+}  // namespace brolga::parallax

@@ -1,0 +1,302 @@
+#include "parallax/registry/http.hpp"
+
+#include <curl/curl.h>
+#include <dlfcn.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <array>
+#include <cctype>
+#include <memory>
+
+#include "base/fd.hpp"
+#include "base/layout.hpp"
+#include "base/text.hpp"
+#include "parallax/convert/convert.hpp"
+#include "parallax/errors.hpp"
+#include "parallax/source/manifest.hpp"
+#include "parallax/source/reference.hpp"
+
+namespace brolga::parallax {
+
+namespace {
+
+/// Linking libcurl would add its thirty libraries to the start of every job.
+class Curl {
+    void* library_ = load();
+
+    static void* load() {
+        void* library = dlopen("libcurl.so.4", RTLD_LAZY | RTLD_LOCAL);
+        if (library == nullptr) {
+            throw Error(fmt::format("cannot load libcurl: {}", dlerror()),
+                        "install it on this node to use registries");
+        }
+        return library;
+    }
+
+    template <typename Function>
+    Function* find(const char* name) const {
+        void* address = dlsym(library_, name);
+        if (address == nullptr) {
+            throw Error(fmt::format("libcurl has no function {}", name));
+        }
+        return reinterpret_cast<Function*>(address);
+    }
+
+public:
+#define BROLGA_CURL_FUNCTION(name) \
+    decltype(&curl_##name) name = find<decltype(curl_##name)>("curl_" #name)
+    BROLGA_CURL_FUNCTION(global_init);
+    BROLGA_CURL_FUNCTION(easy_init);
+    BROLGA_CURL_FUNCTION(easy_cleanup);
+    BROLGA_CURL_FUNCTION(easy_reset);
+    BROLGA_CURL_FUNCTION(easy_setopt);
+    BROLGA_CURL_FUNCTION(easy_perform);
+    BROLGA_CURL_FUNCTION(easy_strerror);
+    BROLGA_CURL_FUNCTION(slist_append);
+    BROLGA_CURL_FUNCTION(slist_free_all);
+#undef BROLGA_CURL_FUNCTION
+
+    Curl() {
+        global_init(CURL_GLOBAL_DEFAULT);
+    }
+};
+
+const Curl& curl() {
+    static const Curl functions;
+    return functions;
+}
+
+std::string lower_case(std::string_view text) {
+    std::string lower(text);
+    for (char& c : lower) {
+        c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+    }
+    return lower;
+}
+
+/// What libcurl's callbacks work on.
+struct Transfer {
+    const Request& request;
+    Response response;
+    size_t header_bytes = 0;
+    std::exception_ptr thrown;
+
+    void header(std::string_view line) {
+        if ((header_bytes += line.size()) > 256 << 10) {
+            throw Error(quote(request.url.host) + " sent endless headers");
+        }
+        if (line.starts_with("HTTP/")) {
+            const size_t code = std::min(line.find(' '), line.size() - 1) + 1;
+            response = {.status = parse_number<long>(line.substr(code, 3)).value_or(0)};
+        } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
+            std::string& value = response.headers[lower_case(line.substr(0, colon))];
+            value.append(value.empty() ? "" : ", ").append(trim(line.substr(colon + 1)));
+        }
+    }
+
+    void body(std::string_view data) {
+        if (response.ok() && request.sink) {
+            request.sink(response, data);
+        } else if (response.body.size() + data.size() <= max_document_bytes) {
+            response.body += data;
+        } else {
+            throw Error(quote(request.url.host) + " sent a document above the limit of 4 MiB");
+        }
+    }
+
+    bool cancelled() const { return interrupted || (request.cancel != nullptr && *request.cancel); }
+};
+
+template <void (Transfer::*receive)(std::string_view)>
+size_t guarded(char* data, size_t /*one*/, size_t size, void* context) noexcept {
+    auto& transfer = *static_cast<Transfer*>(context);
+    try {
+        (transfer.*receive)({data, size});
+        return size;
+    } catch (...) {
+        transfer.thrown = std::current_exception();
+        return size + 1;
+    }
+}
+
+int on_tick(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) noexcept {
+    return static_cast<Transfer*>(context)->cancelled() ? 1 : 0;
+}
+
+std::string either(const Variables& variables, const std::string& upper_case_name) {
+    return value_or(variables, lower_case(upper_case_name), value_or(variables, upper_case_name));
+}
+
+std::string proxy_for(const Url& url, const Variables& variables) {
+    if (is_loopback(url.host)) {
+        return {};
+    }
+    const std::string own = either(variables, url.scheme == "https" ? "HTTPS_PROXY" : "HTTP_PROXY");
+    return own.empty() ? either(variables, "ALL_PROXY") : own;
+}
+
+std::string system_authorities(const Variables& variables) {
+    for (const std::string& path :
+         {value_or(variables, "SSL_CERT_FILE"), std::string("/etc/ssl/certs/ca-certificates.crt"),
+          std::string("/etc/pki/tls/certs/ca-bundle.crt"), std::string("/etc/ssl/ca-bundle.pem")}) {
+        if (access(path.c_str(), R_OK) == 0) {
+            return path;
+        }
+    }
+    return {};
+}
+
+TransportFailure::Kind classify(CURLcode code) {
+    using Kind = TransportFailure::Kind;
+    switch (code) {
+    case CURLE_SSL_CONNECT_ERROR:
+        return Kind::no_tls;
+    case CURLE_COULDNT_CONNECT:
+    case CURLE_COULDNT_RESOLVE_HOST:
+    case CURLE_COULDNT_RESOLVE_PROXY:
+        return Kind::no_connection;
+    case CURLE_PEER_FAILED_VERIFICATION:
+    case CURLE_SSL_CERTPROBLEM:
+    case CURLE_SSL_CACERT_BADFILE:
+        return Kind::certificate;
+    default:
+        return Kind::other;
+    }
+}
+
+}  // namespace
+
+std::optional<Url> parse_url(std::string_view text, const Url& base) {
+    text = text.substr(0, text.find('#'));
+    if (text.empty() ||
+        std::any_of(text.begin(), text.end(), [](unsigned char c) { return c <= ' '; })) {
+        return std::nullopt;
+    }
+    Url url = base;
+    const size_t first = text.find_first_of(":/?");
+    if (first != std::string_view::npos && text[first] == ':') {
+        url.scheme = lower_case(text.substr(0, first));
+        text.remove_prefix(first + 1);
+        url.host.clear();
+    }
+    if (text.starts_with("//")) {
+        const size_t end = std::min(text.find_first_of("/?", 2), text.size());
+        url.host = lower_case(text.substr(2, end - 2));
+        url.rest = (text.substr(end).starts_with('/') ? "" : "/") + std::string(text.substr(end));
+    } else if (text.starts_with('/')) {
+        url.rest = text;
+    } else {
+        url.rest = url.rest.substr(0, url.rest.rfind('/', url.rest.find('?')) + 1).append(text);
+    }
+    const bool plain_host =
+        !url.host.empty() &&
+        url.host.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-_:[]") == url.host.npos;
+    return plain_host && (url.scheme == "http" || url.scheme == "https") ? std::optional(url)
+                                                                         : std::nullopt;
+}
+
+std::string url_encode(std::string_view text) {
+    std::string encoded;
+    for (const unsigned char c : text) {
+        const bool plain = (c < 0x80 && std::isalnum(c) != 0) || c == '-' || c == '.' || c == '_';
+        encoded += plain ? std::string(1, static_cast<char>(c)) : fmt::format("%{:02X}", c);
+    }
+    return encoded;
+}
+
+std::string Response::header(const std::string& name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? std::string() : found->second;
+}
+
+Connection::Connection(const Variables& variables)
+    : variables_(variables), handle_(curl().easy_init()) {
+    if (handle_ == nullptr) {
+        throw Error("cannot start libcurl");
+    }
+}
+
+Connection::~Connection() {
+    curl().easy_cleanup(handle_);
+}
+
+std::optional<Response> Connection::send(const Request& request, TransportFailure& failure) {
+    const auto set = [&](CURLoption option, auto value) {
+        (curl().easy_setopt)(handle_, option, value);
+    };
+    const auto set_text = [&](CURLoption option, const std::string& value) {
+        if (!value.empty()) {
+            set(option, value.c_str());
+        }
+    };
+    std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(nullptr, curl().slist_free_all);
+    for (const std::string& header : request.headers) {
+        if (header.find_first_of("\r\n") != std::string::npos) {
+            throw Error("a token or password for " + quote(request.url.host) + " has a line break");
+        }
+        headers.reset(curl().slist_append(headers.release(), header.c_str()));
+    }
+    Transfer transfer{request};
+    std::array<char, CURL_ERROR_SIZE> reason{};
+    set_text(CURLOPT_URL, request.url.str());
+    set_text(CURLOPT_USERAGENT, fmt::format("brolga/{}", version()));
+    set_text(CURLOPT_COPYPOSTFIELDS, request.form);
+    set(CURLOPT_HTTPHEADER, headers.get());
+    set(CURLOPT_ERRORBUFFER, reason.data());
+    set(CURLOPT_HEADERFUNCTION, guarded<&Transfer::header>);
+    set(CURLOPT_HEADERDATA, &transfer);
+    set(CURLOPT_WRITEFUNCTION, guarded<&Transfer::body>);
+    set(CURLOPT_WRITEDATA, &transfer);
+    set(CURLOPT_XFERINFOFUNCTION, on_tick);
+    set(CURLOPT_XFERINFODATA, &transfer);
+    set(CURLOPT_NOPROGRESS, 0L);
+    set(CURLOPT_NOSIGNAL, 1L);
+    set(CURLOPT_BUFFERSIZE, 512L << 10);
+    // HTTP/2 gains nothing with one blob to a connection, and its windows cost speed and memory.
+    set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
+    set(CURLOPT_CONNECTTIMEOUT, 20L);
+    set(CURLOPT_LOW_SPEED_LIMIT, 1L);
+    set(CURLOPT_LOW_SPEED_TIME, 60L);
+    if (const long left = request.deadline.poll_timeout(); left >= 0) {
+        set(CURLOPT_TIMEOUT_MS, std::max(left, 1L));
+    }
+#if LIBCURL_VERSION_NUM >= 0x075700
+    // Without this, a time-out still waits for a name server that never answers.
+    set(CURLOPT_QUICK_EXIT, 1L);
+#endif
+    // Set even when empty, or libcurl would look at this process's own variables.
+    set(CURLOPT_PROXY, proxy_for(request.url, variables_).c_str());
+    set(CURLOPT_NOPROXY, either(variables_, "NO_PROXY").c_str());
+
+    const TlsSettings& tls = request.tls;
+    std::string authorities = system_authorities(variables_);
+    Fd combined;
+    if (!tls.authorities.empty()) {
+        combined = make_memory_file((authorities.empty() ? "" : read_file(authorities, 64 << 20)) +
+                                    "\n" + tls.authorities);
+        authorities = fmt::format("/proc/self/fd/{}", combined.get());
+    }
+    set_text(CURLOPT_CAINFO, authorities);
+    set_text(CURLOPT_CAPATH, value_or(variables_, "SSL_CERT_DIR"));
+    set_text(CURLOPT_SSLCERT, tls.client_certificate);
+    set_text(CURLOPT_SSLKEY, tls.client_key);
+    set(CURLOPT_SSL_VERIFYPEER, tls.verify ? 1L : 0L);
+    set(CURLOPT_SSL_VERIFYHOST, tls.verify ? 2L : 0L);
+
+    const CURLcode code = curl().easy_perform(handle_);
+    curl().easy_reset(handle_);
+    if (transfer.thrown) {
+        std::rethrow_exception(transfer.thrown);
+    }
+    if (transfer.cancelled()) {
+        throw Cancelled();
+    }
+    if (code != CURLE_OK) {
+        failure = {classify(code), reason[0] != '\0' ? reason.data() : curl().easy_strerror(code)};
+        return std::nullopt;
+    }
+    return std::move(transfer.response);
+}
+
+}  // namespace brolga::parallax

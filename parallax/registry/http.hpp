@@ -1,0 +1,92 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/deadline.hpp"
+#include "base/variables.hpp"
+
+// HTTP through libcurl, which is loaded on first use.
+namespace brolga::parallax {
+
+struct Url {
+    std::string scheme;
+    /// With its port.
+    std::string host;
+    /// From the first slash on.
+    std::string rest;
+
+    std::string origin() const { return scheme + "://" + host; }
+    std::string str() const { return origin() + rest; }
+};
+
+/// An http or https URL with no user name in it, or a path that is relative to `base`.
+std::optional<Url> parse_url(std::string_view text, const Url& base = {});
+std::string url_encode(std::string_view text);
+
+struct TlsSettings {
+    bool verify = true;
+    /// PEM certificates, trusted beside the system's.
+    std::string authorities;
+    std::string client_certificate;
+    std::string client_key;
+};
+
+struct Response {
+    long status = 0;
+    /// By lower-case name. A repeated header's values are joined with commas.
+    std::map<std::string, std::string> headers;
+    std::string body;
+
+    bool ok() const { return status >= 200 && status < 300; }
+    std::string header(const std::string& name) const;
+};
+
+struct Request {
+    Url url;
+    std::vector<std::string> headers;
+    /// Makes it a POST.
+    std::string form;
+    TlsSettings tls;
+    Deadline deadline = Deadline::never();
+    const std::atomic<bool>* cancel = nullptr;
+    /// If set, receives a successful response's body piece by piece. It may wait, and throw.
+    std::function<void(const Response&, std::string_view)> sink;
+};
+
+/// The request got no answer, or only part of one.
+struct TransportFailure {
+    enum class Kind {
+        /// The server does not speak TLS, or not on this port.
+        no_tls,
+        no_connection,
+        certificate,
+        other
+    };
+    Kind kind = Kind::other;
+    std::string message;
+};
+
+/// Keeps connections open between requests. For one thread at a time.
+class Connection {
+public:
+    /// Proxies and extra authorities come from `variables`, which must outlive this object.
+    explicit Connection(const Variables& variables);
+    Connection(const Connection&) = delete;
+    Connection& operator=(const Connection&) = delete;
+    ~Connection();
+
+    /// Follows no redirect. Gives nothing, and fills `failure`, if there is no whole answer.
+    std::optional<Response> send(const Request& request, TransportFailure& failure);
+
+private:
+    const Variables& variables_;
+    void* handle_;
+};
+
+}  // namespace brolga::parallax

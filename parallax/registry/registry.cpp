@@ -1,0 +1,137 @@
+#include "parallax/registry/registry.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "parallax/convert/sha256.hpp"
+#include "parallax/registry/client.hpp"
+#include "parallax/registry/downloads.hpp"
+
+namespace brolga::parallax {
+
+namespace {
+
+class RegistrySource : public Source {
+public:
+    RegistrySource(const Endpoint& endpoint, bool has_fallback, const Options& options,
+                   Effort effort, Deadline deadline)
+        : client_(endpoint, options, effort, deadline) {
+        const Reference& image = endpoint.reference;
+        name = image.str();
+        client_.set_has_fallback(has_fallback);
+        top_ = client_.manifest(image.digest.empty() ? image.tag : image.digest);
+        digest = image.digest.empty() ? sha256_digest(top_) : image.digest;
+        // A mirror that answers with something else is passed over.
+        parse_manifest(manifest(digest));
+    }
+
+    void expect(const std::vector<Descriptor>& layers, const std::string& scratch) override {
+        const auto fetch = [this](const Descriptor& layer, const Downloads::Sink& sink,
+                                  const std::atomic<bool>& cancel) {
+            client_.download(layer, sink, cancel);
+        };
+        downloads_ = std::make_unique<Downloads>(fetch, layers, scratch);
+    }
+
+    std::unique_ptr<ByteStream> open(const Descriptor& layer) override {
+        return downloads_->open(layer);
+    }
+
+private:
+    std::string read_manifest(const std::string& wanted) override {
+        return wanted == digest ? top_ : client_.manifest(wanted);
+    }
+    std::string read_config(const Descriptor& descriptor) override {
+        return client_.small_blob(descriptor.digest);
+    }
+
+    RegistryClient client_;
+    std::string top_;
+    std::unique_ptr<Downloads> downloads_;
+};
+
+/// What went wrong at each place that was tried.
+class Failures {
+public:
+    /// A mirror's failure is shown, but does not decide whether the image exists.
+    void add(const Error& error, bool decides) {
+        log::debug(error.what());
+        messages_.emplace_back(error.what());
+        // The image may well be on the registry that did not answer, so that outranks the rest.
+        const int rank = dynamic_cast<const Unreachable*>(&error) != nullptr     ? 4
+                         : dynamic_cast<const ImageNotFound*>(&error) != nullptr ? 1
+                         : dynamic_cast<const AccessDenied*>(&error) != nullptr  ? 2
+                                                                                 : 3;
+        if (decides && rank > rank_) {
+            rank_ = rank;
+            hint_ = error.hint();
+        }
+    }
+
+    [[noreturn]] void raise(const std::string& heading) const {
+        const char* separator = messages_.size() > 1 ? "\n  " : " ";
+        const std::string message = heading + ":" + separator + joined(messages_, separator);
+        switch (rank_) {
+        case 1:
+            throw ImageNotFound(message, hint_);
+        case 2:
+            throw AccessDenied(message, hint_);
+        case 4:
+            throw Unreachable(message, hint_);
+        default:
+            throw Error(message, hint_);
+        }
+    }
+
+private:
+    std::vector<std::string> messages_;
+    std::string hint_;
+    int rank_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Source> open_registry(const Reference& name, const std::string& pinned_digest,
+                                      const Options& options, Effort effort) {
+    const RegistriesConf conf = RegistriesConf::load(options.variables);
+    conf.refuse_ambiguous(name);
+    const Deadline deadline = Deadline::after(effort == Effort::quick ? options.registry_timeout
+                                                                      : options.import_timeout);
+    Failures failures;
+    std::vector<std::string> readings;
+    for (const Reference& candidate : conf.candidates(name)) {
+        readings.push_back(quote(candidate.str()));
+        std::vector<Endpoint> endpoints;
+        try {
+            // By the name as it was written: a pinned tag goes to the mirrors that gave the pin.
+            endpoints = conf.endpoints(candidate);
+        } catch (const AccessDenied& blocked) {
+            failures.add(blocked, true);
+        }
+        for (Endpoint& endpoint : endpoints) {
+            const bool is_mirror = &endpoint != &endpoints.back();
+            const auto& insecure = options.insecure_registries;
+            endpoint.insecure |=
+                std::count(insecure.begin(), insecure.end(), endpoint.reference.host) > 0;
+            if (!pinned_digest.empty()) {
+                endpoint.reference.digest = pinned_digest;
+            }
+            try {
+                auto source = std::make_unique<RegistrySource>(endpoint, is_mirror, options, effort,
+                                                               deadline);
+                source->name = candidate.str();
+                return source;
+            } catch (const Cancelled&) {
+                throw;
+            } catch (const Error& error) {
+                failures.add(error, !is_mirror);
+            }
+        }
+    }
+    failures.raise("cannot pull " + joined(readings, " or "));
+}
+
+}  // namespace brolga::parallax

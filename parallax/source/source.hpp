@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "parallax/parallax.hpp"
+#include "parallax/source/manifest.hpp"
+#include "parallax/source/reference.hpp"
+
+namespace brolga::parallax {
+
+/// An image that has been found where it comes from, ready to be read.
+class Source {
+public:
+    virtual ~Source() = default;
+
+    /// The full name under which stores keep it.
+    std::string name;
+    /// Of its index if it has one, else of its manifest.
+    std::string digest;
+
+    /// A manifest or index, checked against `wanted`.
+    std::string manifest(const std::string& wanted);
+    /// A configuration, checked against its digest.
+    std::string config(const Descriptor& descriptor);
+
+    /// Says which layers will be opened, in order. They may be spooled in `scratch_directory`.
+    virtual void expect(const std::vector<Descriptor>& /*layers*/,
+                        const std::string& /*scratch_directory*/) {}
+    virtual std::unique_ptr<ByteStream> open(const Descriptor& layer) = 0;
+    /// Set if the source is a .sqsh or .sif file, which has no layers to convert.
+    std::optional<Image> file;
+
+protected:
+    virtual std::string read_manifest(const std::string& wanted) = 0;
+    virtual std::string read_config(const Descriptor& descriptor) = 0;
+};
+
+/// How hard to try a registry.
+enum class Effort {
+    /// Once, within `registry_timeout`: somebody is waiting for a prompt.
+    quick,
+    /// With retries, within `import_timeout`.
+    patient
+};
+
+/// Finds what `name` means now, or the image with `pinned_digest` in the same place.
+std::unique_ptr<Source> open_source(const SourceName& name, const std::string& pinned_digest,
+                                    const Options& options, Effort effort);
+
+/// "containers-storage:ID" for an image in this node's Podman storage; empty if it has none.
+std::string podman_image_source(const std::string& image, const Options& options);
+
+}  // namespace brolga::parallax

@@ -1,0 +1,263 @@
+#include "parallax/store/lease.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <random>
+
+#include "base/atomic_file.hpp"
+#include "base/layout.hpp"
+#include "base/log.hpp"
+#include "base/process.hpp"
+#include "base/text.hpp"
+#include "parallax/source/reference.hpp"
+#include "parallax/store/files.hpp"
+
+namespace brolga::parallax {
+
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+using std::chrono::milliseconds;
+
+/// After so many holders have given up, the fault is not theirs, and the rest need not queue.
+constexpr int max_failed_holders = 3;
+
+milliseconds lease_lifetime(const Options& options) {
+    const auto seconds =
+        parse_number<unsigned>(value_or(options.variables, "BROLGA_LEASE_SECONDS"));
+    return 1000ms * std::clamp(seconds.value_or(30), 1U, 3600U);
+}
+
+/// The same text on two processes means that they see the same process ids.
+std::string process_space() {
+    struct stat space {};
+    const auto boot = read_file_if_exists("/proc/sys/kernel/random/boot_id", 100);
+    return boot && stat("/proc/self/ns/pid", &space) == 0
+               ? fmt::format("{}/{}", trim(*boot), space.st_ino)
+               : random_token();
+}
+
+std::string numbered(const std::string& stem, unsigned number) {
+    return fmt::format("{}.{}", stem, number);
+}
+
+/// Follows one key through its holders. Each that takes over from a dead one has the next number.
+class Watcher {
+public:
+    enum class State { free, alive, silent, dead };
+
+    Watcher(const Store& store, const std::string& key, const Options& options)
+        : store_(store), stem_(store.path("leases/" + key)), lifetime_(lease_lifetime(options)) {}
+
+    /// One open and read, while the holder stays the same. Only our own clock times its silence.
+    State look() {
+        const Fd file(open(numbered(stem_, number_).c_str(), O_RDONLY | O_CLOEXEC));
+        if (!file && (errno == ENOENT || errno == ESTALE)) {
+            move_to(0);
+            return State::free;
+        }
+        const std::string text = file ? read_tail(file.get(), 4096) : "";
+        const bool changed = text_ && text != *text_;
+        if (changed || !text_) {
+            since_ = Clock::now();
+            text_ = text;
+        }
+        fields_ = split(text, '\n', true);
+        fields_.resize(field_count);
+        const auto stated = parse_number<unsigned>(fields_[lifetime_ms]);
+        if (has_exited() || Clock::now() - since_ > (stated ? milliseconds(*stated) : lifetime_)) {
+            return State::dead;
+        }
+        return changed ? State::alive : State::silent;
+    }
+
+    /// Exclusive creation lets only one contender win. The others go on to watch the winner.
+    std::unique_ptr<Lease> contend(State state) {
+        move_to(state == State::dead ? number_ + 1 : 0);
+        store_.make_directory("leases");
+        const std::string path = numbered(stem_, number_);
+        if (create_exclusively(path, store_.file_mode())) {
+            return std::make_unique<Lease>(stem_, number_, lifetime_);
+        }
+        if (errno != EEXIST) {
+            throw SystemError("cannot write to the store " + quote(store_.directory()));
+        }
+        while (status_of(numbered(stem_, number_ + 1))) {
+            ++number_;
+        }
+        return nullptr;
+    }
+
+    /// Empty until the holder has written who it is.
+    std::string holder() const {
+        const auto id = parse_number<uid_t>(fields_[uid]);
+        return !id ? ""
+                   : fmt::format("{} on {} (process {})", user_name(*id), quote(fields_[host]),
+                                 parse_number<pid_t>(fields_[pid]).value_or(0));
+    }
+
+    milliseconds lifetime() const { return lifetime_; }
+
+private:
+    enum Field { beat, lifetime_ms, uid, host, pid, space, field_count };
+
+    void move_to(unsigned number) {
+        number_ = number;
+        text_.reset();
+    }
+
+    bool has_exited() const {
+        const auto id = parse_number<pid_t>(fields_[pid]);
+        if (!id || fields_[space] != space_) {
+            return false;
+        }
+        const Fd process = open_process(*id);
+        return !process || wait_readable({process.get()}, Deadline::after(0ms));
+    }
+
+    const Store& store_;
+    const std::string stem_;
+    const milliseconds lifetime_;
+    const std::string space_ = process_space();
+    unsigned number_ = 0;
+    std::optional<std::string> text_;
+    std::vector<std::string> fields_;
+    Clock::time_point since_;
+};
+
+/// Paces one waiter.
+class Backoff {
+public:
+    explicit Backoff(const Variables& variables)
+        : nodes_(parse_number<unsigned>(value_or(variables, "SLURM_STEP_NUM_NODES")).value_or(1)) {}
+
+    void pause() {
+        const auto waited = std::chrono::duration_cast<milliseconds>(Clock::now() - start_);
+        pause_for(polling_interval(waited, nodes_) * static_cast<long>(100 + random_() % 25) / 100);
+    }
+
+private:
+    const unsigned nodes_;
+    const Clock::time_point start_ = Clock::now();
+    std::minstd_rand random_{std::random_device()()};
+};
+
+}  // namespace
+
+milliseconds polling_interval(milliseconds waited, unsigned nodes) {
+    return std::max(std::clamp<milliseconds>(waited / 8, 100ms, 10s), milliseconds(2ms * nodes));
+}
+
+std::string Lease::key_for_image(const std::string& digest) {
+    return "image-" + digest_hex(digest);
+}
+
+std::unique_ptr<Lease> Lease::take(const Store& store, const std::string& key,
+                                   const std::string& task, const std::function<bool()>& done,
+                                   const Options& options) {
+    using State = Watcher::State;
+    const Deadline deadline = Deadline::after(options.import_timeout);
+    Watcher watcher(store, key, options);
+    Backoff backoff(options.variables);
+    std::string holder = "another process";
+    int failed_holders = 0;
+    for (State state = State::free;;) {
+        if (auto lease = watcher.contend(state)) {
+            if (state == State::dead) {
+                log::info(fmt::format("taking over from {}, which has stopped", holder));
+            }
+            // Its last holder may have finished since the caller looked.
+            return done() ? nullptr : std::move(lease);
+        }
+        for (bool announced = false;; backoff.pause()) {
+            state = watcher.look();
+            const std::string who = announced || state == State::free ? "" : watcher.holder();
+            holder = who.empty() ? holder : who;
+            if (state == State::free || state == State::dead) {
+                break;
+            }
+            if (!who.empty()) {
+                announced = true;
+                log::info(fmt::format("waiting for {} to {}", holder, task));
+            }
+            if (deadline.passed()) {
+                throw Error(fmt::format("gave up after {} s of waiting for {} to {}",
+                                        options.import_timeout.count(), holder, task),
+                            "import it with \"brolga pull\" before submitting the job");
+            }
+        }
+        if (state == State::dead) {
+            continue;
+        }
+        // The holder has let go. What it published may take some seconds to show on this node.
+        const Deadline shown = Deadline::after(std::min<milliseconds>(watcher.lifetime(), 5s));
+        for (;; backoff.pause()) {
+            if (done()) {
+                return nullptr;
+            }
+            if (shown.passed()) {
+                break;
+            }
+        }
+        if (++failed_holders == max_failed_holders) {
+            throw Error(fmt::format("{} processes in turn failed to {}; the last was {}",
+                                    failed_holders, task, holder),
+                        "their output gives the cause, and so does \"brolga pull\"");
+        }
+    }
+}
+
+std::unique_ptr<Lease> Lease::take_if_free(const Store& store, const std::string& key,
+                                           const Options& options) {
+    using State = Watcher::State;
+    Watcher watcher(store, key, options);
+    for (State state = State::free; state != State::alive; state = watcher.look()) {
+        if (state == State::silent) {
+            pause_for(watcher.lifetime() / 30);
+        } else if (auto lease = watcher.contend(state)) {
+            return lease;
+        }
+    }
+    return nullptr;
+}
+
+Lease::Lease(std::string stem, unsigned number, milliseconds lifetime)
+    : stem_(std::move(stem)),
+      number_(number),
+      text_(fmt::format("{}\n{}\n{}\n{}\n{}\n", lifetime.count(), outer_uid(), host_name(),
+                        getpid(), process_space())) {
+    renew(0);
+    renewer_ = std::thread([this, lifetime] {
+        std::unique_lock lock(mutex_);
+        for (uint64_t beat = 1; !wake_.wait_for(lock, lifetime / 10, [&] { return released_; });
+             ++beat) {
+            renew(beat);
+        }
+    });
+}
+
+Lease::~Lease() {
+    {
+        const std::lock_guard lock(mutex_);
+        released_ = true;
+    }
+    wake_.notify_all();
+    renewer_.join();
+    // Upwards, so that no waiter finds a dead holder's file after ours has gone.
+    for (unsigned number = 0; number <= number_; ++number) {
+        unlink(numbered(stem_, number).c_str());
+    }
+}
+
+void Lease::renew(uint64_t beat) const noexcept {
+    // In place, which needs no new space, and closed each time, which is when NFS sends it. If it
+    // fails, the worst that follows is a second importer.
+    const Fd file(open(numbered(stem_, number_).c_str(), O_WRONLY | O_NOFOLLOW | O_CLOEXEC));
+    const std::string text = fmt::format("{:012}\n{}", beat, text_);
+    [[maybe_unused]] const ssize_t written = write(file.get(), text.data(), text.size());
+}
+
+}  // namespace brolga::parallax

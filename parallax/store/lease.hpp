@@ -1,0 +1,49 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "parallax/store/store.hpp"
+
+namespace brolga::parallax {
+
+/// The right to do one piece of work in a store, shown by a file that its holder keeps rewriting.
+/// It only saves effort: if two processes ever hold one, both may finish, and no harm is done.
+class Lease {
+public:
+    /// Waits for the lease `key`, or gives nothing as soon as `done` says that there is no more
+    /// need. `task` completes "waiting for USER to ...".
+    static std::unique_ptr<Lease> take(const Store& store, const std::string& key,
+                                       const std::string& task, const std::function<bool()>& done,
+                                       const Options& options);
+    /// Gives nothing if its holder is alive. It may watch a silent one for a lease's lifetime.
+    static std::unique_ptr<Lease> take_if_free(const Store& store, const std::string& key,
+                                               const Options& options);
+    static std::string key_for_image(const std::string& digest);
+
+    Lease(std::string stem, unsigned number, std::chrono::milliseconds lifetime);
+    Lease(const Lease&) = delete;
+    Lease& operator=(const Lease&) = delete;
+    ~Lease();
+
+private:
+    void renew(uint64_t beat) const noexcept;
+
+    const std::string stem_;
+    const unsigned number_;
+    const std::string text_;
+    std::mutex mutex_;
+    std::condition_variable wake_;
+    bool released_ = false;
+    std::thread renewer_;
+};
+
+/// How long a waiter lets pass between two looks at a lease, before jitter.
+std::chrono::milliseconds polling_interval(std::chrono::milliseconds waited, unsigned nodes);
+
+}  // namespace brolga::parallax

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+// The two kinds of JSON file in a store. See docs/store-format.md.
+namespace brolga::parallax {
+
+/// One image for one platform. Writing this file is what publishes the image.
+struct ImageRecord {
+    /// Of its manifest.
+    std::string digest;
+    /// Names this conversion's files, GENERATION.sqsh and GENERATION.layers.
+    std::string generation;
+    /// Of the SquashFS file.
+    uint64_t size = 0;
+    std::string checksum;
+    std::string platform;
+    /// As they were served, byte for byte.
+    std::string manifest;
+    std::string config;
+};
+
+/// A tag, or a name that somebody gave to an image.
+struct NameRecord {
+    std::string name;
+    /// Of an index or a manifest.
+    std::string digest;
+    /// The source from which that digest came, and can be imported again.
+    std::string origin;
+    /// A given name means what the store says, whatever a registry has under it.
+    bool given = false;
+};
+
+std::string to_json(const ImageRecord& record);
+std::string to_json(const NameRecord& record);
+/// `path` is for messages.
+ImageRecord parse_image_record(std::string_view text, const std::string& path);
+NameRecord parse_name_record(std::string_view text, const std::string& path);
+
+}  // namespace brolga::parallax

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "parallax/parallax.hpp"
+#include "parallax/store/records.hpp"
+
+namespace brolga::parallax {
+
+/// The files of one store, as docs/store-format.md lays them out.
+///
+/// Readers give nothing for an entry that is absent, unreadable or damaged, so that such an entry
+/// never hides a good copy or blocks an import. `verify` is what complains.
+class Store {
+public:
+    /// Nothing if no store has been made there. Throws if it is unreadable or cannot be trusted.
+    static std::optional<Store> open(const std::string& directory, const Options& options);
+    /// Opens it for writing, and makes it if need be.
+    static Store create(const std::string& directory, const Options& options);
+
+    const std::string& directory() const { return directory_; }
+    Audience audience() const;
+    /// For new files.
+    mode_t file_mode() const { return mode_ & 0644; }
+    /// Throws unless this user can change the store.
+    void require_writable() const;
+
+    /// Of "images", "indexes", "names", "bases", "leases" or "use", or of something below them.
+    std::string path(const std::string& relative) const { return root_ + "/" + relative; }
+    /// The same for a directory, which is made if it is absent.
+    std::string make_directory(const std::string& relative) const;
+    void write(const std::string& directory, const std::string& name, std::string_view text) const;
+    /// Makes an NFS client forget which files it found absent.
+    void refresh(const std::string& digest = {}) const;
+
+    /// These three are relative, for `path`.
+    static std::string image_directory(const std::string& digest);
+    static std::string record_file(const std::string& digest);
+    static std::string name_file(const std::string& name);
+    /// The path of the image's ".sqsh" or ".layers" file.
+    std::string image_file(const ImageRecord& image, const char* suffix = ".sqsh") const;
+
+    /// Only if its SquashFS file is there, and whole.
+    std::optional<ImageRecord> image(const std::string& digest) const;
+    /// Throws where `image` gives nothing, but for an image that has no record.
+    std::optional<ImageRecord> checked_image(const std::string& digest) const;
+    /// Every digest that has a directory, whether or not it holds an image.
+    std::vector<std::string> image_digests() const;
+    std::optional<std::string> index(const std::string& digest) const;
+    /// The manifests that a digest stands for: those of a stored index, or else itself.
+    std::vector<std::string> manifests_of(const std::string& digest) const;
+
+    std::optional<NameRecord> name(const std::string& name) const;
+    std::vector<NameRecord> names() const;
+    void set_name(const NameRecord& record) const;
+
+private:
+    Store(std::string directory, mode_t mode);
+
+    std::string directory_;
+    std::string root_;
+    /// Of the root, from which every other mode follows.
+    mode_t mode_;
+};
+
+}  // namespace brolga::parallax

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <chrono>
+#include <ctime>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "parallax/store/store.hpp"
+
+// The marks in a store's "use" directory, by which jobs keep their images from being removed.
+// Where a user cannot write there, no mark is made, and the store's grace period serves instead.
+namespace brolga::parallax {
+
+/// Without renewal, which long jobs make hourly.
+inline constexpr std::chrono::hours hold_lifetime{6};
+inline constexpr std::chrono::hours pin_lifetime{14 * 24};
+
+/// Marks an image as being read, until this object goes.
+class Hold {
+public:
+    Hold(Store store, std::string digest);
+    Hold(const Hold&) = delete;
+    Hold& operator=(const Hold&) = delete;
+    ~Hold();
+
+    void renew() const;
+
+private:
+    const Store store_;
+    const std::string digest_;
+    const std::string name_;
+};
+
+/// Marks an image as wanted by a job that may wait in the queue.
+void mark_queued(const Store& store, const std::string& digest);
+
+/// What the marks say about one image.
+struct Usage {
+    /// By the filesystem's clock; 0 if no use was recorded.
+    time_t last_use = 0;
+    /// Such as "alice on node7". Empty if nobody holds, or has pinned, the image.
+    std::string running;
+    std::string queued;
+    /// The paths of its marks, and of those among them that no longer mean anything.
+    std::vector<std::string> marks;
+    std::vector<std::string> lapsed;
+};
+
+/// By digest, for every image or for `only` one.
+std::map<std::string, Usage> read_usage(const Store& store, time_t now,
+                                        const std::string& only = {});
+/// The time that the filesystem gives to a file written now. Needs the right to write.
+time_t filesystem_time(const Store& store);
+
+}  // namespace brolga::parallax
