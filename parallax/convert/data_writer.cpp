@@ -210,10 +210,7 @@ void DataWriter::compress(Batch& batch, sqfs_compressor_t& compressor) const {
                                        data.size(), reinterpret_cast<sqfs_u8*>(output),
                                        data.size() + output_slack);
         }
-        if (size < 0) {
-            throw Error("cannot compress the image's data");
-        }
-        if (size > 0 && static_cast<size_t>(size) < data.size()) {
+        if (size > 0) {
             block.stored_size = size;
             output += size;
         } else {

@@ -44,6 +44,31 @@ SqfsObject<sqfs_compressor_t> create(const sqfs_compressor_config_t& config) {
     return own(compressor);
 }
 
+/// Gives 0, "store it as it is", for any block that did not shrink. By themselves, libsquashfs's
+/// LZ4 lets a block grow, which unsquashfs rejects, and its zstd fails if the result does not fit.
+struct ShrinkingCompressor : sqfs_compressor_t {
+    explicit ShrinkingCompressor(SqfsObject<sqfs_compressor_t> wrapped)
+        : sqfs_compressor_t{}, inner(std::move(wrapped)) {
+        base.destroy = [](sqfs_object_t* self) {
+            delete static_cast<ShrinkingCompressor*>(reinterpret_cast<sqfs_compressor_t*>(self));
+        };
+        write_options = [](sqfs_compressor_t* self, sqfs_file_t* file) {
+            return inner_of(self)->write_options(inner_of(self), file);
+        };
+        do_block = [](sqfs_compressor_t* self, const sqfs_u8* in, sqfs_u32 size, sqfs_u8* out,
+                      sqfs_u32 room) {
+            const sqfs_s32 result = inner_of(self)->do_block(inner_of(self), in, size, out, room);
+            return result > 0 && static_cast<sqfs_u32>(result) < size ? result : 0;
+        };
+    }
+
+    static sqfs_compressor_t* inner_of(sqfs_compressor_t* self) {
+        return static_cast<ShrinkingCompressor*>(self)->inner.get();
+    }
+
+    SqfsObject<sqfs_compressor_t> inner;
+};
+
 SqfsObject<sqfs_compressor_t> make_lzo_decompressor() {
     if (lzo_init() != LZO_E_OK) {
         throw Error("liblzo2 does not work on this machine");
@@ -140,7 +165,7 @@ SqfsObject<sqfs_compressor_t> make_compressor(const ConvertSettings& settings) {
     sqfs_compressor_config_init(&config, facts.id, settings.block_size,
                                 lz4 && settings.level > 0 ? SQFS_COMP_FLAG_LZ4_HC : 0);
     config.level = lz4 ? 0 : std::max(settings.level, facts.lowest_level);
-    return create(config);
+    return own<sqfs_compressor_t>(new ShrinkingCompressor(create(config)));
 }
 
 SqfsObject<sqfs_compressor_t> make_decompressor(const sqfs_super_t& super) {

@@ -58,7 +58,7 @@ private:
     std::exception_ptr failure_;
 };
 
-/// Refuses settings that SquashFS cannot have.
+/// Refuses settings that SquashFS cannot have. Its `do_block` gives a smaller size, or 0.
 SqfsObject<sqfs_compressor_t> make_compressor(const ConvertSettings& settings);
 /// For any SquashFS 4 image, including LZO, which is Enroot's default and which libsquashfs lacks.
 SqfsObject<sqfs_compressor_t> make_decompressor(const sqfs_super_t& super);
