@@ -1,11 +1,19 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "base/fd.hpp"
+#include "base/layout.hpp"
 #include "base/log.hpp"
+#include "base/text.hpp"
 #include "ctl/command.hpp"
 #include "edf/edf.hpp"
+#include "edf/faults.hpp"
+#include "edf/template.hpp"
+#include "parallax/source/reference.hpp"
+#include "runtime/image_options.hpp"
 
 namespace brolga::ctl {
 
@@ -33,12 +41,75 @@ void attempt(edf::Findings& findings, const std::function<void()>& step) {
     }
 }
 
+/// The image's variables, if they can be had without pulling it.
+std::optional<Variables> examine_image(const edf::Environment& environment,
+                                       const edf::Context& context, const edf::Site& site,
+                                       edf::Findings& findings) {
+    const auto source = edf::submitted_image(environment, site);
+    if (!source) {
+        return std::nullopt;
+    }
+    const edf::Origin& origin = environment.image->origin;
+    try {
+        parallax::Options image_options = runtime::image_options(site, context.variables);
+        image_options.job_may_queue = false;
+        if (parallax::parse_source(*source).kind == parallax::SourceName::Kind::podman) {
+            findings.warnings.push_back(edf::located(
+                origin, "an image in Podman's storage cannot be checked without importing it"));
+            return std::nullopt;
+        }
+        const parallax::Pin pin = parallax::pin(*source, image_options);
+        if (pin.state == parallax::Pin::State::unreachable) {
+            findings.warnings.push_back(
+                edf::located(origin, "the image cannot be checked from here: " + pin.problem));
+        }
+        return pin.config ? std::optional(pin.config->env) : std::nullopt;
+    } catch (const Error& error) {
+        findings.errors.push_back(edf::located(origin, error.what(), error.hint()));
+        return std::nullopt;
+    }
+}
+
+/// Whether a CDI file mentions this kind of device, such as "nvidia.com/gpu".
+bool has_cdi_kind(const std::string& kind) {
+    constexpr size_t largest_file = 16 << 20;
+    for (const char* directory : {"/etc/cdi", "/var/run/cdi"}) {
+        std::error_code absent;
+        for (const auto& file : std::filesystem::directory_iterator(directory, absent)) {
+            if (file.is_regular_file(absent) && access(file.path().c_str(), R_OK) == 0 &&
+                read_file(file.path(), largest_file).find(kind) != std::string::npos) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+void examine_cdi_devices(const edf::Environment& environment, edf::Findings& findings) {
+    for (const auto& [device, origin] : environment.devices) {
+        const std::string kind = device.substr(0, device.find('='));
+        if (!kind.starts_with('/') && edf::settled(kind) && !has_cdi_kind(kind)) {
+            findings.warnings.push_back(edf::located(
+                origin, fmt::format("no CDI file on {} describes {}", host_name(), quote(kind)),
+                "check the name, or validate on a compute node, with srun"));
+        }
+    }
+}
+
 edf::Findings examine(const std::string& name, const edf::Context& context, const edf::Site& site) {
     edf::Findings findings;
     attempt(findings, [&] {
         const edf::Environment environment = edf::load(name, context, site);
         findings = edf::inspect(environment, site, edf::Place::here);
-        append(findings.warnings, edf::unconfirmed_variables(environment));
+        examine_cdi_devices(environment, findings);
+        const auto image = findings.image_refused
+                               ? std::nullopt
+                               : examine_image(environment, context, site, findings);
+        if (image) {
+            attempt(findings, [&] { edf::check_image_variables(environment, *image); });
+        } else {
+            append(findings.warnings, edf::unconfirmed_variables(environment));
+        }
         // These refuse what is too large to send, and site defaults that this user cannot have.
         edf::serialise(environment);
         if (findings.errors.empty()) {

@@ -135,12 +135,14 @@ public:
         : environment_(environment), site_(site), place_(place) {}
 
     Findings run() {
+        bool image_refused = false;
         if (!environment_.image) {
             if (place_ == Place::submission) {
                 refuse_undefined(environment_, {}, errors_);
             }
         } else {
             errors_.attempt(environment_.image->origin, [&] { inspect_image(); });
+            image_refused = !errors_.sorted().empty();
             if (place_ != Place::node) {
                 enforce_locks(environment_, site_, errors_);
             }
@@ -149,7 +151,7 @@ public:
         if (environment_.image || place_ == Place::here) {
             inspect_contents();
         }
-        return {errors_.sorted(), warnings_.sorted()};
+        return {errors_.sorted(), warnings_.sorted(), image_refused};
     }
 
 private:
@@ -272,7 +274,7 @@ private:
             errors_.add(origin, message, hint);
         } else if (place_ == Place::here && !origin.from_site) {
             errors_.add(origin, message,
-                        hint + "; if only compute nodes have it, validate there, with srun");
+                        hint + "; if only compute nodes have it, check it there, with srun");
         } else if (!origin.from_site) {
             warnings_.add(origin, message, "the job will fail unless its nodes have it");
         }

@@ -65,6 +65,8 @@ enum class Place { submission, node, here };
 struct Findings {
     std::vector<Error> errors;
     std::vector<Error> warnings;
+    /// Whether one of the errors is about the image, which then needs no further look.
+    bool image_refused = false;
 };
 
 /// Warnings about an unresolved environment that need no look at the paths it names.
