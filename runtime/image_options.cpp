@@ -21,7 +21,7 @@ std::optional<std::string> expanded(const std::string& pattern, const Variables&
         }
     }
     try {
-        const std::string path = edf::expand(pattern, variables, {});
+        const std::string path = edf::expand(pattern, variables, variables);
         return path.starts_with('/') ? std::optional(path) : std::nullopt;
     } catch (const Error&) {
         return std::nullopt;
