@@ -55,7 +55,7 @@ public:
         const size_t length = text_.find_first_not_of(
             "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_0123456789");
         std::string result(take(length));
-        if (result.empty() || is_one_of(result[0], "0123456789")) {
+        if (result.empty() || is_one_of(result[0], "0123456789") || text_.starts_with("\\\n")) {
             fail();
         }
         return result;
@@ -206,7 +206,7 @@ std::optional<Variables> apply_exports(std::string_view script, Variables variab
             if (scanner.accept("=")) {
                 const std::string& value = assigned[name] = scanner.word();
                 total_size += value.size();
-            } else if (exported && all.contains(name)) {
+            } else if (exported && all.contains(name) && scanner.word().empty()) {
                 variables[name] = all[name];
             } else {
                 scanner.fail();
