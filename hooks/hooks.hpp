@@ -21,6 +21,8 @@ struct Launch {
     /// The container's variables, and the names among them that the EDF set or unset.
     Variables variables;
     std::vector<std::string> user_variables;
+    /// The site's own OCI hook definitions, which may answer to annotations that no feature has.
+    std::vector<std::string> site_hooks_directories;
 };
 
 /// What to add to Podman's command line.

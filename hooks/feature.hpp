@@ -1,0 +1,88 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/variables.hpp"
+
+// Features as their TOML files describe them; docs/hooks.md explains each key.
+namespace brolga::hooks {
+
+using Annotations = std::map<std::string, std::string>;
+using Names = std::vector<std::string>;
+
+/// What a feature, or one variant of it, takes from the host.
+struct Recipe {
+    Names search;
+    /// Leaves out the host's system directories and loader cache.
+    bool search_only = false;
+    /// Each library has one or more names. The first that the host has answers to all of them.
+    std::vector<Names> libraries;
+    std::vector<Names> optional_libraries;
+    Names plugins;
+    Names programs;
+    Names mounts;
+    Names devices;
+    Names optional_devices;
+    Names image_search;
+    /// A variant suits an image that has one of these libraries or NAME=PATTERN variables.
+    Names image_has;
+    Variables env;
+    Variables force_env;
+};
+
+struct Feature {
+    std::string name;
+    std::string summary;
+    Names aliases;
+    Names switches;
+    Names enabled_by;
+    Names needs;
+    Names needs_one_of;
+    Names wants;
+    std::string cdi;
+    std::string action;
+    bool netstack = false;
+    /// Defaults for the annotations NAME.OPTION.
+    Variables options{{"abi", "major"}, {"variant", ""}};
+    Recipe recipe;
+    std::map<std::string, Recipe> variants;
+
+    /// Every annotation that stands for one of its options, or for "enabled".
+    Names annotations_for(std::string_view option) const;
+    std::string option(std::string_view option, const Annotations& annotations) const;
+    /// What the annotations say, if anything. Where two names for it disagree, it is off.
+    std::optional<bool> switched(const Annotations& annotations) const;
+};
+
+/// The shipped features with the site's files laid over them. Files are parsed on first use.
+class Catalogue {
+public:
+    /// Later directories override earlier ones, key by key.
+    explicit Catalogue(const Names& directories);
+    static Catalogue of_site(const std::string& site_directory);
+
+    /// Null if there is none of that name.
+    const Feature* find(const std::string& name);
+    std::vector<const Feature*> all();
+    /// Those that these annotations, or some variable, might turn on.
+    std::vector<const Feature*> candidates(const Annotations& annotations);
+
+private:
+    struct File {
+        std::string path;
+        std::string text;
+    };
+    std::map<std::string, std::vector<File>> files_;
+    std::map<std::string, Feature> features_;
+};
+
+/// Lays one file's keys over `feature`. Errors give `path` and the line.
+void read_feature(Feature& feature, std::string_view text, const std::string& path);
+
+inline constexpr std::string_view long_prefix = "com.hooks.";
+
+}  // namespace brolga::hooks

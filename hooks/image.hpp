@@ -1,0 +1,71 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/variables.hpp"
+#include "hooks/feature.hpp"
+#include "hooks/tree.hpp"
+
+namespace brolga::hooks {
+
+/// Everything that the hooks add to a container's root lies under this directory.
+inline constexpr std::string_view our_directory = "/.brolga-host";
+
+/// A library's file name taken apart: libfabric-1a2b3c4d.so.1.17.0 is "libfabric" and {1, 17, 0}.
+/// The hash is what pip's wheels add to the libraries that they bundle.
+struct LibraryName {
+    std::string stem;
+    std::vector<unsigned long> version;
+
+    static std::optional<LibraryName> parse(std::string_view file_name);
+    /// A missing number counts as 0.
+    unsigned long number(size_t index) const { return index < version.size() ? version[index] : 0; }
+};
+
+/// The highest of the GLIBC_ versions in `versions`, such as "2.36"; empty if there is none.
+std::string highest_glibc(const Names& versions);
+
+/// The libraries in a container's root.
+class Image {
+public:
+    enum class Libc { none, glibc, musl };
+
+    /// `variables` say where the container's programs look for libraries.
+    Image(const std::string& root, const Variables& variables);
+
+    Tree& tree() { return tree_; }
+    Libc libc() const { return libc_kind_; }
+    const Binary& libc_file() const { return libc_; }
+    /// musl's list of directories, and the file that holds it.
+    const Names& musl_directories() const { return musl_directories_; }
+    static std::string musl_path_file();
+
+    /// The library that the container's loader would give for `name`.
+    std::optional<Binary> library(const std::string& name);
+    /// Every library with this stem, as paths without links: those that the loader knows, and those
+    /// where conda, pip, Spack and hand-made installations put them. The image is never walked.
+    Names copies(const std::string& stem);
+    /// Adds directories, which may be patterns, to those that `copies` looks in.
+    void search_also(const Names& patterns);
+
+private:
+    void find_libc();
+    void index_pending();
+    void index_directory(const std::string& directory);
+
+    Tree tree_;
+    Libc libc_kind_ = Libc::none;
+    Binary libc_;
+    Names library_path_;
+    Names musl_directories_;
+    Names pending_;
+    std::set<std::string> indexed_;
+    /// From a stem to paths, for the directories in `indexed_`.
+    std::multimap<std::string, std::string> by_stem_;
+};
+
+}  // namespace brolga::hooks

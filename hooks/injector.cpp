@@ -1,0 +1,405 @@
+#include "hooks/injector.hpp"
+
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "hooks/machine.hpp"
+
+namespace brolga::hooks {
+
+namespace {
+
+using Kind = Verdict::Kind;
+
+/// The parts of glibc share private symbols, so they all come from one side.
+bool is_libc_part(const std::string& name) {
+    static const Names stems{"libc",    "libm",   "libpthread", "libdl",    "librt",
+                             "libutil", "libanl", "libmvec",    "libresolv"};
+    return name == file_name_of(machine::glibc_loader) ||
+           contains(stems, name.substr(0, name.find(".so")));
+}
+
+/// A symbol or version that `user` takes from the host's `name` and that `other` does not have.
+std::string shortfall(const Elf& user, const std::string& name, const Elf& hosts, const Elf& other,
+                      bool with_versions) {
+    if (const auto versions = user.needed_versions.find(name);
+        with_versions && versions != user.needed_versions.end()) {
+        for (const std::string& version : versions->second) {
+            if (!other.defines_version(version)) {
+                return version;
+            }
+        }
+        // Where symbols have versions, new ones come with a new version.
+        return {};
+    }
+    for (const std::string_view symbol : user.needed_symbols()) {
+        if (hosts.defines_symbol(symbol) && !other.defines_symbol(symbol)) {
+            return std::string(symbol);
+        }
+    }
+    return {};
+}
+
+LibraryName name_of(const std::string& path) {
+    return LibraryName::parse(file_name_of(path)).value_or(LibraryName());
+}
+
+/// True unless the image's file shows that it has something that the host's lacks.
+bool can_stand_in(const Binary& hosts, const Binary& images) {
+    return std::all_of(images.elf->versions.begin(), images.elf->versions.end(),
+                       [&](const std::string& each) { return hosts.elf->defines_version(each); }) &&
+           name_of(hosts.path).version >= name_of(images.path).version;
+}
+
+std::string expand_origin(std::string entry, const std::string& file) {
+    for (const std::string_view token : {"${ORIGIN}", "$ORIGIN"}) {
+        if (entry.starts_with(token)) {
+            entry.replace(0, token.size(), directory_of(file));
+        }
+    }
+    entry = std::filesystem::path(entry + "/").lexically_normal().parent_path();
+    return entry;
+}
+
+}  // namespace
+
+void Injector::announce(const HostLibrary& library, const std::string& feature,
+                        const std::string& abi) {
+    const auto announced = std::make_shared<Announced>(Announced{library, feature, abi});
+    std::erase_if(announced->library.names, [&](const std::string& name) {
+        return !announced_.emplace(name, announced).second;
+    });
+}
+
+void Injector::add_library(const std::string& name) {
+    if (plan.libraries.contains(name)) {
+        return;
+    }
+    const Announced& announced = *announced_.at(name);
+    const HostLibrary& library = announced.library;
+    const Names covers = copies_to_cover(announced);
+    inject({Kind::injected, announced.feature, library.names, library.file.path, covers,
+            covers.empty() ? "the image has none" : "ABI check: " + announced.abi});
+    follow({library.file, announced.feature, !covers.empty()});
+}
+
+Names Injector::copies_to_cover(const Announced& announced) {
+    const Binary& file = announced.library.file;
+    const LibraryName hosts = name_of(file.path);
+    const LibraryName soname = name_of(file.elf->soname.empty() ? file.path : file.elf->soname);
+    const std::string& abi = announced.abi;
+    const auto mismatch = [&](const std::string& copy, std::string_view problem) {
+        return fmt::format("the host's {} {} the image's {}", file.path, problem, copy);
+    };
+    Names stems;
+    for (const std::string& name : announced.library.names) {
+        add_once(stems, name_of(name).stem);
+    }
+    Names covers;
+    Names others;
+    for (const std::string& stem : stems) {
+        for (const std::string& copy : image_->copies(stem)) {
+            LibraryName images = name_of(copy);
+            if (images.version.empty() || images.number(0) != soname.number(0)) {
+                // A file's name need not carry its major version; its SONAME does.
+                const std::optional<Binary> binary = image_->tree().binary(copy);
+                if (!binary) {
+                    continue;
+                }
+                const LibraryName real = name_of(binary->elf->soname);
+                if (abi != "none" && !real.version.empty() && !soname.version.empty() &&
+                    real.number(0) != soname.number(0)) {
+                    others.push_back(copy);
+                    continue;
+                }
+            }
+            if (abi == "strict" && images.number(1) != hosts.number(1)) {
+                throw Error(mismatch(copy, "has another minor version than"),
+                            fmt::format("build the image with the host's version, or set the "
+                                        "annotation {}.abi = \"major\"",
+                                        announced.feature));
+            }
+            if (abi == "full" && images.number(1) > hosts.number(1)) {
+                plan.warnings.push_back(mismatch(copy, "is older than"));
+            }
+            add_once(covers, copy);
+        }
+    }
+    if (covers.empty() && !others.empty() && announced.library.required) {
+        throw Error(mismatch(others[0], "has another major version than"),
+                    fmt::format("build the image with {}, or set the annotation {}.enabled = "
+                                "\"false\" to use its own",
+                                announced.library.names[0], announced.feature));
+    }
+    return covers;
+}
+
+void Injector::add_closure(const Binary& file, const std::string& feature) {
+    follow({file, feature});
+}
+
+void Injector::follow(const User& user) {
+    if (image_->libc() == Image::Libc::none) {
+        throw Error("the image has no C library, so nothing in it can load the host's " +
+                        file_name_of(user.file.path),
+                    "link the program dynamically, in an image with glibc");
+    }
+    if (!followed_.insert(user.file.path).second) {
+        return;
+    }
+    // The C library comes first: if it is too old, that is the cause to report.
+    for (const std::string& name : user.file.elf->needed) {
+        if (is_libc_part(name)) {
+            check_libc(user, name);
+        }
+    }
+    for (const std::string& name : user.file.elf->needed) {
+        if (announced_.contains(name)) {
+            add_library(name);
+        } else if (!is_libc_part(name) && !plan.libraries.contains(name)) {
+            add_dependency(user, name);
+        }
+    }
+}
+
+void Injector::check_libc(const User& user, const std::string& name) {
+    const Elf& elf = *user.file.elf;
+    const std::string who = "the host's " + file_name_of(user.file.path);
+    if (image_->libc() == Image::Libc::musl) {
+        // musl answers to most of glibc's names, and ignores symbol versions.
+        const std::optional<Binary> hosts = host_->system_library(name);
+        const bool is_alias = name.starts_with("lib") && !name.starts_with("libmvec") &&
+                              !name.starts_with("libresolv") && !name.starts_with("libanl");
+        const std::string missing =
+            !is_alias ? name
+            : hosts   ? shortfall(elf, name, *hosts->elf, *image_->libc_file().elf, false)
+                      : "";
+        if (!missing.empty()) {
+            throw Error(fmt::format("{} needs glibc's {}; the image has musl", who, missing),
+                        "use an image with glibc, such as Debian or Ubuntu");
+        }
+        return;
+    }
+    if (host_glibc_) {
+        return;
+    }
+    const std::string hint =
+        "use a newer image, or set the annotation glibc.enabled = \"true\" to use the host's glibc";
+    const std::optional<Binary> part =
+        name == file_name_of(machine::glibc_loader)
+            ? image_->tree().binary(std::string(machine::glibc_loader))
+            : image_->library(name);
+    if (!part) {
+        throw Error(fmt::format("{} needs {}, which the image's glibc lacks", who, name), hint);
+    }
+    const auto versions = elf.needed_versions.find(name);
+    Names missing = versions == elf.needed_versions.end() ? Names() : versions->second;
+    std::erase_if(missing, [&](const auto& each) { return part->elf->defines_version(each); });
+    if (!missing.empty()) {
+        const std::string highest = highest_glibc(missing);
+        throw Error(fmt::format("{} needs {}; the image has glibc {}", who,
+                                highest.empty() ? missing[0] : "GLIBC_" + highest,
+                                highest_glibc(image_->libc_file().elf->versions)),
+                    hint);
+    }
+}
+
+std::optional<Injector::Found> Injector::find_on_host(const User& user, const std::string& name) {
+    if (name.starts_with('/')) {
+        const std::optional<Binary> file = host_->binary(name);
+        return file ? std::optional(Found{*file, mount({file->path, name})}) : std::nullopt;
+    }
+    Names entries = user.file.elf->run_path;
+    if (user.file.elf->run_path_is_inherited) {
+        entries.insert(entries.end(), user.inherited_path.begin(), user.inherited_path.end());
+    }
+    for (const std::string& entry : entries) {
+        const std::string directory = expand_origin(entry, user.file.path);
+        const std::optional<Binary> file =
+            directory.starts_with('/') ? host_->binary(directory + "/" + name) : std::nullopt;
+        if (!file) {
+            continue;
+        }
+        const std::string real = directory_of(file->path);
+        if (contains(host_->system_directories(), real) || host_->resolve(directory) != real) {
+            return Found{*file};
+        }
+        const std::string inside = expose_directory(directory);
+        const bool is_relative = entry.starts_with('$');
+        return Found{*file, !(is_relative && user.moved) &&
+                                inside == expand_origin(entry, expose(user.file.path))};
+    }
+    // Beside its user, where a module file's LD_LIBRARY_PATH would lead, then the system's.
+    std::optional<Binary> file = host_->binary(directory_of(user.file.path) + "/" + name);
+    if (!file) {
+        file = host_->system_library(name);
+    }
+    return file ? std::optional(Found{*file}) : std::nullopt;
+}
+
+void Injector::add_dependency(const User& user, const std::string& name) {
+    const std::string who = file_name_of(user.file.path);
+    const std::optional<Found> hosts = find_on_host(user, name);
+    const std::optional<Binary> images = image_->library(name);
+    if (!hosts) {
+        // Such as the CUDA runtime, which a network plugin takes from the image.
+        if (images) {
+            record({Kind::kept, user.feature, {name}, images->path, {}, "the host has none"});
+            return;
+        }
+        for (const std::string& copy : image_->copies(name_of(name).stem)) {
+            if (const auto file = image_->tree().binary(copy); file && file->elf->soname == name) {
+                prefer_image(name, copy, user.feature, "the host has none");
+                return;
+            }
+        }
+        throw Error(fmt::format("the host's {} needs {}, which neither the host nor the image has",
+                                who, name),
+                    "add it to the image, or tell the site's administrators");
+    }
+    Verdict verdict{Kind::injected, user.feature, {name}, hosts->file.path, {}, "needed by " + who};
+    if (hosts->by_run_path && (images || name.starts_with('/'))) {
+        verdict.kind = Kind::hidden;
+        record(verdict);
+    } else if (images) {
+        const std::string missing = shortfall(*user.file.elf, name, *hosts->file.elf, *images->elf,
+                                              image_->libc() == Image::Libc::glibc);
+        if (missing.empty()) {
+            record({Kind::kept, user.feature, {name}, images->path, {}, "it suits " + who});
+            return;
+        }
+        if (!can_stand_in(hosts->file, *images)) {
+            throw Error(
+                fmt::format("the host's {} needs {} from {}; the image's {} lacks it, and the "
+                            "host's could break the image's programs",
+                            who, missing, name, images->path),
+                fmt::format("build the image with the host's version of {}, or without it", name));
+        }
+        verdict.covers = {images->path};
+        verdict.why = fmt::format("{} needs {}, which the image's lacks", who, missing);
+        inject(verdict);
+    } else {
+        inject(verdict);
+    }
+    User next{hosts->file, user.feature, !verdict.covers.empty(), user.inherited_path};
+    if (user.file.elf->run_path_is_inherited) {
+        for (const std::string& entry : user.file.elf->run_path) {
+            next.inherited_path.push_back(expand_origin(entry, user.file.path));
+        }
+    }
+    follow(next);
+}
+
+void Injector::swap_glibc(const Offer& offer, const std::string& feature) {
+    if (image_->libc() != Image::Libc::glibc) {
+        return;
+    }
+    const std::string loader(machine::glibc_loader);
+    const std::optional<Binary> libc = host_->system_library("libc.so.6");
+    const std::optional<Binary> hosts_loader = host_->binary(loader);
+    const std::string images = highest_glibc(image_->libc_file().elf->versions);
+    if (!libc || !hosts_loader || compare_names(highest_glibc(libc->elf->versions), images) <= 0) {
+        record({Kind::kept,
+                feature,
+                {"libc.so.6"},
+                image_->libc_file().path,
+                {},
+                "it is no older than the host's"});
+        return;
+    }
+    std::vector<HostLibrary> parts = offer.libraries;
+    parts.push_back({*hosts_loader, {file_name_of(loader)}});
+    for (const HostLibrary& part : parts) {
+        const std::optional<Binary> copy = part.file.path == hosts_loader->path
+                                               ? image_->tree().binary(loader)
+                                               : image_->library(part.names[0]);
+        inject({Kind::injected, feature, part.names, part.file.path,
+                copy ? Names{copy->path} : Names(), "the image has glibc " + images});
+    }
+    host_glibc_ = true;
+}
+
+void Injector::prefer_image(const std::string& name, const std::string& path,
+                            const std::string& feature, const std::string& why) {
+    plan.libraries[name] = path;
+    record({Kind::kept, feature, {name}, path, {}, why});
+}
+
+void Injector::inject(Verdict verdict) {
+    // Where the user has mounted a file over the image's, the loader must go on finding it there.
+    std::string path;
+    std::erase_if(verdict.covers, [&](const std::string& copy) {
+        if (const Bind* bind = users_mount(copy); bind != nullptr && bind->target == copy) {
+            path = copy;
+            verdict.why = "the user's mount at " + copy + " is used instead";
+        }
+        return !mount({verdict.path, copy});
+    });
+    for (const std::string& name : verdict.names) {
+        plan.libraries[name] = path.empty() ? expose(verdict.path) : path;
+    }
+    std::erase_if(plan.verdicts, [&](const Verdict& each) {
+        return each.kind == Kind::kept && contains(verdict.names, each.names[0]);
+    });
+    plan.verdicts.push_back(std::move(verdict));
+}
+
+void Injector::record(const Verdict& verdict) {
+    if (std::none_of(plan.verdicts.begin(), plan.verdicts.end(), [&](const Verdict& each) {
+            return each.path == verdict.path && each.kind == verdict.kind;
+        })) {
+        plan.verdicts.push_back(verdict);
+    }
+}
+
+const Bind* Injector::users_mount(const std::string& path) const {
+    const Bind* deepest = nullptr;
+    for (const Bind& bind : request_->mounts) {
+        if (is_within(path, bind.target) &&
+            (deepest == nullptr || bind.target.size() >= deepest->target.size())) {
+            deepest = &bind;
+        }
+    }
+    return deepest;
+}
+
+bool Injector::mount(const Bind& bind) {
+    // Nor may ours hide a mount of theirs that lies deeper.
+    if (users_mount(bind.target) != nullptr ||
+        std::any_of(request_->mounts.begin(), request_->mounts.end(),
+                    [&](const Bind& each) { return is_within(each.target, bind.target); })) {
+        return false;
+    }
+    if (std::none_of(plan.mounts.begin(), plan.mounts.end(),
+                     [&](const Bind& each) { return each.target == bind.target; })) {
+        plan.mounts.push_back(bind);
+    }
+    return true;
+}
+
+std::string Injector::expose(const std::string& host_path) {
+    return fmt::format("{}/{}", expose_directory(directory_of(host_path)), file_name_of(host_path));
+}
+
+std::string Injector::expose_directory(const std::string& directory) {
+    const auto [entry, is_new] = exposed_.try_emplace(directory, directory);
+    if (!is_new) {
+        return entry->second;
+    }
+    // One mount serves a whole directory. It keeps its path if it can, as run paths may name it.
+    const Bind* users = users_mount(directory);
+    if (users != nullptr && users->source == users->target) {
+        return directory;
+    }
+    if (contains(host_->system_directories(), directory) ||
+        !image_->tree().list(directory).empty() || !mount({directory, directory})) {
+        entry->second = fmt::format("{}/root{}", our_directory, directory);
+        mount({directory, entry->second});
+    }
+    return entry->second;
+}
+
+}  // namespace brolga::hooks

@@ -1,0 +1,225 @@
+#include "hooks/oci.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "base/atomic_file.hpp"
+#include "base/error.hpp"
+#include "base/layout.hpp"
+#include "base/text.hpp"
+#include "hooks/actions.hpp"
+#include "hooks/selection.hpp"
+#include "hooks/ssh.hpp"
+
+namespace brolga::hooks {
+
+namespace {
+
+using nlohmann::json;
+
+constexpr size_t max_launch_size = 16 << 20;
+constexpr int hook_timeout_seconds = 60;
+
+std::string log_file(const std::string& state_directory) {
+    return state_directory + "/hooks.log";
+}
+
+/// What `wire` knows and an OCI configuration does not say.
+std::string launch_file(const std::string& state_directory) {
+    return state_directory + "/hooks-launch.json";
+}
+
+std::string to_text(const json& value, int indent = -1) {
+    return value.dump(indent, ' ', false, json::error_handler_t::replace);
+}
+
+json hook_call(const std::string& stage, const HookSettings& settings, const Names& more = {}) {
+    Names arguments{"brolga-hook", stage, settings.site_directory, settings.state_directory};
+    arguments.insert(arguments.end(), more.begin(), more.end());
+    return {{"path", installed_path("libexec/brolga/brolga-hook")},
+            {"args", arguments},
+            {"timeout", hook_timeout_seconds}};
+}
+
+std::string definition(const std::string& stage, const HookSettings& settings, const json& when) {
+    const json text{{"version", "1.0.0"},
+                    {"hook", hook_call(stage, settings)},
+                    {"when", when},
+                    {"stages", json::array({stage})}};
+    return to_text(text, 2) + "\n";
+}
+
+Names with_cdi(Tree& host, const std::vector<Choice>& choices, Names devices) {
+    for (const Choice& choice : choices) {
+        const std::string& cdi = choice.feature->cdi;
+        const std::string kind = cdi.substr(0, cdi.find('=') + 1);
+        if (std::none_of(devices.begin(), devices.end(),
+                         [&](const std::string& name) { return name.starts_with(kind); }) &&
+            find_cdi(host, *choice.feature).usable) {
+            devices.push_back(cdi);
+        }
+    }
+    return devices;
+}
+
+Request read_request(const json& config, const HookSettings& settings) {
+    Request request{
+        .annotations = config.value("annotations", Annotations()),
+        .variables = parse_variables(config.at("process").value("env", Names())),
+        .state_directory = settings.state_directory,
+    };
+    for (const json& mount : config.value("mounts", json::array())) {
+        request.mounts.push_back({mount.value("source", ""), mount.value("destination", "")});
+    }
+    if (settings.state_directory.empty()) {
+        request.state_directory = "/tmp/brolga-hooks-" + random_token();
+    } else {
+        const json launch =
+            json::parse(read_file(launch_file(settings.state_directory), max_launch_size));
+        launch.at("user_variables").get_to(request.user_variables);
+        launch.at("devices").get_to(request.devices);
+    }
+    return request;
+}
+
+void add_mount(json& config, const Bind& bind) {
+    config["mounts"].push_back({{"type", "bind"},
+                                {"source", bind.source},
+                                {"destination", bind.target},
+                                {"options", Names{"rbind", bind.writable ? "rw" : "ro"}}});
+}
+
+void add_device(json& config, const Request& request, const std::string& path) {
+    if (std::any_of(request.mounts.begin(), request.mounts.end(), [&](const Bind& bind) {
+            return bind.source == bind.target && is_within(path, bind.target);
+        })) {
+        return;
+    }
+    add_mount(config, {path, path, true});
+    // Only a container of root's has a list of the devices that it may open.
+    const json::json_pointer allowed("/linux/resources/devices");
+    struct stat status {};
+    if (config.contains(allowed) && stat(path.c_str(), &status) == 0 && S_ISCHR(status.st_mode)) {
+        config[allowed].push_back({{"allow", true},
+                                   {"type", "c"},
+                                   {"major", major(status.st_rdev)},
+                                   {"minor", minor(status.st_rdev)},
+                                   {"access", "rw"}});
+    }
+}
+
+void set_variables(json& config, const Variables& changes) {
+    Names entries = config["process"].value("env", Names());
+    std::erase_if(entries, [&](const std::string& entry) {
+        return changes.contains(entry.substr(0, entry.find('=')));
+    });
+    for (const auto& [name, value] : changes) {
+        if (!value.empty()) {
+            entries.push_back(fmt::format("{}={}", name, value));
+        }
+    }
+    config["process"]["env"] = entries;
+}
+
+}  // namespace
+
+Names devices_with_cdi(Catalogue& catalogue, const Launch& launch) {
+    Tree host("/");
+    return with_cdi(host, Selector(catalogue, host, launch.annotations).select(launch.variables),
+                    launch.devices);
+}
+
+Wiring wire(const Launch& launch) {
+    Wiring wiring{.annotations = launch.annotations, .devices = launch.devices};
+    Catalogue catalogue = Catalogue::of_site(launch.site_directory);
+    check_annotations(catalogue, launch.annotations, launch.site_hooks_directories);
+    Tree host("/");
+    std::vector<Choice> choices =
+        Selector(catalogue, host, launch.annotations).select(launch.variables);
+    if (choices.empty()) {
+        return wiring;
+    }
+    wiring.devices = with_cdi(host, choices, launch.devices);
+    wiring.hooks_directory = launch.state_directory + "/hooks.d";
+    wiring.log_file = log_file(launch.state_directory);
+    std::filesystem::create_directories(wiring.hooks_directory);
+    write_file(wiring.log_file, "");
+    write_file(launch_file(launch.state_directory),
+               to_text({{"user_variables", launch.user_variables}, {"devices", wiring.devices}}));
+
+    // The standard definition has the same file name, so this one overrides it.
+    const HookSettings settings{launch.site_directory, launch.state_directory};
+    const json always{{"always", true}};
+    write_file(wiring.hooks_directory + "/brolga.json", definition("precreate", settings, always));
+    if (std::any_of(choices.begin(), choices.end(),
+                    [](const Choice& choice) { return choice.feature->action == "mps"; })) {
+        write_file(wiring.hooks_directory + "/brolga-stop.json",
+                   definition("poststop", settings, always));
+    }
+    return wiring;
+}
+
+std::string standard_definition(const std::string& site_directory) {
+    const json switches{{R"(\.enabled$)", "^true$"}, {R"(^com\.pyxis\.)", "^true$"}};
+    return definition("precreate", {site_directory, ""}, {{"annotations", switches}});
+}
+
+std::string precreate(const HookSettings& settings, const std::string& configuration) {
+    json config = json::parse(configuration);
+    const Request request = read_request(config, settings);
+    Catalogue catalogue = Catalogue::of_site(settings.site_directory);
+    Image image(config.at("root").at("path").get<std::string>(), request.variables);
+    const Plan plan = make_plan(catalogue, request, image);
+    for (const std::string& warning : plan.warnings) {
+        tell_user(settings, fmt::format("warning: {}\n", warning));
+    }
+    register_libraries(plan, image);
+    for (const Bind& bind : plan.mounts) {
+        add_mount(config, bind);
+    }
+    for (const std::string& device : plan.devices) {
+        add_device(config, request, device);
+    }
+    set_variables(config, plan.variables);
+
+    if (const Feature* feature = plan.acting("ssh")) {
+        const SshServer server = prepare_ssh(*feature, request, image);
+        for (const Bind& bind : server.mounts) {
+            add_mount(config, bind);
+        }
+        config["hooks"]["createRuntime"].push_back(hook_call("ssh", settings, server.arguments));
+    }
+    if (const Feature* feature = plan.acting("mps")) {
+        const std::string& state = request.state_directory;
+        if (settings.state_directory.empty()) {
+            if (mkdir(state.c_str(), 0700) != 0) {
+                throw SystemError("cannot make " + quote(state));
+            }
+            config["hooks"]["poststop"].push_back(hook_call("poststop", settings, {state}));
+        }
+        start_mps(*feature, state);
+        add_mount(config, {mps_directory(state), mps_directory(state), true});
+    }
+    return to_text(config);
+}
+
+int container_pid(const std::string& state) {
+    return json::parse(state).at("pid").get<int>();
+}
+
+void tell_user(const HookSettings& settings, const std::string& lines) {
+    // Under plain Podman there is no log, but the process that runs us has the user's stderr.
+    const std::string path = settings.state_directory.empty()
+                                 ? fmt::format("/proc/{}/fd/2", getppid())
+                                 : log_file(settings.state_directory);
+    const Fd file(open(path.c_str(), O_WRONLY | O_APPEND | O_NOCTTY | O_NONBLOCK | O_CLOEXEC));
+    write_all(file ? file.get() : STDERR_FILENO, lines, "the hooks' log");
+}
+
+}  // namespace brolga::hooks

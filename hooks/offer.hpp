@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hooks/feature.hpp"
+#include "hooks/tree.hpp"
+
+namespace brolga::hooks {
+
+struct HostLibrary {
+    Binary file;
+    /// What programs may ask for it as.
+    Names names;
+    bool required = false;
+};
+
+/// What this node has of one recipe.
+struct Offer {
+    /// Why the node cannot offer it; empty if it can.
+    std::string lack;
+    /// The recipe, with {libdir} and {prefix} filled in.
+    Recipe recipe;
+    Names directories;
+    std::vector<HostLibrary> libraries;
+    Names devices;
+};
+
+/// Looks for a feature's required parts, or with `whole` for all of them.
+Offer find_offer(Tree& host, const Feature& feature, const std::string& variant,
+                 const std::string& netstack, bool whole);
+
+/// The directory of the network stack that the annotations choose; empty for the host's own.
+std::string find_netstack(Tree& host, Catalogue& catalogue, const Annotations& annotations);
+
+/// A program in the system's directories or beside `directories`.
+std::optional<std::string> find_host_program(const std::string& name, const Names& directories);
+
+/// Whether a feature's CDI device can be had from the site's CDI files.
+struct CdiOffer {
+    bool usable = false;
+    /// Why a file that describes the device was passed over.
+    std::string fault;
+};
+
+CdiOffer find_cdi(Tree& host, const Feature& feature);
+
+}  // namespace brolga::hooks
