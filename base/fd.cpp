@@ -16,15 +16,6 @@
 
 namespace brolga {
 
-void Fd::reset(int fd) {
-    if (fd_ >= 0) {
-        const int saved = errno;
-        close(fd_);
-        errno = saved;
-    }
-    fd_ = fd;
-}
-
 Fd open_file(const std::string& path, int flags, mode_t mode) {
     Fd fd(open(path.c_str(), flags | O_CLOEXEC, mode));
     if (!fd) {

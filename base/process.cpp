@@ -1,6 +1,7 @@
 #include "base/process.hpp"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -216,6 +217,19 @@ void spawn_detached(const Command& command) {
     launch.confirm();
 }
 
+pid_t spawn_sibling(const Command& command) {
+    Launch launch(command);
+    const auto pid = static_cast<pid_t>(syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0));
+    if (pid < 0) {
+        throw SystemError("cannot start a process");
+    }
+    if (pid == 0) {
+        launch.become_program(0);
+    }
+    launch.confirm();
+    return pid;
+}
+
 Process fork_process(const std::function<int()>& body) {
     std::fflush(nullptr);
     const pid_t pid = fork_or_throw();
@@ -235,6 +249,25 @@ Output run(Command command, Deadline deadline, std::string_view input) {
         throw SystemError(quote(command.argv[0]) + " did not finish in time", ETIME);
     }
     return {*status, read_tail(out.get(), output_limit), read_tail(err.get(), output_limit)};
+}
+
+int execute(const std::vector<std::string>& argv, const Variables& env) {
+    const std::string& name = argv.at(0);
+    const auto found = find_program(name, value_or(env, "PATH", system_path));
+    errno = ENOENT;
+    if (found || name.find('/') != std::string::npos) {
+        const std::vector<std::string> entries = variable_entries(env);
+        execve(found.value_or(name).c_str(), c_strings(argv).data(), c_strings(entries).data());
+    }
+    const int code = errno;
+    std::fputs(describe(SystemError("cannot run " + quote(name), code)).c_str(), stderr);
+    return code == ENOENT ? 127 : 126;
+}
+
+void block_signals() {
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, nullptr);
 }
 
 std::optional<std::string> find_program(const std::string& name, std::string_view path) {

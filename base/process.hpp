@@ -61,6 +61,8 @@ private:
 Process spawn(const Command& command);
 /// The same, in a session of its own and not as our child, so nobody has to wait for it.
 void spawn_detached(const Command& command);
+/// The same, as a child of our parent. A task uses this to start what must not be its own child.
+pid_t spawn_sibling(const Command& command);
 /// Runs `body` in a copy of this single-threaded process, under `guarded_main`.
 Process fork_process(const std::function<int()>& body);
 
@@ -73,6 +75,13 @@ struct Output {
 /// Runs a program to its end and captures what `command.fds` does not redirect. Kills it and
 /// throws at the deadline.
 Output run(Command command, Deadline deadline, std::string_view input = {});
+
+/// Replaces this process with a program sought on `env`'s PATH, keeping its descriptors. If that
+/// fails, says why and gives the status that a shell would: 127 if not found, else 126.
+int execute(const std::vector<std::string>& argv, const Variables& env);
+
+/// Blocks every signal that can be blocked.
+void block_signals();
 
 /// The executable that `name` means on the colon-separated `path`.
 std::optional<std::string> find_program(const std::string& name, std::string_view path);

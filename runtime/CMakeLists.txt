@@ -1,3 +1,8 @@
-brolga_sources(sources)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(brolga_runtime STATIC ${sources})
-target_link_libraries(brolga_runtime PUBLIC brolga_edf brolga_parallax)
+target_link_libraries(brolga_runtime PUBLIC brolga_edf brolga_parallax brolga_hooks brolga_join)
+
+add_executable(brolga-helper helper/main.cpp)
+target_link_libraries(brolga-helper PRIVATE brolga_runtime)
+add_dependencies(brolga-helper brolga-guest)
+brolga_place(brolga-helper libexec/brolga)

@@ -1,0 +1,107 @@
+// ps, attach and save: the subcommands that reach into running jobs.
+
+#include "runtime/jobs.hpp"
+
+#include <fmt/core.h>
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "base/error.hpp"
+#include "ctl/command.hpp"
+#include "ctl/table.hpp"
+
+namespace brolga::ctl {
+namespace {
+
+bool as_json = false;
+std::vector<std::string> job_ids;
+std::string job_id;
+std::string node;
+std::string label;
+std::string output;
+std::vector<std::string> command;
+
+nlohmann::json text_or_null(const std::string& text) {
+    return text.empty() ? nlohmann::json() : nlohmann::json(text);
+}
+
+int list_containers() {
+    std::vector<uint32_t> jobs;
+    jobs.reserve(job_ids.size());
+    for (const std::string& text : job_ids) {
+        jobs.push_back(runtime::parse_job_id(text));
+    }
+    auto list = nlohmann::json::array();
+    std::vector<std::vector<std::string>> rows{{"JOB", "NODE", "STEP", "NAME", "IMAGE"}};
+    for (const auto& each :
+         runtime::running_containers(jobs.empty() ? runtime::own_running_jobs() : jobs)) {
+        list.push_back({{"job", each.job},
+                        {"node", each.node},
+                        {"step", text_or_null(each.step)},
+                        {"name", text_or_null(each.name)},
+                        {"image", text_or_null(each.image)},
+                        {"digest", text_or_null(each.digest)}});
+        rows.push_back({std::to_string(each.job), each.node, each.step.empty() ? "-" : each.step,
+                        each.name.empty() ? "-" : each.name,
+                        each.image.empty() ? "(starting)" : each.image});
+    }
+    if (as_json) {
+        fmt::print("{}\n", list.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+    } else {
+        print_table(rows);
+    }
+    return 0;
+}
+
+runtime::RunningContainer chosen() {
+    return runtime::choose_container(runtime::parse_job_id(job_id), node, label);
+}
+
+int attach() {
+    const bool terminal = isatty(STDIN_FILENO) == 1 && isatty(STDOUT_FILENO) == 1;
+    return runtime::execute_beside(chosen(), "attach", command, terminal);
+}
+
+int save() {
+    return runtime::execute_beside(chosen(), "save", {std::filesystem::absolute(output)}, false);
+}
+
+const Argument job_argument{"JOBID", &job_id, "One of your running jobs", "", true};
+const Argument node_option{"--node", &node, "The node, if not the first with a container", "NODE"};
+const Argument name_option{"--name,--step", &label,
+                           "The container's name or step, if not the oldest container", "NAME"};
+
+const Registration ps_registration({
+    .name = "ps",
+    .group = "Jobs",
+    .summary = "List the containers of your running jobs",
+    .examples = {"brolga ps", "brolga ps --json 4711"},
+    .arguments = {{"JOBID", &job_ids, "Only these jobs"}, {"--json", &as_json, "Print JSON"}},
+    .run = list_containers,
+});
+
+const Registration attach_registration({
+    .name = "attach",
+    .group = "Jobs",
+    .summary = "Open a shell, or run a command, in a running job's container",
+    .examples = {"brolga attach 4711", "brolga attach 4711 --node node2 -- nvidia-smi"},
+    .arguments = {job_argument, node_option, name_option},
+    .rest = &command,
+    .run = attach,
+});
+
+const Registration save_registration({
+    .name = "save",
+    .group = "Jobs",
+    .summary = "Save a running job's container, with its changes, as a new image",
+    .examples = {"brolga save --name build $SLURM_JOB_ID $SCRATCH/built.sqsh"},
+    .arguments = {job_argument,
+                  {"OUTPUT", &output, "The image file to write, on a shared filesystem", "", true},
+                  node_option,
+                  name_option},
+    .run = save,
+});
+
+}  // namespace
+}  // namespace brolga::ctl

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace brolga::guest {
+
+/// Where Brolga's own files appear in every container.
+inline constexpr const char* directory = "/.brolga";
+inline constexpr const char* program = "/.brolga/brolga-guest";
+inline constexpr const char* anchor_socket = "/.brolga/anchor.sock";
+inline constexpr const char* host_socket = "/.brolga/host.sock";
+
+/// The container's own process: reports its variables, then waits until it is let go.
+int anchor(const std::vector<std::string>& variables);
+
+/// Stands in for a command of the host: has it run outside with our descriptors, passes signals on,
+/// and ends as it did.
+int relay(const std::vector<std::string>& argv, const std::vector<std::string>& variables);
+
+}  // namespace brolga::guest

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/variables.hpp"
+#include "base/wire.hpp"
+
+// What the plugin and the helper program say to each other.
+namespace brolga::join {
+
+inline constexpr const char* helper_program = "libexec/brolga/brolga-helper";
+
+// These travel from the submitting command to the nodes. Names that start with SLURM survive
+// --export=NONE.
+
+/// The request, which only the helper reads.
+inline constexpr const char* request_variable = "SLURM_BROLGA_REQUEST";
+/// Followed by a number: the request for that component of a heterogeneous job.
+inline constexpr const char* component_request_prefix = "SLURM_BROLGA_REQUEST_HET_GROUP_";
+/// The request that asks for the host.
+inline constexpr const char* host_request = "none";
+/// Set if the request names its container.
+inline constexpr const char* named_variable = "SLURM_BROLGA_NAMED";
+/// Where the command was typed, which tells whether --chdir was given.
+inline constexpr const char* directory_variable = "SLURM_BROLGA_DIRECTORY";
+// The rest are for one step, and are not inherited.
+inline constexpr const char* save_variable = "SLURM_BROLGA_SAVE";
+inline constexpr const char* broadcast_variable = "SLURM_BROLGA_BCAST";
+inline constexpr const char* prolog_variable = "SLURM_BROLGA_TASK_PROLOG";
+
+/// The helper's descriptors: the one it is asked and answers on, and one that closes when the step
+/// is over.
+inline constexpr int question_fd = 3;
+inline constexpr int lifeline_fd = 4;
+
+inline constexpr uint32_t batch_step = 0xfffffffb;
+inline constexpr uint32_t extern_step = 0xfffffffc;
+inline constexpr uint32_t interactive_step = 0xfffffffa;
+
+/// What Slurm knows about a step on one node. Outside Slurm, `job` is 0.
+struct Step {
+    uint32_t job = 0;
+    uint32_t step = 0;
+    std::string request;
+    std::string site_directory;
+    /// The leading task's.
+    Variables variables;
+    std::string directory;
+    std::string command;
+    /// From slurm.conf: TaskProlog and TmpFS.
+    std::string task_prolog;
+    std::string temporary_directory;
+};
+
+wire::Words encode(const Step& step);
+Step decode_step(const wire::Words& words);
+
+struct SocketPair {
+    Fd ours;
+    Fd theirs;
+};
+SocketPair make_socket_pair();
+
+/// An answer that carries a failure.
+wire::Words failure(const std::exception& error);
+/// Throws if `answer` is a failure.
+void check_answer(const wire::Words& answer);
+
+std::string pack_variables(const Variables& variables);
+Variables unpack_variables(std::string_view bytes);
+wire::Words unpack_words(std::string_view bytes);
+/// Throws unless `words` is a message of this `kind` with `count` more words.
+void expect(const wire::Words& words, std::string_view kind, size_t count);
+
+}  // namespace brolga::join

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "base/variables.hpp"
+#include "base/wire.hpp"
+
+namespace brolga::join {
+
+/// Changes to a set of variables.
+struct Changes {
+    Variables set;
+    std::vector<std::string> unset;
+
+    static Changes between(const Variables& before, const Variables& after);
+    void apply_to(Variables& variables) const;
+};
+
+std::string pack_changes(const Changes& changes);
+Changes unpack_changes(std::string_view bytes);
+
+/// All that a task needs to enter a running container.
+struct Ticket {
+    /// A process in the container; 0 for an environment with no image.
+    pid_t pid = 0;
+    std::string directory;
+    Changes changes;
+    /// Task variables, such as SLURM_PROCID, whose placeholders may stand in the new values.
+    std::vector<std::string> placeholders;
+};
+
+wire::Words encode(const Ticket& ticket);
+Ticket decode_ticket(const wire::Words& words);
+
+/// Stands for a task's own value of `name` until that task is known.
+std::string placeholder(std::string_view name);
+
+/// The ticket's changes for the task that has these variables.
+Changes changes_for(const Ticket& ticket, const Variables& task);
+
+/// Joins the user and mount namespaces of `pid`. The caller must be single-threaded.
+void enter_namespaces(pid_t pid);
+/// Enters the container and its working directory.
+void enter(const Ticket& ticket);
+
+}  // namespace brolga::join

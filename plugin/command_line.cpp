@@ -1,0 +1,65 @@
+#include "plugin/command_line.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/fd.hpp"
+#include "base/text.hpp"
+
+namespace brolga::plugin {
+
+namespace {
+
+constexpr unsigned most_components = 128;  // Slurm's own limit
+
+/// From a list such as "0,2-3".
+std::set<unsigned> parse_groups(const std::string& list) {
+    std::set<unsigned> groups;
+    for (const std::string& range : split(list, ',')) {
+        const std::vector<std::string> ends = split(range, '-', true);
+        const unsigned first = parse_number<unsigned>(ends.front()).value_or(0);
+        const unsigned last = parse_number<unsigned>(ends.back()).value_or(first);
+        for (unsigned group = first; group <= std::min(last, most_components); ++group) {
+            groups.insert(group);
+        }
+    }
+    return groups;
+}
+
+}  // namespace
+
+std::vector<std::string> own_command_line() {
+    std::vector<std::string> words = split(read_file("/proc/self/cmdline", 64 << 20), '\0', true);
+    words.pop_back();  // Every word ends in a NUL.
+    return words;
+}
+
+std::optional<std::string> option_value(const std::vector<std::string>& words,
+                                        const std::string& name) {
+    std::optional<std::string> value;
+    for (size_t at = 0; at < words.size(); ++at) {
+        if (words[at] == name) {
+            value = at + 1 < words.size() ? words[at + 1] : "";
+        } else if (words[at].starts_with(name + "=")) {
+            value = words[at].substr(name.size() + 1);
+        }
+    }
+    return value;
+}
+
+std::vector<unsigned> component_groups(const std::vector<std::string>& words) {
+    std::vector<unsigned> groups;
+    auto begin = words.begin();
+    for (unsigned position = 0;; ++position) {
+        const auto end = std::find(begin, words.end(), ":");
+        const auto list = option_value({begin, end}, "--het-group");
+        const std::set<unsigned> named = list ? parse_groups(*list) : std::set{position};
+        groups.insert(groups.end(), named.begin(), named.end());
+        if (end == words.end()) {
+            return groups;
+        }
+        begin = end + 1;
+    }
+}
+
+}  // namespace brolga::plugin

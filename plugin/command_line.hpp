@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+// SPANK does not show a plugin Slurm's own options, so the few that matter are read from argv.
+namespace brolga::plugin {
+
+std::vector<std::string> own_command_line();
+
+/// The value of the last `--name=VALUE` or `--name VALUE` among `words`.
+std::optional<std::string> option_value(const std::vector<std::string>& words,
+                                        const std::string& name);
+
+/// The heterogeneous group that each of srun's components is for, in the order of their parsing.
+std::vector<unsigned> component_groups(const std::vector<std::string>& words);
+
+}  // namespace brolga::plugin

@@ -1,0 +1,52 @@
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include "base/error.hpp"
+#include "runtime/keeper.hpp"
+
+namespace brolga::runtime {
+
+using namespace std::chrono_literals;
+
+void Assignment::report_phase(const std::string& activity, std::chrono::seconds limit) const {
+    wire::send(channel, {"phase", activity, std::to_string(limit.count())});
+}
+
+void Assignment::report_ready(const join::Ticket& ticket, const Container& container,
+                              bool needs_graceful_stop) const {
+    // From here on only the supervisor speaks to the user.
+    dup2(open_file("/dev/null", O_WRONLY).get(), STDERR_FILENO);
+    if (!wire::send(channel, {"ready", wire::pack(join::encode(ticket)), pack_container(container),
+                              needs_graceful_stop ? "graceful" : ""})) {
+        throw SystemError("cannot describe the container");
+    }
+}
+
+void Assignment::watch(const Container& container, std::vector<Server>& servers,
+                       const std::function<void()>& hourly) const {
+    const Fd anchor = container.anchor != 0 ? open_process(container.anchor) : Fd();
+    std::vector<int> watched{channel};
+    for (const Server& server : servers) {
+        watched.push_back(server.process.fd());
+    }
+    watched.push_back(anchor.get());
+
+    std::optional<size_t> event;
+    while (!(event = wait_readable(watched, Deadline::after(1h)))) {
+        if (hourly) {
+            hourly();
+        }
+    }
+    if (*event == 0) {
+        return;
+    }
+    const char* hint = "if the step ran out of memory, give it more with --mem";
+    if (*event > servers.size()) {
+        throw Error("the container was stopped while the step was running", hint);
+    }
+    throw Error(fmt::format("the FUSE process that serves {} has died, so the container is stopped",
+                            servers[*event - 1].subject),
+                hint);
+}
+
+}  // namespace brolga::runtime

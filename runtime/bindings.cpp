@@ -1,0 +1,170 @@
+#include "runtime/bindings.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/atomic_file.hpp"
+#include "base/layout.hpp"
+#include "base/text.hpp"
+#include "parallax/convert/image_file.hpp"
+
+namespace brolga::runtime {
+
+namespace fs = std::filesystem;
+using Kind = edf::Mount::Kind;
+
+namespace {
+
+bool exists(const std::string& path) {
+    return path.starts_with('/') && access(path.c_str(), F_OK) == 0;
+}
+
+std::string rebased(const std::string& path, const std::string& from, const std::string& to) {
+    const std::string rest = path.substr(from == "/" ? 0 : from.size());
+    return rest.empty() || rest == "/" ? to : (to == "/" ? "" : to) + rest;
+}
+
+/// The mount that shows at `path`.
+const edf::Mount* innermost(const std::string& path, const Mounts& mounts) {
+    const edf::Mount* found = nullptr;
+    for (const edf::Mount& mount : mounts) {
+        if (is_within(path, mount.target) &&
+            (found == nullptr || mount.target.size() >= found->target.size())) {
+            found = &mount;
+        }
+    }
+    return found;
+}
+
+std::vector<std::string> step_paths(const join::Step& step) {
+    const Variables& variables = step.variables;
+    std::vector<std::string> paths{value_or(variables, "PMIX_SERVER_TMPDIR"),
+                                   value_or(variables, "PALS_SPOOL_DIR")};
+    if (!paths[0].empty()) {
+        // Slurm does not say where this one is, and has named it in two ways.
+        for (const std::string& base : {value_or(variables, "SLURM_PMIX_TMPDIR"),
+                                        step.temporary_directory, std::string("/tmp")}) {
+            paths.push_back(fmt::format("{}/spmix_appdir_{}.{}", base, step.job, step.step));
+            paths.push_back(
+                fmt::format("{}/spmix_appdir_{}_{}.{}", base, getuid(), step.job, step.step));
+        }
+    }
+    if (step.step == join::batch_step) {
+        paths.push_back(step.command);
+    } else if (variables.contains(join::broadcast_variable)) {
+        const std::string name = fmt::format("slurm_bcast_{}.{}_{}", step.job, step.step,
+                                             value_or(variables, "SLURMD_NODENAME"));
+        paths.push_back(step.command + (step.command.ends_with('/') ? name : ""));
+    }
+    return paths;
+}
+
+}  // namespace
+
+bool Binding::has_flag(std::string_view flag) const {
+    return std::find(flags.begin(), flags.end(), flag) != flags.end();
+}
+
+Mounts effective_mounts(const Mounts& mounts) {
+    Mounts result;
+    for (const edf::Mount& mount : mounts) {
+        const bool has_source = mount.kind == Kind::bind || mount.kind == Kind::squashfs;
+        if (has_source && mount.has_flag("nofail") && !exists(mount.source)) {
+            continue;
+        }
+        std::erase_if(result, [&](const edf::Mount& old) { return old.target == mount.target; });
+        result.push_back(mount);
+    }
+    // "umount" has done its work by now, unless the target is part of a larger mount.
+    const Mounts all = result;
+    std::erase_if(result, [&](const edf::Mount& mount) {
+        return mount.kind == Kind::umount && !is_within(mount.target, "/dev") &&
+               !is_within(mount.target, "/sys") &&
+               !is_under_mount(fs::path(mount.target).parent_path(), all);
+    });
+    std::stable_sort(result.begin(), result.end(),
+                     [](const auto& a, const auto& b) { return a.target < b.target; });
+    return result;
+}
+
+std::vector<std::string> task_prologs(const join::Step& step) {
+    std::vector<std::string> prologs{step.task_prolog,
+                                     value_or(step.variables, join::prolog_variable)};
+    std::erase_if(prologs, [](const std::string& path) { return !exists(path); });
+    return prologs;
+}
+
+Mounts step_mounts(const join::Step& step, const Mounts& existing) {
+    Mounts mounts;
+    for (const std::string& given : step_paths(step)) {
+        const std::string path = fs::path(given + "/.").lexically_normal().parent_path();
+        if (exists(given) && path_on_host(path, existing) != path) {
+            mounts.push_back({.source = path, .target = path});
+        }
+    }
+    // Slurm runs these after the task has entered the container, where they or their interpreters
+    // may be missing. A stand-in has the host run them.
+    for (const std::string& prolog : task_prologs(step)) {
+        mounts.push_back({.source = installed_path("libexec/brolga/brolga-guest"),
+                          .target = fs::path(prolog).lexically_normal(),
+                          .flags = {"ro"}});
+    }
+    return mounts;
+}
+
+std::vector<Binding> stage(const Mounts& mounts, const std::string& directory,
+                           Filesystems& filesystems) {
+    std::vector<Binding> bindings;
+    for (const edf::Mount& mount : mounts) {
+        Binding& binding = bindings.emplace_back(Binding{mount.source, mount.target, mount.flags});
+        if (mount.kind == Kind::bind) {
+            continue;
+        }
+        binding.source = directory + "/mount-" + random_token();
+        if (mount.kind == Kind::squashfs) {
+            filesystems.mount_image(parallax::open_image_file(mount.source), binding.source);
+        } else {
+            fs::create_directory(binding.source);
+        }
+        if (mount.kind == Kind::tmpfs) {
+            chmod(binding.source.c_str(), 01777);
+        } else {
+            binding.flags = {"ro"};
+        }
+    }
+    return bindings;
+}
+
+std::optional<std::string> path_inside(const std::string& host_path, const Mounts& mounts) {
+    if (path_on_host(host_path, mounts) == host_path) {
+        return host_path;
+    }
+    for (const edf::Mount& mount : mounts) {
+        std::error_code ignored;
+        const std::string source = fs::weakly_canonical(mount.source, ignored);
+        if (mount.kind == Kind::bind && !source.empty() && is_within(host_path, source)) {
+            std::string inside = rebased(host_path, source, mount.target);
+            if (innermost(inside, mounts) == &mount) {
+                return inside;
+            }
+        }
+    }
+    return std::nullopt;
+}
+
+std::optional<std::string> path_on_host(const std::string& path, const Mounts& mounts) {
+    const edf::Mount* mount = innermost(path, mounts);
+    if (mount == nullptr || mount->kind != Kind::bind) {
+        return std::nullopt;
+    }
+    return rebased(path, mount->target, mount->source);
+}
+
+bool is_under_mount(const std::string& path, const Mounts& mounts) {
+    return innermost(path, mounts) != nullptr;
+}
+
+}  // namespace brolga::runtime

@@ -1,0 +1,166 @@
+#include "runtime/container.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "edf/edf.hpp"
+#include "edf/template.hpp"
+
+namespace brolga::runtime {
+
+namespace {
+
+/// A hook sets this, followed by a name, to the task variable that is that name's default.
+constexpr std::string_view task_default_prefix = "BROLGA_TASK_DEFAULT_";
+
+std::string pack_mounts(const Mounts& mounts) {
+    wire::Words words;
+    for (const edf::Mount& mount : mounts) {
+        words.insert(words.end(), {std::to_string(static_cast<int>(mount.kind)), mount.source,
+                                   mount.target, joined(mount.flags, "+")});
+    }
+    return wire::pack(words);
+}
+
+Mounts unpack_mounts(std::string_view bytes) {
+    const wire::Words words = join::unpack_words(bytes);
+    Mounts mounts;
+    for (size_t at = 0; at + 4 <= words.size(); at += 4) {
+        mounts.push_back({static_cast<edf::Mount::Kind>(parse_number<int>(words[at]).value_or(0)),
+                          words[at + 1], words[at + 2], split(words[at + 3], '+')});
+    }
+    return mounts;
+}
+
+/// An image's PMIx rarely matches the host's: it may lack munge, and its shared memory may have
+/// another layout. These two settings work between any releases.
+void add_pmix_defaults(Variables& variables, const edf::Environment& resolved) {
+    const auto offer = [&](const char* name, const char* value, const char* servers) {
+        if (!resolved.env.contains(name) &&
+            value_or(variables, servers).find(value) != std::string::npos) {
+            variables.emplace(name, value);
+        }
+    };
+    offer("PMIX_MCA_psec", "native", "PMIX_SECURITY_MODE");
+    offer("PMIX_MCA_gds", "hash", "PMIX_GDS_MODULE");
+}
+
+bool was_given_chdir(const join::Step& step) {
+    std::error_code absent;
+    const std::string typed_in = value_or(step.variables, join::directory_variable);
+    return !std::filesystem::equivalent(typed_in, step.directory, absent) && !absent;
+}
+
+std::string choose_directory(const edf::Environment& resolved, const join::Step& step,
+                             const Container& container) {
+    const Fd root = open_file(fmt::format("/proc/{}/root", container.anchor), O_PATH);
+    if (const auto& workdir = resolved.workdir) {
+        if (!open_in_root(root.get(), workdir->value, O_PATH | O_DIRECTORY)) {
+            throw SystemError(fmt::format("{}: cannot use {} as the working directory",
+                                          workdir->origin.to_string(), quote(workdir->value)),
+                              errno, "name a directory that is in the image, or mount it");
+        }
+        return workdir->value;
+    }
+    const auto mounted = path_inside(step.directory, container.mounts);
+    if (step.job != 0 && was_given_chdir(step)) {
+        if (mounted) {
+            return *mounted;
+        }
+        if (open_in_root(root.get(), step.directory, O_PATH | O_DIRECTORY)) {
+            return step.directory;
+        }
+        log::warn(fmt::format("--chdir names {}, which is not mounted in the container",
+                              quote(step.directory)));
+    }
+    const std::string& images = container.image.config.workdir;
+    return images.starts_with('/') && images != "/" ? images : mounted.value_or("/");
+}
+
+}  // namespace
+
+std::string pack_container(const Container& container) {
+    const parallax::ImageConfig& config = container.image.config;
+    return wire::pack({"container", std::to_string(container.anchor),
+                       std::to_string(container.keeper), container.directory, container.root,
+                       container.request, container.image.name, container.image.digest,
+                       join::pack_variables(config.env), wire::pack(config.entrypoint),
+                       wire::pack(config.command), config.workdir, wire::pack(config.launcher),
+                       pack_mounts(container.mounts), join::pack_changes(container.additions),
+                       wire::pack(container.furnishings), join::pack_variables(container.variables),
+                       container.working_directory});
+}
+
+Container unpack_container(std::string_view bytes) {
+    const wire::Words words = join::unpack_words(bytes);
+    join::expect(words, "container", 17);
+    return {.anchor = parse_number<pid_t>(words[1]).value_or(-1),
+            .keeper = parse_number<pid_t>(words[2]).value_or(-1),
+            .directory = words[3],
+            .root = words[4],
+            .request = words[5],
+            .image = {.name = words[6],
+                      .digest = words[7],
+                      .config = {.env = join::unpack_variables(words[8]),
+                                 .entrypoint = join::unpack_words(words[9]),
+                                 .command = join::unpack_words(words[10]),
+                                 .workdir = words[11],
+                                 .launcher = join::unpack_words(words[12])}},
+            .mounts = unpack_mounts(words[13]),
+            .additions = join::unpack_changes(words[14]),
+            .furnishings = join::unpack_words(words[15]),
+            .variables = join::unpack_variables(words[16]),
+            .working_directory = words[17]};
+}
+
+Variables starting_variables(const edf::Environment& resolved, const Variables& job,
+                             const parallax::Image& image) {
+    Variables variables = edf::container_variables(resolved, job, image.config.env);
+    for (const char* name :
+         {join::save_variable, join::broadcast_variable, join::prolog_variable}) {
+        variables.erase(name);
+    }
+    if (resolved.image) {
+        add_pmix_defaults(variables, resolved);
+        variables["BROLGA_IMAGE"] = image.name;
+        variables["BROLGA_IMAGE_DIGEST"] = image.digest;
+    }
+    return variables;
+}
+
+join::Ticket make_ticket(const edf::Environment& resolved, const join::Step& step,
+                         const Container& container) {
+    join::Ticket ticket{.pid = container.anchor};
+    // One ticket serves all tasks, so what differs between them stays a placeholder.
+    Variables job = step.variables;
+    for (auto& [name, value] : job) {
+        if (edf::is_task_variable(name)) {
+            value = join::placeholder(name);
+            ticket.placeholders.push_back(name);
+        }
+    }
+    Variables variables = starting_variables(resolved, job, container.image);
+    container.additions.apply_to(variables);
+    for (const auto& [name, source] : container.additions.set) {
+        if (name.starts_with(task_default_prefix)) {
+            variables.erase(name);
+            variables.emplace(name.substr(task_default_prefix.size()), join::placeholder(source));
+            ticket.placeholders.push_back(source);
+        }
+    }
+    if (resolved.image) {
+        ticket.directory = choose_directory(resolved, step, container);
+        variables["PWD"] = ticket.directory;
+    } else if (resolved.workdir) {
+        variables["PWD"] = ticket.directory = resolved.workdir->value;
+    }
+    ticket.changes = join::Changes::between(job, variables);
+    return ticket;
+}
+
+}  // namespace brolga::runtime

@@ -1,0 +1,182 @@
+#include "runtime/jobs.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/layout.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "runtime/directory.hpp"
+
+namespace brolga::runtime {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto slurm_timeout = 60s;
+/// Marks our lines among whatever a site's task prolog prints.
+constexpr std::string_view listing_mark = "brolga-container";
+constexpr size_t jobs_at_once = 16;
+
+/// Slurm's commands take options from variables, and those of an enclosing job would apply.
+Variables variables_outside_jobs() {
+    Variables variables = current_variables();
+    std::erase_if(variables, [](const auto& entry) {
+        const std::string& name = entry.first;
+        const bool is_slurms = name.starts_with("SLURM") || name.starts_with("_SLURM") ||
+                               name.starts_with("SRUN_") || name.starts_with("SQUEUE_") ||
+                               name.starts_with("PMI");
+        return is_slurms && !name.starts_with("SLURM_CONF") && name != "SLURM_SACK_SOCKET";
+    });
+    variables["PATH"] = fmt::format("{}:{}", value_or(variables, "PATH"), system_path);
+    return variables;
+}
+
+struct Query {
+    uint32_t job;
+    Fd output;
+    Process srun;
+};
+
+void collect(Query& query, Deadline deadline, std::vector<RunningContainer>& containers) {
+    const auto status = query.srun.wait(deadline);
+    const std::string text = read_tail(query.output.get(), 64 << 20);
+    if (status != 0) {
+        log::warn(fmt::format("cannot look into job {}: {}", query.job,
+                              status ? trim(text) : "Slurm did not answer in time"));
+    }
+    for (const std::string& line : split(text, '\n')) {
+        const std::vector<std::string> fields = split(line, '\t', true);
+        if (fields.size() == 6 && fields[0] == listing_mark) {
+            const bool named = fields[2] == named_kind;
+            containers.push_back({query.job, fields[1], named ? "" : fields[3],
+                                  named ? fields[3] : "", fields[4], fields[5]});
+        }
+    }
+}
+
+}  // namespace
+
+Command helper_step(uint32_t job, const std::vector<std::string>& srun_options,
+                    const std::vector<std::string>& arguments) {
+    Command command{.argv = {"srun", fmt::format("--jobid={}", job), "--overlap", "--mpi=none",
+                             "--cpu-bind=none", "--chdir=/", "--quiet"},
+                    .env = variables_outside_jobs()};
+    command.argv.insert(command.argv.end(), srun_options.begin(), srun_options.end());
+    command.argv.push_back(installed_path(join::helper_program));
+    command.argv.insert(command.argv.end(), arguments.begin(), arguments.end());
+    return command;
+}
+
+uint32_t parse_job_id(const std::string& text) {
+    const auto job = parse_number<uint32_t>(text);
+    if (!job || *job == 0) {
+        throw UsageError(quote(text) + " is not a job id", "\"brolga ps\" lists yours");
+    }
+    return *job;
+}
+
+std::vector<uint32_t> own_running_jobs() {
+    const Output output =
+        run({.argv = {"squeue", "--me", "--noheader", "--states=RUNNING", "--format=%A"},
+             .env = variables_outside_jobs()},
+            Deadline::after(slurm_timeout));
+    if (output.status != 0) {
+        throw Error(fmt::format("cannot list your jobs: {}", trim(output.err)));
+    }
+    std::vector<uint32_t> jobs;
+    for (const std::string& line : split(output.out, '\n')) {
+        jobs.push_back(parse_job_id(std::string(trim(line))));
+    }
+    return jobs;
+}
+
+std::vector<RunningContainer> running_containers(const std::vector<uint32_t>& jobs) {
+    std::vector<RunningContainer> containers;
+    for (size_t first = 0; first < jobs.size(); first += jobs_at_once) {
+        std::vector<Query> queries;
+        for (size_t at = first; at < std::min(jobs.size(), first + jobs_at_once); ++at) {
+            Fd output = make_memory_file();
+            Command command = helper_step(jobs[at], {"--ntasks-per-node=1", "--job-name=brolga-ps"},
+                                          {"list", std::to_string(jobs[at])});
+            command.fds = {{1, output.get()}, {2, output.get()}};
+            Process srun = spawn(command);
+            queries.push_back({jobs[at], std::move(output), std::move(srun)});
+        }
+        const Deadline deadline = Deadline::after(slurm_timeout);
+        for (Query& query : queries) {
+            collect(query, deadline, containers);
+        }
+    }
+    std::stable_sort(containers.begin(), containers.end(), [](const auto& a, const auto& b) {
+        return std::tie(a.job, a.node) < std::tie(b.job, b.node);
+    });
+    return containers;
+}
+
+RunningContainer choose_container(uint32_t job, const std::string& node, const std::string& label) {
+    for (const RunningContainer& each : running_containers({job})) {
+        if ((node.empty() || each.node == node) &&
+            (label.empty() || each.name == label || each.step == label)) {
+            return each;
+        }
+    }
+    throw Error(fmt::format("job {} has no running container{}{}", job,
+                            label.empty() ? "" : " " + quote(label),
+                            node.empty() ? "" : " on " + quote(node)),
+                "\"brolga ps\" lists your containers");
+}
+
+int execute_beside(const RunningContainer& container, const std::string& verb,
+                   const std::vector<std::string>& arguments, bool terminal) {
+    std::vector<std::string> options{"--nodes=1", "--ntasks=1", "--whole",
+                                     "--nodelist=" + container.node, "--job-name=brolga-" + verb};
+    if (terminal) {
+        options.emplace_back("--pty");
+    }
+    std::vector<std::string> words{verb, std::to_string(container.job),
+                                   container.name.empty() ? step_kind : named_kind,
+                                   container.name + container.step};
+    // Marked, as srun would take a lone ":" for the start of another component.
+    for (const std::string& argument : arguments) {
+        words.push_back("=" + argument);
+    }
+    const Command command = helper_step(container.job, options, words);
+    return execute(command.argv, command.env);
+}
+
+void print_local_containers(uint32_t job) {
+    const std::string node = value_or(current_variables(), "SLURMD_NODENAME", host_name());
+    for (const Advert& advert : adverts(job)) {
+        const Fd connection = advert.kind != holder_kind ? connect_to_own(advert) : Fd();
+        if (!connection) {
+            continue;
+        }
+        Container container;
+        try {
+            container = read_description(connection.get(), Deadline::after(1s)).value_or(container);
+        } catch (const Error&) {
+            continue;  // It has just failed to start.
+        }
+        std::string& image = container.image.name;
+        std::replace_if(
+            image.begin(), image.end(), [](unsigned char c) { return c < ' '; }, '?');
+        fmt::print("{}\t{}\t{}\t{}\t{}\t{}\n", listing_mark, node, advert.kind, advert.label, image,
+                   container.image.digest);
+    }
+}
+
+Container local_container(uint32_t job, const std::string& kind, const std::string& label) {
+    const Fd connection = connect_to_own(job, kind, label);
+    auto container =
+        connection ? read_description(connection.get(), Deadline::after(1h)) : std::nullopt;
+    if (!container) {
+        throw Error(fmt::format("the container {} of job {} has stopped", quote(label), job));
+    }
+    return std::move(*container);
+}
+
+}  // namespace brolga::runtime

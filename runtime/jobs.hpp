@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/process.hpp"
+#include "runtime/container.hpp"
+
+// Reaching a job's containers from any host, through Slurm.
+namespace brolga::runtime {
+
+/// An srun that runs the helper on the host, beside the other steps of `job`.
+Command helper_step(uint32_t job, const std::vector<std::string>& srun_options,
+                    const std::vector<std::string>& arguments);
+
+struct RunningContainer {
+    uint32_t job = 0;
+    std::string node;
+    /// One of these two is set.
+    std::string step;
+    std::string name;
+    /// Empty while it is starting.
+    std::string image;
+    std::string digest;
+};
+
+uint32_t parse_job_id(const std::string& text);
+std::vector<uint32_t> own_running_jobs();
+/// By job, node and age.
+std::vector<RunningContainer> running_containers(const std::vector<uint32_t>& jobs);
+/// The first that matches what is not empty. `label` is a name or a step.
+RunningContainer choose_container(uint32_t job, const std::string& node, const std::string& label);
+/// Replaces this process with an srun of the helper's `verb` on the container's node.
+int execute_beside(const RunningContainer& container, const std::string& verb,
+                   const std::vector<std::string>& arguments, bool terminal);
+
+// The helper's side, on a node.
+void print_local_containers(uint32_t job);
+Container local_container(uint32_t job, const std::string& kind, const std::string& label);
+
+}  // namespace brolga::runtime

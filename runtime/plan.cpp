@@ -1,0 +1,83 @@
+#include "runtime/plan.hpp"
+
+#include "base/error.hpp"
+#include "runtime/account.hpp"
+#include "runtime/image_options.hpp"
+
+namespace brolga::runtime {
+
+namespace {
+
+/// The job's variables, and those about the user that --export may have dropped.
+Variables user_variables(const join::Step& step) {
+    Variables variables = step.variables;
+    if (!variables.contains("HOME") || !variables.contains("USER")) {
+        const Account account = own_account();
+        variables.insert({{"HOME", account.home}, {"USER", account.name}});
+    }
+    return variables;
+}
+
+edf::Environment with_site(const edf::Environment& requested, const join::Step& step,
+                           const edf::Site& site) {
+    return edf::apply_site(requested, site, {user_variables(step), step.directory});
+}
+
+parallax::HeldImage find_image(const Request& request, const join::Step& step,
+                               const edf::Site& site, const std::function<void()>& before_import) {
+    const std::string source = edf::resolve_image(request.environment, site, step.variables);
+    Variables variables = user_variables(step);
+    for (const auto& [name, value] : request.store_variables) {
+        variables[name] = value;
+    }
+    parallax::Options options = image_options(site, variables);
+    if (!request.pull.empty()) {
+        options.pull = parallax::parse_pull_policy(request.pull);
+    }
+    // Looking in the stores first keeps a stalled one from being taken for a long import.
+    if (options.pull == parallax::PullPolicy::missing || !request.digest.empty()) {
+        parallax::Options stored_only = options;
+        stored_only.pull = parallax::PullPolicy::never;
+        try {
+            return parallax::acquire(source, request.digest, stored_only);
+        } catch (const Error&) {
+            // If the cause was anything but a missing image, the import will meet it again.
+        }
+    }
+    if (before_import && options.pull != parallax::PullPolicy::never) {
+        before_import();
+    }
+    return parallax::acquire(source, request.digest, options);
+}
+
+}  // namespace
+
+join::Step local_step(const Request& request) {
+    edf::Context context = edf::current_context();
+    return {.request = encode(request),
+            .site_directory = edf::default_site_directory(context.variables),
+            .variables = std::move(context.variables),
+            .directory = std::move(context.directory)};
+}
+
+Plan make_plan(const join::Step& step, const edf::Site& site,
+               const std::function<void()>& before_import) {
+    Plan plan{.request = decode_request(step.request)};
+    if (plan.request.environment.image) {
+        with_site(plan.request.environment, step, site);  // A refusal should not cost an import.
+        plan.held = find_image(plan.request, step, site, before_import);
+    }
+    plan.environment =
+        resolve_environment(plan.request.environment, step, site, plan.image().config.env);
+    return plan;
+}
+
+edf::Environment resolve_environment(const edf::Environment& requested, const join::Step& step,
+                                     const edf::Site& site, const Variables& image) {
+    edf::Environment resolved =
+        edf::resolve(with_site(requested, step, site), step.variables, image);
+    edf::check(resolved, site, edf::Place::node);
+    return resolved;
+}
+
+}  // namespace brolga::runtime

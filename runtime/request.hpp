@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "edf/environment.hpp"
+
+namespace brolga::runtime {
+
+/// What a submitting command asks of the nodes. It is the user's word: a node checks all of it.
+struct Request {
+    edf::Environment environment;
+    /// The image as it was at submission; empty if that could not be settled.
+    std::string digest;
+    /// Keeps the container for the job's later steps.
+    std::string name;
+    /// Empty for the site's pull policy.
+    std::string pull;
+    bool remap_root = false;
+    /// The variables that chose the stores at submission, which --export could otherwise drop.
+    Variables store_variables;
+    /// The options of the sbatch or salloc that made the request, and where it ran, so that a job
+    /// submitted from within can read the same EDF afresh.
+    std::vector<std::string> job_options;
+    std::string job_directory;
+};
+
+/// The kernel refuses a variable of 128 KiB.
+inline constexpr size_t request_limit = 120 << 10;
+
+/// One line: the format's number, "key=value" words with percent escapes, then the environment.
+std::string encode(const Request& request);
+Request decode_request(std::string_view text);
+
+void check_container_name(const std::string& name);
+
+/// `text` as a TOML string. It must be UTF-8.
+std::string toml_string(std::string_view text);
+/// The environment as an EDF with no bases and no variables, for SLURM_EDF_EXPANDED.
+std::string expanded_edf(const edf::Environment& environment);
+
+}  // namespace brolga::runtime

@@ -1,0 +1,99 @@
+#include "runtime/root_filesystem.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+
+#include <array>
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+
+namespace brolga::runtime {
+
+namespace {
+
+/// Asks the kernel alone, as the server may not be answering yet.
+bool is_mount_point(const std::string& path) {
+    struct statx status {};
+    return statx(AT_FDCWD, path.c_str(), AT_STATX_DONT_SYNC, 0, &status) == 0 &&
+           (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+}
+
+/// The kernel's overlay marks directories with these. tmpfs has them only from Linux 6.6.
+bool has_user_attributes(const std::string& directory) {
+    return setxattr(directory.c_str(), "user.brolga", "", 0, 0) == 0;
+}
+
+}  // namespace
+
+void Filesystems::serve(std::vector<std::string> argv, const std::string& target,
+                        const std::string& subject) {
+    const std::string program = argv[0];
+    if (!find_program(program, system_path)) {
+        throw Error(fmt::format("cannot mount {}: {} is not installed", subject, quote(program)),
+                    "an admin must install it; \"brolga doctor\" checks a node");
+    }
+    log::debug(shell_words(argv));
+    const Fd output = make_memory_file();
+    const Fd mounts = open_file("/proc/self/mounts", O_RDONLY);
+    // Signals that Slurm sends to a whole step must not take its files away.
+    Process process = spawn({.argv = std::move(argv),
+                             .fds = {{1, output.get()}, {2, output.get()}},
+                             .directory = "/",
+                             .die_with_parent = true,
+                             .prepare = block_signals});
+    const Deadline deadline = Deadline::after(site_.timeouts.start);
+    while (!is_mount_point(target)) {
+        std::array<pollfd, 2> watched{{{mounts.get(), POLLPRI, 0}, {process.fd(), POLLIN, 0}}};
+        const int events = poll(watched.data(), watched.size(), deadline.poll_timeout());
+        if (events == 0 || watched[1].revents != 0) {
+            throw Error(fmt::format("cannot mount {}: {}: {}", subject, program,
+                                    trim(read_tail(output.get(), 2000))),
+                        access("/dev/fuse", R_OK | W_OK) != 0
+                            ? "an admin must give users access to /dev/fuse"
+                            : "the file may be damaged: \"brolga verify\" checks a store");
+        }
+    }
+    servers_.push_back({std::move(process), subject});
+}
+
+void Filesystems::mount_image(const parallax::Image& image, const std::string& target) {
+    std::filesystem::create_directories(target);
+    std::string program = site_.runtime.squashfuse;
+    std::string options = fmt::format("ro,offset={}", image.offset);
+    if (!image.owned_by_root) {
+        // The overlay cannot copy up a file of an unknown owner. Only the slower of squashfuse's
+        // two programs can disguise owners in every release.
+        program.resize(program.size() - (program.ends_with("_ll") ? 3 : 0));
+        options += ",uid=0,gid=0,kernel_cache,entry_timeout=86400,attr_timeout=86400";
+    }
+    serve({program, "-f", "-o", options, image.path, target}, target, quote(image.name));
+}
+
+std::string Filesystems::mount_root(const parallax::Image& image, const std::string& directory,
+                                    const std::string& layer) {
+    std::string root = directory + "/root";
+    const std::string upper = (layer.empty() ? directory : layer) + "/upper";
+    const std::string work = (layer.empty() ? directory : layer) + "/work";
+    for (const std::string& path : {root, upper, work}) {
+        std::filesystem::create_directory(path);
+    }
+    mount_image(image, directory + "/lower");
+
+    const std::string options =
+        fmt::format("lowerdir={}/lower,upperdir={},workdir={}", directory, upper, work);
+    // The layer is thrown away, so it need never be synced.
+    if (!has_user_attributes(work) || mount("overlay", root.c_str(), "overlay", 0,
+                                            (options + ",userxattr,volatile").c_str()) != 0) {
+        serve({"fuse-overlayfs", "-f", "-o", options, root}, root, "the writable layer");
+    }
+    return root;
+}
+
+}  // namespace brolga::runtime

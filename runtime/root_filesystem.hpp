@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/process.hpp"
+#include "edf/site.hpp"
+#include "parallax/image.hpp"
+
+namespace brolga::runtime {
+
+/// A FUSE program, and what to call its filesystem if it dies.
+struct Server {
+    Process process;
+    std::string subject;
+};
+
+/// The FUSE mounts of one container. For use after `isolate`; they end with this object.
+class Filesystems {
+public:
+    explicit Filesystems(const edf::Site& site) : site_(site) {}
+
+    /// Mounts a SquashFS on the new directory `target`, with every file the user's.
+    void mount_image(const parallax::Image& image, const std::string& target);
+
+    /// Mounts the image under a writable layer, at `directory`/root, and gives that path. The layer
+    /// is kept in `layer`, or if that is empty in `directory`.
+    std::string mount_root(const parallax::Image& image, const std::string& directory,
+                           const std::string& layer = {});
+
+    std::vector<Server>& servers() { return servers_; }
+
+private:
+    void serve(std::vector<std::string> argv, const std::string& target,
+               const std::string& subject);
+
+    const edf::Site& site_;
+    std::vector<Server> servers_;
+};
+
+}  // namespace brolga::runtime

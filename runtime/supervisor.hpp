@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "base/fd.hpp"
+#include "join/protocol.hpp"
+#include "runtime/keeper.hpp"
+
+namespace brolga::runtime {
+
+struct Supervision {
+    join::Step step;
+    /// Gets the ticket, or the failure.
+    Fd asker;
+    /// Becomes readable when the container is no longer wanted.
+    Fd lifeline;
+    /// On which the user's other processes ask about the container; may be empty.
+    Fd listener;
+    bool held = false;
+    std::function<void(const Assignment&)> keeper = keep_container;
+};
+
+/// Runs a keeper under the site's time-outs, serves its container, and at the end leaves no process
+/// or file of it. The calling process stays in the host's namespaces, and is good for nothing else.
+void supervise(Supervision supervision);
+
+/// The node's side of a Slurm step: its own container, or a visit to a named one.
+void supervise_step(Fd question, Fd lifeline);
+
+/// Runs a command in a step's container from this process, with this terminal. An empty command is
+/// a shell. Gives its exit status.
+int run_in_container(const join::Step& step, const std::vector<std::string>& command);
+
+/// Enters a container and replaces this process with the command, or a shell.
+int execute_inside(const join::Ticket& ticket, Variables variables,
+                   std::vector<std::string> command);
+
+}  // namespace brolga::runtime

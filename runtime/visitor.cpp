@@ -1,0 +1,137 @@
+#include "runtime/visitor.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <linux/mount.h>
+#include <sched.h>
+#include <sys/syscall.h>
+
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "runtime/furnish.hpp"
+#include "runtime/holder.hpp"
+#include "runtime/namespaces.hpp"
+#include "runtime/plan.hpp"
+
+namespace brolga::runtime {
+
+namespace {
+
+/// The step's environment. One that names no image builds on the container's own.
+edf::Environment step_environment(const Request& request, const Container& container) {
+    const Request first = decode_request(container.request);
+    const edf::Environment& own = request.environment;
+    if (own.image) {
+        if (first.environment.image && own.image->value != first.environment.image->value) {
+            throw Error(fmt::format("the container named {} is running the image {}",
+                                    quote(request.name), quote(container.image.name)),
+                        "use another name for another image");
+        }
+        return own;
+    }
+    edf::Environment merged = first.environment;
+    merged.workdir = own.workdir ? own.workdir : merged.workdir;
+    merged.mounts.insert(merged.mounts.end(), own.mounts.begin(), own.mounts.end());
+    for (const auto& [name, setting] : own.env) {
+        merged.env[name] = setting;
+    }
+    return merged;
+}
+
+Mounts missing_mounts(const Mounts& wanted, const Mounts& present) {
+    Mounts missing;
+    for (const edf::Mount& mount : wanted) {
+        const bool is_there = std::any_of(present.begin(), present.end(), [&](const auto& old) {
+            return std::tie(old.kind, old.source, old.target, old.flags) ==
+                   std::tie(mount.kind, mount.source, mount.target, mount.flags);
+        });
+        // A new mount hides the container's own below it, so those are made again.
+        if (!is_there || is_under_mount(mount.target, missing)) {
+            missing.push_back(mount);
+        }
+    }
+    return missing;
+}
+
+void copy_mount_namespace() {
+    if (unshare(CLONE_NEWNS) != 0) {
+        throw SystemError("cannot make a mount namespace");
+    }
+}
+
+/// A bind mount that is not attached anywhere yet, and so can be carried between namespaces.
+Fd detached_mount(const Binding& binding) {
+    const unsigned recursive = binding.has_flag("bind") ? 0 : AT_RECURSIVE;
+    Fd tree(static_cast<int>(syscall(SYS_open_tree, AT_FDCWD, binding.source.c_str(),
+                                     OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | recursive)));
+    mount_attr attributes{};
+    attributes.attr_set = (binding.has_flag("ro") ? MOUNT_ATTR_RDONLY : 0) |
+                          (binding.has_flag("nosuid") ? MOUNT_ATTR_NOSUID : 0) |
+                          (binding.has_flag("nodev") ? MOUNT_ATTR_NODEV : 0) |
+                          (binding.has_flag("noexec") ? MOUNT_ATTR_NOEXEC : 0);
+    if (!tree || syscall(SYS_mount_setattr, tree.get(), "", AT_EMPTY_PATH | recursive, &attributes,
+                         sizeof attributes) != 0) {
+        throw SystemError("cannot mount " + quote(binding.source));
+    }
+    return tree;
+}
+
+/// Leaves this process in a copy of the container's mount namespace that also has `mounts`.
+void add_mounts(const Mounts& mounts, const Container& container, Filesystems& filesystems) {
+    const Fd inner_users = open_namespace(container.anchor, "user");
+    const Fd inner_mounts = open_namespace(container.anchor, "mnt");
+
+    // The keeper's namespaces have the host's files, and the root in a form that is writable.
+    join::enter_namespaces(container.keeper);
+    copy_mount_namespace();
+    const std::vector<Binding> bindings = stage(mounts, container.directory, filesystems);
+    const Fd layer = open_file(container.root, O_PATH);
+    std::vector<std::pair<Fd, bool>> trees;
+    for (const Binding& binding : bindings) {
+        const bool is_directory = std::filesystem::is_directory(binding.source);
+        trees.emplace_back(detached_mount(binding), is_directory);
+        make_mount_point(layer.get(), binding.target, is_directory);
+    }
+
+    enter_namespace(inner_users.get());
+    enter_namespace(inner_mounts.get());
+    copy_mount_namespace();
+    const Fd root = open_file("/", O_PATH);
+    for (size_t index = 0; index < bindings.size(); ++index) {
+        const Fd point = make_mount_point(root.get(), bindings[index].target, trees[index].second);
+        if (syscall(SYS_move_mount, trees[index].first.get(), "", point.get(), "",
+                    MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) != 0) {
+            throw SystemError("cannot mount on " + quote(bindings[index].target));
+        }
+    }
+}
+
+}  // namespace
+
+void visit_named_container(const Assignment& assignment) {
+    const join::Step& step = assignment.step;
+    const Request request = decode_request(step.request);
+    const Container container =
+        find_named_container(assignment, request.name, request.environment.image.has_value());
+
+    assignment.report_phase("adding the step's mounts", assignment.site.timeouts.start);
+    const edf::Environment resolved = resolve_environment(
+        step_environment(request, container), step, assignment.site, container.image.config.env);
+    Mounts added = missing_mounts(effective_mounts(resolved.mounts), container.mounts);
+    Container view = container;
+    view.mounts.insert(view.mounts.end(), added.begin(), added.end());
+    const Mounts own = step_mounts(step, view.mounts);
+    added.insert(added.end(), own.begin(), own.end());
+
+    Filesystems filesystems(assignment.site);
+    if (!added.empty()) {
+        add_mounts(added, container, filesystems);
+        view.anchor = getpid();
+    }
+    assignment.report_ready(make_ticket(resolved, step, view), container, false);
+    assignment.watch(container, filesystems.servers());
+}
+
+}  // namespace brolga::runtime
