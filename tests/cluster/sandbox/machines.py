@@ -3,6 +3,7 @@
 import os
 import pwd
 import socket
+import uuid
 from pathlib import Path
 from typing import Optional
 
@@ -21,6 +22,8 @@ def create(name: str) -> None:
         filesystem.make_node_local()
         if name == WORKSTATION:
             _equip_workstation()
+        else:
+            _give_own_boot_id(name)
         sleeper = os.posix_spawnp("sleep", ["sleep", "infinity"], os.environ)
         (CONTROL / f"{name}.pid").write_text(str(sleeper))
         os._exit(0)
@@ -60,6 +63,13 @@ def become(user: str, machine: str, cwd: Optional[linux.AnyPath] = None) -> None
     os.setgid(account.pw_gid)
     os.setuid(account.pw_uid)
     os.chdir(cwd or "/")
+
+
+def _give_own_boot_id(name: str) -> None:
+    """By this UCX tells hosts apart; ranks on two nodes would otherwise try to share memory."""
+    file = CONTROL / f"{name}.boot_id"
+    file.write_text(f"{uuid.uuid4()}\n")
+    linux.bind(file, "/proc/sys/kernel/random/boot_id")
 
 
 def _equip_workstation() -> None:
