@@ -9,9 +9,11 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "ctl/command.hpp"
+#include "edf/annotations.hpp"
 #include "edf/edf.hpp"
 #include "edf/faults.hpp"
 #include "edf/template.hpp"
+#include "hooks/selection.hpp"
 #include "parallax/source/reference.hpp"
 #include "runtime/image_options.hpp"
 
@@ -96,12 +98,28 @@ void examine_cdi_devices(const edf::Environment& environment, edf::Findings& fin
     }
 }
 
+/// The node will ask the same of its own hooks, which may not be this host's.
+void examine_hooks(const edf::Environment& environment, const edf::Site& site,
+                   edf::Findings& findings) {
+    hooks::Catalogue catalogue = hooks::Catalogue::of_site(site.directory);
+    for (const auto& [key, setting] : environment.annotations) {
+        try {
+            if (!edf::annotation_slip(key)) {
+                hooks::check_annotations(catalogue, {{key, setting.value}}, site.podman.hooks_dirs);
+            }
+        } catch (const Error& error) {
+            findings.warnings.push_back(edf::located(setting.origin, error.what(), error.hint()));
+        }
+    }
+}
+
 edf::Findings examine(const std::string& name, const edf::Context& context, const edf::Site& site) {
     edf::Findings findings;
     attempt(findings, [&] {
         const edf::Environment environment = edf::load(name, context, site);
         findings = edf::inspect(environment, site, edf::Place::here);
         examine_cdi_devices(environment, findings);
+        examine_hooks(environment, site, findings);
         const auto image = findings.image_refused
                                ? std::nullopt
                                : examine_image(environment, context, site, findings);

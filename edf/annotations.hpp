@@ -9,14 +9,15 @@
 
 namespace brolga::edf {
 
-/// A hook's annotation means the same with "com.hooks." before it and without; this is without.
-std::string_view short_key(std::string_view key);
-/// The entry for `key` in either spelling.
+/// The keys that mean the same as `key`, itself included: a hook's goes with "com.hooks." before it
+/// or without, and under any of its feature's names.
+std::vector<std::string> spellings(std::string_view key);
+/// The entry for `key` in any spelling.
 const Setting<std::string>* find_annotation(const Table& annotations, std::string_view key);
 /// The annotation that a variable such as OCI_ANNOTATION_com__hooks__cxi__enabled sets.
 std::optional<std::string> annotation_of_variable(std::string_view name);
 
-/// Those that Brolga gives a meaning, in both spellings.
+/// Those that Brolga gives a meaning, in every spelling.
 const std::vector<std::string>& known_annotations();
 
 struct Slip {

@@ -123,6 +123,11 @@ void advise_annotation(const std::string& key, const Text& setting, Faults& warn
     if (const auto slip = annotation_slip(key)) {
         warnings.add(setting.origin, "unknown annotation " + brief(key),
                      "did you mean " + quote(slip->meant) + "?");
+    } else if (const auto value = settled(setting.value);
+               key.ends_with(".enabled") && value && value != "true" && value != "false" &&
+               std::count(known_annotations().begin(), known_annotations().end(), key) > 0) {
+        warnings.add(setting.origin, fmt::format("the switch {} is {}", brief(key), brief(*value)),
+                     "write \"true\" or \"false\"");
     } else if (key.starts_with("com.sarus.") && key != "com.sarus.perfmon") {
         warnings.add(setting.origin, fmt::format("the annotation {} has no effect", brief(key)),
                      "an EDF cannot override the site's configuration");

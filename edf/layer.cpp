@@ -56,6 +56,11 @@ void read_annotation(const Node& node, const std::string& key, Table& annotation
         return;
     }
     verify_annotation_key(key);
+    if (annotations.size() >= limits::list_entries) {
+        throw ErrorList(
+            {located(node.origin, fmt::format("there are more annotations than the limit of {}",
+                                              limits::list_entries))});
+    }
     if (const auto slip = annotation_slip(key); slip && slip->certain) {
         throw Error("unknown annotation " + brief(key), "did you mean " + quote(slip->meant) + "?");
     }

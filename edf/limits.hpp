@@ -12,7 +12,7 @@ inline constexpr size_t expanded_bytes = 100 * 1024;
 inline constexpr size_t base_levels = 10;
 /// A base counts each time that it is named.
 inline constexpr size_t files = 100;
-/// For mounts, and for devices.
+/// For mounts, for devices, and for the annotations in one file.
 inline constexpr size_t list_entries = 1000;
 /// Of dotted keys, of tables and arrays, and of defaults within defaults.
 inline constexpr size_t nesting = 32;

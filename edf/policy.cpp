@@ -27,11 +27,10 @@ bool matches(const std::vector<std::string>& patterns, const std::string& name) 
 }
 
 bool is_locked_annotation(const Site& site, std::string_view key) {
-    const std::string name(short_key(key));
-    // Only keys of the form FEATURE.SETTING have a second spelling.
-    const bool of_hook = name != key || std::count(name.begin(), name.end(), '.') == 1;
-    return matches(site.policy.locked_annotations, name) ||
-           (of_hook && matches(site.policy.locked_annotations, "com.hooks." + name));
+    const std::vector<std::string> keys = spellings(key);
+    return std::any_of(keys.begin(), keys.end(), [&](const std::string& each) {
+        return matches(site.policy.locked_annotations, each);
+    });
 }
 
 void refuse_override(const std::string& what, const Text& users, const Text* sites,

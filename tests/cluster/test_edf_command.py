@@ -95,6 +95,13 @@ def test_validate_looks_for_cdi_devices(cluster):
     assert brolga(cluster, "validate", edf).stderr == ""
 
 
+def test_validate_knows_the_sites_own_features(cluster):
+    edf = cluster.edf(image=cluster.image("busybox"), annotations={"com.hooks.bxi3.enabled": True})
+    assert "no hook on login knows" in brolga(cluster, "validate", edf).stderr
+    cluster.replace_file("/etc/brolga/features.d/bxi3.toml", 'summary = "A fabric"')
+    assert brolga(cluster, "validate", edf).stderr == ""
+
+
 def test_list(cluster):
     cluster.edf(name="mine/torch.toml", image="mine")
     cluster.edf(name="mine/broken.toml", imgae="x")
@@ -120,6 +127,8 @@ def test_the_schema_agrees_with_the_parser(cluster):
     schema = json.loads(brolga(cluster, "schema").stdout)
     jsonschema.Draft7Validator.check_schema(schema)
     validator = jsonschema.Draft7Validator(schema)
+    features = {file.stem for file in PROJECT.glob("hooks/features/*.toml")}
+    assert features <= set(schema["definitions"]["features"]["properties"])
     cluster.edf(name="base.toml")
     words = {"base_environment": "./base.toml", "entrypoint": "true", "writable": "False"}
     hint = brolga(cluster, "render", cluster.edf(xyzzy=1), check=False).stderr

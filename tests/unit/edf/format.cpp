@@ -141,8 +141,9 @@ TEST_CASE_METHOD(Fixture, "Doubtful annotations and variables get a warning") {
         com.sarus.podman_path = "/x"
         com.sarus.perfmon = true
         com.hooks.test1.enabled = true
+        com.hooks.ssh.enabled = "yes"
         org.example.anything = 1)");
-    CHECK(advise(environment).size() == 3);
+    CHECK(advise(environment).size() == 4);
     CHECK_THAT(text_of(advise(environment)), Contains("\"com.hooks.cxi.enabled\"?") &&
                                                  Contains("no effect") && Contains("\"<user>\""));
     CHECK(environment.switched_on("com.sarus.perfmon"));

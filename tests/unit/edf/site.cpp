@@ -1,4 +1,6 @@
 #include "base/text.hpp"
+#include "edf/annotations.hpp"
+#include "edf/document.hpp"
 #include "edf/limits.hpp"
 #include "tests/unit/edf/fixture.hpp"
 
@@ -20,6 +22,29 @@ TEST_CASE("The shipped configuration and the manual have every key, with its def
         INFO(name);
         CHECK(file.find("\n" + key + " = ") != std::string::npos);
         CHECK(manual.find("`" + key + "`") != std::string::npos);
+    }
+}
+
+TEST_CASE("edf/annotations.cpp knows every name of every shipped feature") {
+    const auto& known = known_annotations();
+    for (const auto& file : std::filesystem::directory_iterator("hooks/features")) {
+        const std::string name = file.path().stem();
+        const List same = spellings(name + ".enabled");
+        INFO(name);
+        CHECK(std::count(known.begin(), known.end(), name + ".enabled") == 1);
+        Faults faults;
+        const Node feature =
+            parse_document(read_file(file.path(), limits::file_bytes), name, faults);
+        for (const Node& key : feature.children) {
+            for (const Node& entry : key.children) {
+                INFO(entry.key << " " << entry.text);
+                if (key.key == "aliases" || key.key == "switches") {
+                    CHECK(spellings(entry.text + (key.key == "aliases" ? ".enabled" : "")) == same);
+                } else if (key.key == "options") {
+                    CHECK(!annotation_slip(name + "." + entry.key));
+                }
+            }
+        }
     }
 }
 
@@ -97,9 +122,10 @@ TEST_CASE_METHOD(Fixture, "What the site locks cannot be changed by any spelling
     };
     for (const char* text :
          {"env.FI_A = 2", "env.FI_A = ''", "env.FI_B = 1", "env.FI_A = '${IMAGES:-1}'",
-          "annotations.cxi.enabled = false", "annotations.com.hooks.ssh.port = 1",
-          "env.OCI_ANNOTATION_cxi__enabled = false", "mounts = '/etc:/opt/site'",
-          "mounts = 'umount:/opt/x/../site/lib'", "mounts = 'tmpfs:/opt/$SLURM_X'"}) {
+          "annotations.cxi.enabled = false", "annotations.slingshot.enabled = false",
+          "annotations.com.hooks.ssh.port = 1", "env.OCI_ANNOTATION_cxi__enabled = false",
+          "mounts = '/etc:/opt/site'", "mounts = 'umount:/opt/x/../site/lib'",
+          "mounts = 'tmpfs:/opt/$SLURM_X'"}) {
         CHECK_THAT(verdict(text), Contains("e.toml:2: this site does not let"));
     }
     CHECK(verdict("env.FI_A = 1\nannotations.cxi.enabled = true\nmounts = '/etc:/opt/sites'")
