@@ -183,6 +183,7 @@ private:
         for (const auto& [name, setting] : plan_.environment.env) {
             launch.user_variables.push_back(name);
         }
+        launch.site_hooks_directories = site_.podman.hooks_dirs;
         hooks::Wiring wiring = hooks::wire(launch);
 
         // Podman and the OCI runtime take orders from annotations, which are not the user's to
