@@ -208,18 +208,20 @@ std::string Feature::option(std::string_view option, const Annotations& annotati
     return value_or(options, option);
 }
 
-std::optional<bool> Feature::switched(const Annotations& annotations) const {
-    std::optional<bool> state;
+Switch Feature::switched(const Annotations& annotations) const {
+    static const std::map<std::string, Switch> values{
+        {"false", Switch::off}, {"auto", Switch::automatic}, {"true", Switch::on}};
+    Switch state = Switch::unset;
     for (const std::string& key : annotations_for("enabled")) {
         const auto found = annotations.find(key);
         if (found == annotations.end()) {
             continue;
         }
-        if (found->second != "true" && found->second != "false") {
+        if (!values.contains(found->second)) {
             throw Error(fmt::format("the annotation {} is {}", key, quote(found->second)),
-                        R"(write "true" or "false")");
+                        R"(write "true", "false" or "auto")");
         }
-        state = state.value_or(true) && found->second == "true";
+        state = std::min(state, values.at(found->second));
     }
     return state;
 }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,6 +33,9 @@ struct Recipe {
     Variables force_env;
 };
 
+/// What the annotations say of a feature: "false", "auto" (wherever it can be had) or "true".
+enum class Switch { off, automatic, on, unset };
+
 struct Feature {
     std::string name;
     std::string summary;
@@ -54,8 +56,8 @@ struct Feature {
     /// Every annotation that stands for one of its options, or for "enabled".
     Names annotations_for(std::string_view option) const;
     std::string option(std::string_view option, const Annotations& annotations) const;
-    /// What the annotations say, if anything. Where two names for it disagree, it is off.
-    std::optional<bool> switched(const Annotations& annotations) const;
+    /// Where two of its annotations disagree, the one that is nearer to `off` holds.
+    Switch switched(const Annotations& annotations) const;
 };
 
 /// The shipped features with the site's files laid over them. Files are parsed on first use.

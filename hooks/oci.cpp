@@ -14,6 +14,7 @@
 #include "base/layout.hpp"
 #include "base/text.hpp"
 #include "hooks/actions.hpp"
+#include "hooks/hooks.hpp"
 #include "hooks/selection.hpp"
 #include "hooks/ssh.hpp"
 
@@ -75,7 +76,10 @@ Request read_request(const json& config, const HookSettings& settings) {
         .state_directory = settings.state_directory,
     };
     for (const json& mount : config.value("mounts", json::array())) {
-        request.mounts.push_back({mount.value("source", ""), mount.value("destination", "")});
+        const Names options = mount.value("options", Names());
+        if (contains(options, "bind") || contains(options, "rbind")) {
+            request.mounts.push_back({mount.value("source", ""), mount.value("destination", "")});
+        }
     }
     if (settings.state_directory.empty()) {
         request.state_directory = "/tmp/brolga-hooks-" + random_token();
@@ -129,14 +133,14 @@ void set_variables(json& config, const Variables& changes) {
 
 }  // namespace
 
-Names devices_with_cdi(Catalogue& catalogue, const Launch& launch) {
+Names devices_with_cdi(Catalogue& catalogue, const Request& request) {
     Tree host("/");
-    return with_cdi(host, Selector(catalogue, host, launch.annotations).select(launch.variables),
-                    launch.devices);
+    return with_cdi(host, Selector(catalogue, host, request.annotations).select(request.variables),
+                    request.devices);
 }
 
 Wiring wire(const Launch& launch) {
-    Wiring wiring{.annotations = launch.annotations, .devices = launch.devices};
+    Wiring wiring;
     Catalogue catalogue = Catalogue::of_site(launch.site_directory);
     check_annotations(catalogue, launch.annotations, launch.site_hooks_directories);
     Tree host("/");
@@ -166,7 +170,7 @@ Wiring wire(const Launch& launch) {
 }
 
 std::string standard_definition(const std::string& site_directory) {
-    const json switches{{R"(\.enabled$)", "^true$"}, {R"(^com\.pyxis\.)", "^true$"}};
+    const json switches{{R"(\.enabled$|^com\.pyxis\.)", "^(true|auto)$"}};
     return definition("precreate", {site_directory, ""}, {{"annotations", switches}});
 }
 

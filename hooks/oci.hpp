@@ -2,7 +2,6 @@
 
 #include <string>
 
-#include "hooks/hooks.hpp"
 #include "hooks/plan.hpp"
 
 // The hooks as Podman and the OCI runtime see them.
@@ -27,7 +26,7 @@ void tell_user(const HookSettings& settings, const std::string& lines);
 /// The definition, for a hooks.d directory, that makes the features work under plain Podman.
 std::string standard_definition(const std::string& site_directory);
 
-/// The launch's devices, and the CDI devices through which the features that are on come.
-Names devices_with_cdi(Catalogue& catalogue, const Launch& launch);
+/// The request's devices, and the CDI devices through which the features that are on come.
+Names devices_with_cdi(Catalogue& catalogue, const Request& request);
 
 }  // namespace brolga::hooks

@@ -14,6 +14,19 @@ namespace brolga::hooks {
 
 namespace {
 
+/// A mount inside one of the host's directories has nothing to add, and may have no mount point.
+std::vector<Bind> outermost(const std::vector<Bind>& mounts) {
+    std::vector<Bind> kept;
+    for (const Bind& bind : mounts) {
+        if (std::none_of(mounts.begin(), mounts.end(), [&](const Bind& other) {
+                return &other != &bind && is_within(bind.target, other.target);
+            })) {
+            kept.push_back(bind);
+        }
+    }
+    return kept;
+}
+
 class Planner {
 public:
     Planner(Catalogue& catalogue, const Request& request, Image& image)
@@ -34,8 +47,7 @@ public:
         for (const Part& part : parts) {
             attempt(part.choice, [&] { add(part); });
         }
-        std::stable_sort(injector_.plan.mounts.begin(), injector_.plan.mounts.end(),
-                         [](const Bind& a, const Bind& b) { return a.target < b.target; });
+        injector_.plan.mounts = outermost(injector_.plan.mounts);
         return std::move(injector_.plan);
     }
 

@@ -21,7 +21,7 @@ struct Request {
     Variables variables;
     /// Set or unset by the user, and so left alone.
     Names user_variables;
-    /// What is mounted in it already. The source is empty unless it is a path on the host.
+    /// What is bound into it already.
     std::vector<Bind> mounts;
     /// The CDI devices that Podman has been asked for.
     Names devices;

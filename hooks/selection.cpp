@@ -54,7 +54,7 @@ bool site_hook_mentions(const std::string& word, const Names& directories) {
 std::vector<Choice> Selector::select(const Variables& variables) {
     const std::vector<const Feature*> candidates = catalogue_.candidates(annotations_);
     for (const Feature* feature : candidates) {
-        if (!feature->switched(annotations_).value_or(false)) {
+        if (feature->switched(annotations_) != Switch::on) {
             continue;
         }
         if (const std::string why = lack(*feature); !why.empty()) {
@@ -68,8 +68,9 @@ std::vector<Choice> Selector::select(const Variables& variables) {
     }
     for (const Feature* feature : candidates) {
         const std::optional<std::string> variable = trigger(*feature, variables);
-        if (variable && obstacle(*feature).empty()) {
-            add({feature, *variable + " is set", false});
+        const bool is_wanted = variable || feature->switched(annotations_) == Switch::automatic;
+        if (is_wanted && obstacle(*feature).empty()) {
+            add({feature, variable ? *variable + " is set" : "this node has it", false});
         }
     }
     return std::exchange(chosen_, {});
@@ -118,11 +119,9 @@ Names Selector::variants(const Feature& feature) {
 }
 
 std::string Selector::own_lack(const Feature& feature) {
-    if (!value_or(feature.options, "program").empty()) {
-        const std::string program = value_or(feature.options, "program");
-        if (!find_host_program(program, {})) {
-            return "the host has no program " + quote(program);
-        }
+    const std::string program = value_or(feature.options, "program");
+    if (!program.empty() && !find_host_program(program, {})) {
+        return "the host has no program " + quote(program);
     }
     if (find_cdi(host_, feature).usable || !variants(feature).empty()) {
         return {};
@@ -132,7 +131,7 @@ std::string Selector::own_lack(const Feature& feature) {
 }
 
 std::string Selector::obstacle(const Feature& feature) {
-    return feature.switched(annotations_).value_or(true) ? lack(feature) : "it is switched off";
+    return feature.switched(annotations_) != Switch::off ? lack(feature) : "it is switched off";
 }
 
 std::string Selector::lack(const Feature& feature) {
