@@ -39,6 +39,13 @@ const edf::Mount* innermost(const std::string& path, const Mounts& mounts) {
     return found;
 }
 
+bool hides_a_file(const edf::Mount& umount, const Mounts& mounts) {
+    const fs::path target = umount.target;
+    const auto parent = path_on_host(target.parent_path(), mounts);
+    std::error_code absent;
+    return parent && fs::is_regular_file(*parent / target.filename(), absent);
+}
+
 std::vector<std::string> step_paths(const join::Step& step) {
     const Variables& variables = step.variables;
     std::vector<std::string> paths{value_or(variables, "PMIX_SERVER_TMPDIR"),
@@ -126,6 +133,8 @@ std::vector<Binding> stage(const Mounts& mounts, const std::string& directory,
         binding.source = directory + "/mount-" + random_token();
         if (mount.kind == Kind::squashfs) {
             filesystems.mount_image(parallax::open_image_file(mount.source), binding.source);
+        } else if (mount.kind == Kind::umount && hides_a_file(mount, mounts)) {
+            write_file(binding.source, "");
         } else {
             fs::create_directory(binding.source);
         }
