@@ -134,6 +134,24 @@ void advise_annotation(const std::string& key, const Text& setting, Faults& warn
     }
 }
 
+/// These are left to the node, where a typo would show only after the wait in the queue.
+void advise_job_variables(const Text& setting, Faults& warnings) {
+    static const std::vector<std::string> usual = split(
+        "SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID SLURM_CPUS_PER_TASK SLURM_GPUS_PER_TASK "
+        "SLURM_JOB_ID SLURM_JOBID SLURM_JOB_UID SLURM_JOB_GID SLURM_JOB_NAME SLURM_JOB_NODELIST "
+        "SLURM_JOB_NUM_NODES SLURM_LOCALID SLURM_NNODES SLURM_NODEID SLURM_NODELIST SLURM_NPROCS "
+        "SLURM_NTASKS SLURM_PROCID SLURM_STEP_ID SLURM_STEPID SLURM_SUBMIT_DIR SLURMD_NODENAME",
+        ' ');
+    for (const Piece& variable : variables_in(parse_template(setting.value))) {
+        const auto meant =
+            is_job_variable(variable.text) ? closest(variable.text, usual, 1) : std::nullopt;
+        if (meant && meant != variable.text) {
+            warnings.add(setting.origin, "Slurm sets no variable " + variable.text,
+                         fmt::format("did you mean ${{{}}}?", *meant));
+        }
+    }
+}
+
 class Inspection {
 public:
     Inspection(const Environment& environment, const Site& site, Place place)
@@ -215,11 +233,23 @@ private:
             refuse_placeholder("mount source", *source);
         }
         enforce_mount_source(*source, mount.origin, site_);
+        if (code == 0 && place_ != Place::submission) {
+            refuse_new_device(known(mount.target).value_or(""));
+        }
         if (code == 0 && mount.kind == Mount::Kind::squashfs) {
             require_squashfs(*source, status);
         } else if (code != 0 && !mount.has_flag("nofail")) {
             report_absent(mount.origin, unusable("mount source", *source, code),
                           "create it, remove the entry, or add the flag \"nofail\"");
+        }
+    }
+
+    static void refuse_new_device(const std::string& target) {
+        if (is_within(target, "/dev") && !is_within(target, "/dev/shm") &&
+            access(target.c_str(), F_OK) != 0) {
+            throw Error(fmt::format("{} cannot be made, as the container's /dev is the host's",
+                                    brief(target)),
+                        "keep the device's own name, or choose a path outside /dev");
         }
     }
 
@@ -239,13 +269,16 @@ private:
         if (!device || !device->starts_with('/') || place_ == Place::submission) {
             return;
         }
-        const std::string path = device->substr(0, device->find(':'));
+        const std::vector<std::string> fields = split(*device, ':');
+        const std::string& path = fields[0];
         struct stat status {};
         if (stat(path.c_str(), &status) != 0) {
             report_absent(setting.origin, unusable("device", path, errno),
                           "check the path, or remove it from \"devices\"");
         } else if (S_ISREG(status.st_mode) || !is_within(real_device(path), "/dev")) {
             throw Error(brief(path) + " is not a device", "files and directories go in \"mounts\"");
+        } else if (fields.size() > 1) {
+            refuse_new_device(fields[1]);
         }
     }
 
@@ -300,6 +333,12 @@ std::vector<Error> advise(const Environment& environment) {
     if (!environment.image && (environment.env.empty() || !environment.mounts.empty())) {
         warnings.add({}, "the environment has no image, so by itself it starts no container",
                      "set \"image\", unless this EDF is only a base for others");
+    }
+    each_open_value(environment, [&](const std::string&, const Text& setting) {
+        advise_job_variables(setting, warnings);
+    });
+    for (const Mount& mount : environment.mounts) {
+        advise_job_variables({to_string(mount), mount.origin}, warnings);
     }
     for (const auto& [key, setting] : environment.annotations) {
         advise_annotation(key, setting, warnings);

@@ -2,11 +2,14 @@
 
 import json
 import shutil
+import struct
 import tarfile
 
 import pytest
 
 from tests.support import oci
+
+from .sandbox.layout import WORKSTATION
 
 HOSTILE = "-a, b:c \"d\" 'e' `f $(date) $$ ${HOME} \\ é\nnext=line"
 
@@ -22,6 +25,17 @@ def variables(output):
 
 def marked(cluster, **config):
     return cluster.load_image("busybox").extend(oci.layer({"mark": "marked\n"}), **config)
+
+
+def sif(squashfs):
+    """A SIF whose only object is its root filesystem."""
+    start = 4096
+    arch = {"amd64": b"02", "arm64": b"04"}[oci.ARCHITECTURE]
+    header = struct.pack("<32s10s3s3s16x8q", b"#!/usr/bin/env run-singularity\n", b"SIF_MAGIC",
+                         b"01", arch, 0, 0, 0, 1, 128, 585, start, len(squashfs))
+    partition = struct.pack("<i?3I3q32x128x2i376s", 0x4004, True, 1, 0xf0000001, 0, start,
+                            len(squashfs), len(squashfs), 1, 2, arch)
+    return (header + partition).ljust(start, b"\0") + squashfs
 
 
 def test_every_spelling_of_a_reference(cluster):
@@ -46,10 +60,20 @@ def test_every_spelling_of_an_image_on_disk(cluster):
     cluster.run(["skopeo", "copy", "oci:layout:v1", "docker-archive:saved.tar:app:1"], user="root")
     cluster.run(["brolga", "convert", "oci:layout", "app.sqsh"])
     shutil.copy(cluster.dir / "app.sqsh", cluster.dir / "my app#1+é,x:y")
-    for spelling in ("app.sqsh", "./my app#1+é,x:y", "~/app.sqsh", "oci:layout:v1",
+    (cluster.dir / "app.sif").write_bytes(sif((cluster.dir / "app.sqsh").read_bytes()))
+    for spelling in ("app.sqsh", "app.sif", "./my app#1+é,x:y", "~/app.sqsh", "oci:layout:v1",
                      "oci-archive:${PWD}/oci.tar", "docker-archive:saved.tar"):
         step = srun(cluster, cluster.edf(image=spelling), "cat /mark", env={"HOME": cluster.dir})
         assert step.stdout == "marked\n"
+
+
+def test_an_image_in_podmans_storage(cluster):
+    reference = cluster.push(marked(cluster))
+    as_alice = {"user": "alice", "node": WORKSTATION}
+    cluster.run(["podman", "pull", "--tls-verify=false", reference], **as_alice)
+    cluster.callback(cluster.run, ["podman", "rmi", reference], **as_alice)
+    edf = cluster.edf(image=f"containers-storage:{reference}")
+    assert srun(cluster, edf, "cat /mark", **as_alice).stdout == "marked\n"
 
 
 def test_every_form_of_mount(cluster):
@@ -61,12 +85,12 @@ def test_every_form_of_mount(cluster):
     edf = cluster.edf(image=cluster.image("busybox"), mounts=[
         f"{data}/", "./data:/rw:rw+rbind+rprivate+x-create=dir", "data/file:/deep/er/file",
         f"{data}:/ro:ro,nosuid,nodev,noexec,noatime", "set.sqsh:/set:sqsh", "tmpfs:/fresh",
-        "/no/such:/absent:nofail", f"umount:{data}/secret", "~:/myhome"])
+        "/no/such:/absent:nofail", f"umount:{data}/secret", f"umount:{data}/tool", "~:/myhome"])
     step = srun(cluster, edf, f"""
         cat {data}/file /deep/er/file /set/file /rw/secret/key
         touch /rw/new /fresh/new /myhome/.edf-test && rm /myhome/.edf-test && /rw/tool && echo wrote
         touch /ro/other || touch /set/other || /ro/tool || echo refused
-        ls /absent || cat {data}/secret/key || echo absent
+        ls /absent || cat {data}/secret/key || test -s {data}/tool || echo absent
         grep -E ' /(ro|fresh) ' /proc/self/mounts""")
     lines = step.stdout.splitlines()
     assert lines[:7] == ["file", "file", "file", "key", "wrote", "refused", "absent"], step.stderr
@@ -84,7 +108,8 @@ def test_bind_flags_and_propagation(cluster):
     lines = srun(cluster, edf, "cat /proc/self/mountinfo").stdout.splitlines()
     tags = {line.split()[4]: " ".join(line.split(" - ")[0].split()[6:]) for line in lines}
     assert {"/shared", "/private", "/slave", "/unbindable", "/below/shm", "/file"} <= set(tags)
-    assert tags["/private"] == ""
+    assert (tags["/private"], tags["/unbindable"]) == ("", "unbindable")
+    assert tags["/slave"].startswith("master:") and tags["/shared"] == tags["/slave"]
 
 
 def test_text_stays_text(cluster):
@@ -118,7 +143,8 @@ def test_bases_by_name_in_a_file_saved_on_windows(cluster):
     cluster.edf(name="one/os.toml", image=cluster.image("busybox"), env={"A": "os", "B": "$$B"})
     cluster.edf(name="two/os.toml", image="hidden")
     cluster.edf(name="two/data.toml", mounts=["/etc:/host-etc"], env={"A": "data"})
-    cluster.write("one/top.toml", '\ufeffbase_environment = ["os", "data"]\r\nwritable = "false"\r\n'
+    cluster.write("one/top.toml",
+                  '\ufeffbase_environment = ["os", "data"]\r\nwritable = "false"\r\n'
                   'workdir = "/host-etc/"\r\n[env]\r\nN = 8\r\n')
     step = srun(cluster, "top", "echo $A $B $N; pwd; ls -d slurm; touch /new || echo read-only",
                 env={"EDF_PATH": f"{cluster.dir}/one:{cluster.dir}/two"})
@@ -127,8 +153,8 @@ def test_bases_by_name_in_a_file_saved_on_windows(cluster):
 
 def test_without_an_image_the_variables_still_apply(cluster):
     edf = cluster.edf(env={"A": "${SLURM_PROCID}", "GONE": "", "PATH": "${PATH}:/x"})
-    step = srun(cluster, edf, 'test -d /etc/slurm && echo $A ${GONE-unset} $LANG ${PATH##*:}', "-n2",
-                env={"GONE": "here", "LANG": "C"})
+    step = srun(cluster, edf, 'test -d /etc/slurm && echo $A ${GONE-unset} $LANG ${PATH##*:}',
+                "-n2", env={"GONE": "here", "LANG": "C"})
     assert sorted(step.stdout.splitlines()) == ["0 unset C /x", "1 unset C /x"]
 
 

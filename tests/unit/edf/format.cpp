@@ -146,6 +146,7 @@ TEST_CASE_METHOD(Fixture, "Doubtful annotations and variables get a warning") {
     CHECK(advise(environment).size() == 4);
     CHECK_THAT(text_of(advise(environment)), Contains("\"com.hooks.cxi.enabled\"?") &&
                                                  Contains("no effect") && Contains("\"<user>\""));
+    CHECK_THAT(text_of(advise(read("mounts = '/l/$SLURM_JBO_ID'"))), Contains("${SLURM_JOB_ID}?"));
     CHECK(environment.switched_on("com.sarus.perfmon"));
     CHECK(unconfirmed_variables(environment).size() == 1);
     CHECK_THAT(failure([&] { check_image_variables(environment, {}); }), Contains("CUDA_HOME"));
@@ -329,10 +330,12 @@ TEST_CASE_METHOD(Fixture, "What is missing weighs differently on a login node") 
     for (const Place place : {Place::node, Place::here}) {
         CHECK_THAT(found("mounts = './no'", place).first, Contains("does not exist"));
         CHECK_THAT(found("devices = '/dev/none'", place).first, Contains("does not exist"));
+        CHECK_THAT(found("devices = '/dev/null:/dev/x'", place).first, Contains("the host's"));
+        CHECK_THAT(found("mounts = '/dev/null:/dev/x'", place).first, Contains("the host's"));
         CHECK_THAT(found("devices = '/etc'", place).first, Contains("not a device"));
         CHECK_THAT(found("mounts = 'e.toml:/d:sqsh'", place).first, Contains("not a SquashFS"));
         CHECK(found("mounts = ['./no:/n:nofail', './[set]', 'a.sqsh:/d:sqsh', 'tmpfs:/t']\n"
-                    "devices = ['/dev/null:/dev/x:rw', 'a.com/gpu=0']",
+                    "devices = ['/dev/null:/x:rw', 'a.com/gpu=0']",
                     place) == std::pair<std::string, std::string>());
     }
     for (const std::string word : {"<user>", "[your_username]", "{{username}}", "{arch}"}) {
