@@ -1,4 +1,5 @@
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "ctl/command.hpp"
 #include "runtime/plan.hpp"
@@ -11,12 +12,14 @@ namespace {
 std::string name;
 std::string pull;
 bool remap_root = false;
+bool verbose = false;
 std::vector<std::string> command;
 
 int run_environment() {
     if (!command.empty() && command[0].starts_with('-')) {
         throw UsageError("unknown option " + quote(command[0]), "see \"brolga run --help\"");
     }
+    log::set_verbose(verbose || log::verbose());
     const edf::Context context = edf::current_context();
     const edf::Site site = edf::load_site(edf::default_site_directory(context.variables));
     const runtime::Request request{
@@ -37,7 +40,8 @@ const Registration registration({
                    "POLICY",
                    false,
                    {"missing", "newer", "always", "never"}},
-                  {"--remap-root", &remap_root, "Appear as root in the container"}},
+                  {"--remap-root", &remap_root, "Appear as root in the container"},
+                  {"-v,--verbose", &verbose, "Show Podman's command line and phase timings"}},
     .rest = &command,
     .run = run_environment,
 });

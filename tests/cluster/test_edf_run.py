@@ -46,5 +46,5 @@ def test_a_command_has_its_input_words_and_status(cluster, edf, user):
 
 
 def test_verbose_shows_podman_and_the_phases(cluster, edf):
-    log = cluster.run(["brolga", "-v", "run", edf, "--", "true"]).stderr
+    log = cluster.run(["brolga", "run", "-v", edf, "--", "true"]).stderr
     assert "--rootfs" in log and "phase" in log
