@@ -54,9 +54,7 @@ bool is_sbatch() {
 /// Has the helper check the options, and gives the changes to the job's variables.
 join::Changes ask_helper(const std::vector<std::string>& options, const Settings& settings) {
     const bool is_job = spank_context() == S_CTX_ALLOCATOR;
-    const bool has_dependency = is_job && (option_value(own_command_line(), "--dependency") ||
-                                           option_value(own_command_line(), "-d") ||
-                                           !variable("SLURM_JOB_DEPENDENCY").empty());
+    const bool dependent = is_job && has_dependency(own_command_line());
     join::SocketPair sockets = join::make_socket_pair();
     Process helper = spawn({.argv = {installed_path(join::helper_program), "submit"},
                             .env = current_variables(),
@@ -64,7 +62,7 @@ join::Changes ask_helper(const std::vector<std::string>& options, const Settings
                             .die_with_parent = true});
     sockets.theirs.reset();
     wire::send(sockets.ours.get(), {"submit", settings.site_directory, is_job ? "job" : "step",
-                                    has_dependency ? "dependency" : "", wire::pack(options)});
+                                    dependent ? "dependency" : "", wire::pack(options)});
     // The helper keeps the site's time-outs, which include an import at submission.
     const auto answer = wire::receive(sockets.ours.get(), Deadline::after(24h));
     if (!answer) {
@@ -149,7 +147,7 @@ void forget_inherited_options() {
     }
 }
 
-void submit(const Settings& settings) {
+void submit(spank_t spank, const Settings& settings) {
     const std::vector<std::string> options = take_options();
     if (!options.empty() && options.back() != "environment=none") {
         check_access(settings, "");
@@ -165,6 +163,12 @@ void submit(const Settings& settings) {
         apply(changes);
     }
     latest_request = variable(join::request_variable);
+    if (is_job) {
+        unsetenv(batch_marker);
+    }
+    if (is_sbatch() && is_container(latest_request)) {
+        spank_job_control_setenv(spank, batch_marker + std::strlen("SLURM_SPANK_"), "1", 1);
+    }
     std::array<char, PATH_MAX> directory{};
     if (is_container(latest_request) && getcwd(directory.data(), directory.size()) != nullptr) {
         setenv(join::directory_variable, directory.data(), 1);

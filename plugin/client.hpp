@@ -10,10 +10,14 @@ namespace brolga::plugin::client {
 void forget_inherited_options();
 
 /// After the options of each component: checks them and puts the request in the job's variables.
-void submit(const Settings& settings);
+void submit(spank_t spank, const Settings& settings);
 
 /// In srun, once the step exists and before it is launched.
 void prepare_launch(spank_t spank, const Settings& settings);
+
+/// Says that a batch script wants a container. sbatch sets it last, so it alone survives
+/// --export-file, and the node can then refuse to run the script on the host.
+inline constexpr const char* batch_marker = "SLURM_SPANK_BROLGA_BATCH";
 
 /// Put before a step's command by srun, and taken off by the plugin on each node. A node without
 /// the plugin therefore cannot run the command on its host, and says why.

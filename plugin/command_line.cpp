@@ -1,5 +1,7 @@
 #include "plugin/command_line.hpp"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <set>
 
@@ -26,6 +28,22 @@ std::set<unsigned> parse_groups(const std::string& list) {
     return groups;
 }
 
+/// The words of the #SBATCH lines, if `path` is a script.
+std::vector<std::string> directives(const std::string& path) {
+    const Fd file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+    std::string head(64 << 10, '\0');
+    head.resize(std::max<ssize_t>(pread(file.get(), head.data(), head.size(), 0), 0));
+    std::replace(head.begin(), head.end(), '\t', ' ');
+    std::vector<std::string> words;
+    for (const std::string& line : split(head.starts_with("#!") ? head : "", '\n')) {
+        if (line.starts_with("#SBATCH")) {
+            const std::vector<std::string> more = split(line, ' ');
+            words.insert(words.end(), more.begin(), more.end());
+        }
+    }
+    return words;
+}
+
 }  // namespace
 
 std::vector<std::string> own_command_line() {
@@ -45,6 +63,18 @@ std::optional<std::string> option_value(const std::vector<std::string>& words,
         }
     }
     return value;
+}
+
+bool has_dependency(std::vector<std::string> words) {
+    const auto names_one = [](const std::vector<std::string>& list) {
+        return std::any_of(list.begin(), list.end(), [](const std::string& word) {
+            return word.starts_with("--dep") || word.starts_with("-d");
+        });
+    };
+    words.emplace_back("/dev/stdin");
+    return names_one(words) || std::any_of(words.begin(), words.end(), [&](const auto& word) {
+               return names_one(directives(word));
+           });
 }
 
 std::vector<unsigned> component_groups(const std::vector<std::string>& words) {

@@ -13,6 +13,9 @@ std::vector<std::string> own_command_line();
 std::optional<std::string> option_value(const std::vector<std::string>& words,
                                         const std::string& name);
 
+/// Whether --dependency is among the words, or in the directives of a script that they name.
+bool has_dependency(std::vector<std::string> words);
+
 /// The heterogeneous group that each of srun's components is for, in the order of their parsing.
 std::vector<unsigned> component_groups(const std::vector<std::string>& words);
 

@@ -59,8 +59,10 @@ void prepare(spank_t spank) noexcept {
         const bool has_options = !take_options().empty();
         uint32_t id = 0;
         spank_get_item(spank, S_JOB_STEPID, &id);
+        const bool is_marked = id == join::batch_step && has_variable(spank, client::batch_marker);
         step.wants_container =
-            id != join::extern_step && (has_options || has_variable(spank, join::request_variable));
+            id != join::extern_step &&
+            (has_options || is_marked || has_variable(spank, join::request_variable));
         if (!step.wants_container) {
             return;
         }

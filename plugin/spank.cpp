@@ -64,7 +64,7 @@ int slurm_spank_init(spank_t spank, int argc, char** argv) {
 int slurm_spank_init_post_opt(spank_t spank, int /*argc*/, char** /*argv*/) {
     return guarded([&] {
         if (in_client()) {
-            client::submit(settings);
+            client::submit(spank, settings);
         } else if (spank_context() == S_CTX_REMOTE) {
             node::prepare(spank);
         }

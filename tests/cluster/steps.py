@@ -16,6 +16,7 @@ def busybox(cluster, **keys):
 
 #: Prints "inside" or "host".
 WHERE = "test -e /.brolga && echo inside || echo host"
+SHOW_REQUEST = ["sh", "-c", 'printf %s "$SLURM_BROLGA_REQUEST"']
 
 
 def lines(result):

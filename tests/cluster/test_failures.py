@@ -11,7 +11,8 @@ import pytest
 
 from .sandbox import machines
 from .sandbox.layout import NODES
-from .steps import appears, busybox, finish, kill, only_job, process, reporting_nodes
+from .steps import (SHOW_REQUEST, appears, busybox, finish, kill, only_job, process,
+                    reporting_nodes)
 
 MARK = ["sh", "-c", "echo ran; touch ran"]
 
@@ -136,7 +137,7 @@ def test_clean_up_that_fails_keeps_the_exit_status(cluster):
 def stored_request(cluster):
     """Leaves an image in a store of its own; gives the store, and a request that names it."""
     store = cluster.env["EDF_IMAGESTORE"] = cluster.mkdir("store")
-    shown = cluster.run(["srun", busybox(cluster), "printenv", "SLURM_BROLGA_REQUEST"])
+    shown = cluster.run(["srun", busybox(cluster), *SHOW_REQUEST])
     return store, shown.stdout.rstrip("\n")
 
 

@@ -49,7 +49,7 @@ def test_each_task_keeps_its_own_gpu(cluster):
     cluster.slurm_conf(GresTypes="gpu")
     image = cluster.push(cluster.load_image("busybox").extend(Env=["CUDA_VISIBLE_DEVICES=all"]))
     bare, inside = (lines(cluster.run(["srun", "-N1", "-n2", "--gpus-per-task=1", "--label", *options,
-                                       "printenv", "CUDA_VISIBLE_DEVICES"]))
+                                       "sh", "-c", "echo $CUDA_VISIBLE_DEVICES"]))
                     for options in ([], [busybox(cluster, image=image)]))
     assert inside == bare == ["0: 0", "1: 1"]
 
@@ -103,7 +103,7 @@ def test_batch_script_inside_and_inheritance(cluster):
 srun {show}
 srun --environment={other} {show}
 srun --environment=none {show}
-srun printenv PATH | grep -o /x
+srun sh -c 'echo $PATH' | grep -o /x
 echo "$SLURM_EDF_EXPANDED" | grep ^image
 """)
     assert job.output.splitlines() == [
@@ -136,6 +136,7 @@ done; wait""")
 
 
 def test_heterogeneous_job(cluster):
+    cluster.slurm_conf(SchedulerType="sched/backfill", SchedulerParameters="bf_interval=1")
     first, second = (cluster.edf(name=f"{name}.toml", image=cluster.image("busybox"),
                                  env={"PART": name}) for name in ("first", "second"))
     show = ["sh", "-c", f"echo $PART $({WHERE})"]
@@ -147,8 +148,8 @@ def test_heterogeneous_job(cluster):
 #SBATCH -N1
 #SBATCH hetjob
 #SBATCH -N1
-srun -l --environment=none sh -c '{WHERE}' : --environment={second} printenv PART | sort
-srun --het-group=1 --environment={first} printenv PART
+srun -l --environment=none sh -c '{WHERE}' : --environment={second} sh -c 'echo $PART' | sort
+srun --het-group=1 --environment={first} sh -c 'echo $PART'
 """)
     assert job.output == "0: host\n1: second\nfirst\n"
 
@@ -296,7 +297,7 @@ scancel $(sbatch --parsable --hold --wrap true) && squeue --noheader | wc -l
     assert job.output.split() == ["node1", "node2", "node1", "node2", "debug*", "RUNNING", "piped",
                                   "9", "1"]
     empty = cluster.edf(name="empty.toml", image=cluster.image("static"))
-    assert "node[1-2]" in cluster.run(["srun", f"--environment={empty}", "sinfo"]).stdout
+    assert "debug*" in cluster.run(["srun", f"--environment={empty}", "sinfo"]).stdout
     cluster.assert_clean()
 
 

@@ -5,7 +5,7 @@ import re
 import subprocess
 
 from .sandbox.layout import BUILD, PLUGIN
-from .steps import appears, busybox, finish, process
+from .steps import SHOW_REQUEST, appears, busybox, finish, process
 
 
 def test_the_plugin_exports_only_spank_symbols():
@@ -56,8 +56,7 @@ def test_paths_that_only_root_could_use_are_refused(cluster):
 
     # Requests that passed the checks at submission, then edited by hand.
     for keys in ({"image": public / "image.sqsh"}, {"mounts": [f"{public}/data:/data"]}):
-        request = cluster.run(["srun", busybox(cluster, **keys), "printenv",
-                               "SLURM_BROLGA_REQUEST"]).stdout.rstrip("\n")
+        request = cluster.run(["srun", busybox(cluster, **keys), *SHOW_REQUEST]).stdout.rstrip("\n")
         step = cluster.run(["srun", "echo", "ran"], check=False,
                            env={"SLURM_BROLGA_REQUEST": request.replace("/public/", "/secret/")})
         assert step.returncode != 0 and step.stdout == "" and "secret" in step.stderr
