@@ -56,6 +56,8 @@ public:
                 read(feature.options, node);
             } else if (is("netstack")) {
                 read(feature.netstack, node);
+            } else if (is("all_variants")) {
+                read(feature.all_variants, node);
             } else if (is("variants")) {
                 read_variants(feature, node);
             } else {

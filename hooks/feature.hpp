@@ -48,6 +48,8 @@ struct Feature {
     std::string cdi;
     std::string action;
     bool netstack = false;
+    /// Uses each variant that suits the image, and not just the best.
+    bool all_variants = false;
     /// Defaults for the annotations NAME.OPTION.
     Variables options{{"abi", "major"}, {"variant", ""}};
     Recipe recipe;

@@ -88,6 +88,13 @@ std::string Image::musl_path_file() {
     return fmt::format("/etc/ld-musl-{}.path", machine::name);
 }
 
+std::string Image::glibc_release() const {
+    // Not every release adds a symbol version, but up to 2.33 the file is named after it.
+    const std::string name = file_name_of(libc_.path);
+    return matches("libc-2.*.so", name) ? name.substr(5, name.size() - 8)
+                                        : highest_glibc(libc_.elf->versions);
+}
+
 void Image::find_libc() {
     if (auto glibc = tree_.system_library("libc.so.6"); glibc && !glibc->elf->versions.empty()) {
         libc_kind_ = Libc::glibc;

@@ -40,6 +40,8 @@ public:
     Tree& tree() { return tree_; }
     Libc libc() const { return libc_kind_; }
     const Binary& libc_file() const { return libc_; }
+    /// Such as "2.31".
+    std::string glibc_release() const;
     /// musl's list of directories, and the file that holds it.
     const Names& musl_directories() const { return musl_directories_; }
     static std::string musl_path_file();

@@ -200,10 +200,10 @@ void Injector::check_libc(const User& user, const std::string& name) {
     std::erase_if(missing, [&](const auto& each) { return part->elf->defines_version(each); });
     if (!missing.empty()) {
         const std::string highest = highest_glibc(missing);
-        throw Error(fmt::format("{} needs {}; the image has glibc {}", who,
-                                highest.empty() ? missing[0] : "GLIBC_" + highest,
-                                highest_glibc(image_->libc_file().elf->versions)),
-                    hint);
+        throw Error(
+            fmt::format("{} needs {}; the image has glibc {}", who,
+                        highest.empty() ? missing[0] : "GLIBC_" + highest, image_->glibc_release()),
+            hint);
     }
 }
 
@@ -300,7 +300,7 @@ void Injector::swap_glibc(const Offer& offer, const std::string& feature) {
     const std::string loader(machine::glibc_loader);
     const std::optional<Binary> libc = host_->system_library("libc.so.6");
     const std::optional<Binary> hosts_loader = host_->binary(loader);
-    const std::string images = highest_glibc(image_->libc_file().elf->versions);
+    const std::string images = image_->glibc_release();
     if (!libc || !hosts_loader || compare_names(highest_glibc(libc->elf->versions), images) <= 0) {
         record({Kind::kept,
                 feature,

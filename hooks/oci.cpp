@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #include "base/atomic_file.hpp"
 #include "base/error.hpp"
 #include "base/layout.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
 #include "hooks/actions.hpp"
 #include "hooks/hooks.hpp"
@@ -131,6 +133,12 @@ void set_variables(json& config, const Variables& changes) {
     config["process"]["env"] = entries;
 }
 
+/// Under plain Podman there is no log, but Podman, which runs us, has the user's stderr.
+Fd callers_stderr() {
+    const Fd caller = open_process(getppid());
+    return Fd(static_cast<int>(syscall(SYS_pidfd_getfd, caller.get(), STDERR_FILENO, 0)));
+}
+
 }  // namespace
 
 Names devices_with_cdi(Catalogue& catalogue, const Request& request) {
@@ -218,11 +226,9 @@ int container_pid(const std::string& state) {
 }
 
 void tell_user(const HookSettings& settings, const std::string& lines) {
-    // Under plain Podman there is no log, but the process that runs us has the user's stderr.
-    const std::string path = settings.state_directory.empty()
-                                 ? fmt::format("/proc/{}/fd/2", getppid())
-                                 : log_file(settings.state_directory);
-    const Fd file(open(path.c_str(), O_WRONLY | O_APPEND | O_NOCTTY | O_NONBLOCK | O_CLOEXEC));
+    const Fd file = settings.state_directory.empty()
+                        ? callers_stderr()
+                        : open_file(log_file(settings.state_directory), O_WRONLY | O_APPEND);
     write_all(file ? file.get() : STDERR_FILENO, lines, "the hooks' log");
 }
 

@@ -38,7 +38,11 @@ public:
     Plan plan() {
         std::vector<Part> parts;
         for (const Choice& choice : selector_.select(request_.variables)) {
-            attempt(choice, [&] { parts.push_back(prepare(choice)); });
+            attempt(choice, [&] {
+                for (const std::string& variant : choose_variants(*choice.feature)) {
+                    parts.push_back(prepare(choice, variant));
+                }
+            });
         }
         // glibc goes first, as it decides what can be loaded.
         std::stable_partition(parts.begin(), parts.end(), [](const Part& part) {
@@ -95,11 +99,11 @@ private:
         return !error;
     }
 
-    Part prepare(const Choice& choice) {
+    Part prepare(const Choice& choice, const std::string& variant) {
         const Feature& feature = *choice.feature;
-        image_.search_also(feature.recipe.image_search);
-        Part part{choice, choose_variant(feature)};
+        Part part{choice, variant};
         part.offer = find_offer(host_, feature, part.variant, selector_.netstack(feature), true);
+        image_.search_also(part.offer.recipe.image_search);
         const std::string kind = feature.cdi.substr(0, feature.cdi.find('=') + 1);
         part.through_cdi =
             !kind.empty() && std::any_of(request_.devices.begin(), request_.devices.end(),
@@ -142,50 +146,70 @@ private:
         });
     }
 
-    std::string choose_variant(const Feature& feature) {
-        if (feature.variants.empty()) {
-            return {};
+    /// The variants that suit the image, the best first: the earlier a sign is in its list, the
+    /// better, and those that name no signs come last.
+    Names suited_variants(const Feature& feature) {
+        image_.search_also(feature.recipe.image_search);
+        std::multimap<size_t, std::string> ranked;
+        for (const auto& [name, recipe] : feature.variants) {
+            const Names& signs = recipe.image_has;
+            const auto sign = std::find_if(signs.begin(), signs.end(),
+                                           [&](const auto& each) { return image_has(each); });
+            if (sign != signs.end() || signs.empty()) {
+                ranked.emplace(signs.empty() ? SIZE_MAX : sign - signs.begin(), name);
+            }
         }
-        Names offered = selector_.variants(feature);
+        Names names;
+        for (const auto& entry : ranked) {
+            names.push_back(entry.second);
+        }
+        return names;
+    }
+
+    /// A feature that has no variants has the one with no name.
+    Names choose_variants(const Feature& feature) {
+        if (feature.variants.empty()) {
+            return {""};
+        }
+        const Names offered = selector_.variants(feature);
         const std::string hint =
             fmt::format("this node has {}; choose with the annotation {}.variant",
                         joined(offered, ", "), feature.name);
         std::string asked = feature.option("variant", request_.annotations);
         asked = asked.empty() ? feature.option("type", request_.annotations) : asked;
-        if (!asked.empty()) {
-            if (!contains(offered, asked)) {
-                throw Error("this node has no variant " + quote(asked), hint);
-            }
-            return asked;
+        const Names suited = asked.empty() ? suited_variants(feature) : Names{asked};
+        Names chosen;
+        Names absent;
+        for (const std::string& name : suited) {
+            (contains(offered, name) ? chosen : absent).push_back(name);
         }
-        // The earlier a sign is in its list, the better the variant suits.
-        std::optional<std::pair<size_t, std::string>> best;
-        Names suited;
-        for (const auto& [name, recipe] : feature.variants) {
-            const Names& signs = recipe.image_has;
-            const size_t rank = std::find_if(signs.begin(), signs.end(),
-                                             [&](const auto& sign) { return image_has(sign); }) -
-                                signs.begin();
-            if (rank < signs.size() || signs.empty()) {
-                suited.push_back(name);
-                const std::pair fit(signs.empty() ? SIZE_MAX : rank, name);
-                best = contains(offered, name) ? std::min(best.value_or(fit), fit) : best;
-            }
+        if (suited.empty()) {
+            throw Error("nothing in the image shows which variant suits it", hint);
         }
-        if (!best) {
-            throw Error(suited.empty() ? "nothing in the image shows which variant suits it"
-                                       : "the image needs the variant " + joined(suited, " or "),
+        if (chosen.empty()) {
+            throw Error(asked.empty() ? "the image needs the variant " + joined(suited, " or ")
+                                      : "this node has no variant " + quote(asked),
                         hint);
         }
-        return best->second;
+        if (feature.all_variants && !absent.empty()) {
+            injector_.plan.warnings.push_back(
+                fmt::format("{}: the image's {} stays, as this node has none", feature.name,
+                            joined(absent, " and ")));
+        }
+        chosen.resize(feature.all_variants ? chosen.size() : 1);
+        return chosen;
     }
 
     void add(const Part& part) {
         const Feature& feature = *part.choice.feature;
         const Recipe& recipe = part.offer.recipe;
-        injector_.plan.features.push_back(
-            {&feature, part.variant,
-             part.choice.reason + (part.through_cdi ? "; through CDI" : "")});
+        std::vector<Plan::Step>& steps = injector_.plan.features;
+        if (steps.empty() || steps.back().feature != &feature) {
+            steps.push_back({&feature, part.variant,
+                             part.choice.reason + (part.through_cdi ? "; through CDI" : "")});
+        } else {
+            steps.back().variant += ", " + part.variant;
+        }
         if (feature.action == "glibc") {
             injector_.swap_glibc(part.offer, feature.name);
         } else if (!part.through_cdi) {

@@ -1,0 +1,74 @@
+"""SSH into a step's container, with OpenSSH's client, inside the sandbox's own network."""
+
+import re
+import socket
+
+import pytest
+
+from .stand_ins import Site
+
+
+@pytest.fixture
+def site(cluster):
+    keys = cluster.mkdir("keys")
+    for name in ("mine", "other"):
+        cluster.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", keys / name])
+    return Site(cluster)
+
+
+def start(site, *options, **annotations):
+    """A step that lasts until its stdin is closed, and its port."""
+    annotations["com.hooks.ssh.authorize_ssh_key"] = str(site.cluster.dir / "keys/mine.pub")
+    edf = site.edf(site.image("busybox"), "com.hooks.ssh", annotations=annotations, writable=False,
+                   env={"NCCL_NET": "AWS Libfabric $(x)"}, mounts=["/home/bob:/home/bob"])
+    step = site.cluster.start(["srun", "--overlap", "-w", "node1", f"--environment={edf}", *options,
+                               "sh", "-c", "echo mark > /tmp/mark; echo up; cat"])
+    assert step.stdout.readline() == "up\n", step.stderr.read()
+    notice = next(line for line in step.stderr if "ssh -p" in line)
+    return step, re.search(r"ssh -p (\d+) node1.*SHA256:", notice)[1]
+
+
+def client(program, port, key="mine"):
+    return [program, "-F", "none", "-i", f"keys/{key}", *(f"-o{option}" for option in (
+        f"Port={port}", "BatchMode=yes", "IdentitiesOnly=yes", "StrictHostKeyChecking=no",
+        "UserKnownHostsFile=/dev/null", "LogLevel=ERROR"))]
+
+
+def test_ssh(site):
+    run = site.cluster.run
+    step, port = start(site)
+    ssh = [*client("ssh", port), "127.0.0.1"]
+    assert run([*ssh, 'id -un; cat /tmp/mark; echo "$NCCL_NET" $HOME $SLURMD_NODENAME']).stdout == (
+        "bob\nmark\nAWS Libfabric $(x) /home/bob node1\n")
+    assert run([*ssh, "-tt", "tty"]).stdout.startswith("/dev/pts/")
+    run([*client("scp", port), "127.0.0.1:/tmp/mark", "copied"])
+    assert (site.cluster.dir / "copied").read_text() == "mark\n"
+
+    for refused in ([*client("ssh", port, "other"), "127.0.0.1"], [*ssh, "-l", "root"]):
+        assert "Permission denied (publickey)" in run([*refused, "true"], check=False).stderr
+
+    second, other_port = start(site)
+    assert other_port != port
+    session = site.cluster.start([*ssh, "echo in; sleep 1000"])
+    assert session.stdout.readline() == "in\n"
+    for each in (step, second):
+        each.communicate("", 30)
+    assert session.wait(30) != 0
+    site.cluster.assert_clean()
+
+
+def test_ssh_that_cannot_work_fails_the_step(site):
+    def failure(key, **more):
+        return site.failure(site.edf(site.image("busybox"), "ssh", annotations={
+            "ssh.authorize_ssh_key": str(site.cluster.dir / key), **more}))
+
+    assert "cannot read a public key" in failure("absent")
+    assert "is a private key" in failure("keys/mine")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert f"cannot listen on port {port}" in failure("keys/mine.pub", **{"ssh.port": str(port)})
+
+
+def test_nothing_listens_unless_asked(site):
+    edf = site.edf(site.image("busybox"), annotations={"ssh.port": "15263"})
+    assert site.failure(edf, "nc", "127.0.0.1", "15263").endswith("Connection refused\n")
