@@ -25,6 +25,8 @@ SLURM = {
     "MpiDefault": "none",
     "ProctrackType": "proctrack/linuxproc",
     "TaskPlugin": "task/affinity",
+    # Binding by default would fail for steps with more tasks than the host has real CPUs.
+    "TaskPluginParam": "None",
     "SelectType": "select/cons_tres",
     "SelectTypeParameters": "CR_CPU",
     "SchedulerType": "sched/builtin",
