@@ -129,7 +129,8 @@ ImageConfig apptainer_config(SquashfsReader& image, const std::vector<std::strin
         auto after = text && to_source.empty() ? apply_exports(*text, config.env) : std::nullopt;
         if (after) {
             config.env = std::move(*after);
-        } else {
+        } else if (oci_config.empty() || name != "10-docker2singularity.sh") {
+            // That one only repeats the OCI variables, and misquotes the odd ones.
             to_source.push_back(path);
         }
     }
