@@ -213,6 +213,7 @@ private:
     }
 
     void run_podman(int listener) {
+        run_.direct_output = plan_.environment.switched_on("com.pyxis.entrypoint_log");
         Command command = podman_command(run_, site_);
         log::debug(shell_words(command.argv));
         const Fd output = make_memory_file();

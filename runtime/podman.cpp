@@ -89,7 +89,8 @@ Words run_arguments(const PodmanRun& run) {
                 // Slurm owns the cgroups, and MPI needs the host's namespaces.
                 "--cgroups=no-conmon", "--cgroupns=host", "--network=host", "--pid=host",
                 "--ipc=host", "--uts=host", "--security-opt=seccomp=unconfined",
-                "--security-opt=unmask=ALL", "--volume=/dev:/dev:rslave", "--log-driver=none",
+                "--security-opt=unmask=ALL", "--volume=/dev:/dev:rslave",
+                run.direct_output ? "--log-driver=passthrough" : "--log-driver=none",
                 "--sig-proxy=false", "--systemd=false", "--workdir=" + run.working_directory};
     if (!run.writable) {
         append(words, {"--read-only", "--read-only-tmpfs=false"});

@@ -19,6 +19,9 @@ struct PodmanRun {
     Account account;
     bool remap_root = false;
     bool writable = true;
+    /// The container writes to Podman's own output, so all of it is there when the anchor reports.
+    /// Otherwise conmon relays it, a moment later.
+    bool direct_output = false;
     std::vector<Binding> bindings;
     std::vector<std::string> devices;
     std::map<std::string, std::string> annotations;
