@@ -36,7 +36,11 @@ void warn_if_hidden(const std::string& name, const parallax::Pulled& pulled,
 
 void pull_one(const std::string& text, const parallax::Options& options) {
     const parallax::SourceName source = parallax::parse_source(text);
-    const parallax::Pulled pulled = parallax::pull(text, options, given.force);
+    const parallax::Pulled pulled =
+        parallax::pull(text, options,
+                       {.repair = given.force,
+                        .ignore_given = !given.name.empty() &&
+                                        parallax::checked_given_name(given.name) == source.str()});
     // What was built as "app" should run as "app".
     const bool keeps_its_name = source.kind == Kind::podman &&
                                 source.location.find('@') == std::string::npos &&

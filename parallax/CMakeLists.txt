@@ -7,8 +7,13 @@ pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
 pkg_check_modules(CURL REQUIRED libcurl)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "_main\\.cpp$")
 add_library(brolga_parallax STATIC ${sources})
 target_include_directories(brolga_parallax SYSTEM PUBLIC ${CURL_INCLUDE_DIRS})
 target_link_libraries(brolga_parallax PUBLIC
   brolga_base PkgConfig::SQUASHFS PkgConfig::ISAL PkgConfig::ZSTD PkgConfig::LZO PkgConfig::CRYPTO
   PkgConfig::TOML nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+
+add_executable(brolga-podman-mount podman/mount_main.cpp)
+target_link_libraries(brolga-podman-mount PRIVATE brolga_parallax)
+brolga_place(brolga-podman-mount libexec/brolga)

@@ -214,8 +214,9 @@ ConvertResult Import::write(int fd, const std::string& scratch_directory,
         needed.push_back(manifest_.layers[position]);
         bytes += needed.back().size;
     }
-    log::info(fmt::format("importing {}: {} in {} of its {} layers", source_.name,
-                          human_size(bytes), needed.size(), manifest_.layers.size()));
+    log::info(fmt::format("importing {}: {} in {} {}layer{}", source_.name, human_size(bytes),
+                          needed.size(), request.base ? "new " : "",
+                          needed.size() == 1 ? "" : "s"));
     Progress progress(source_.name);
     const Deadline deadline = Deadline::after(options_.import_timeout);
     request.on_progress = [&](const ConvertProgress& now) {

@@ -29,8 +29,10 @@ struct Keeper {
 /// One request for an image: what the stores have of it, and getting it if they have not.
 class Wanted {
 public:
-    Wanted(const std::string& text, const std::string& pinned_digest, const Options& options)
+    Wanted(const std::string& text, const std::string& pinned_digest, const Options& options,
+           PullMode mode = {})
         : options_(options),
+          mode_(mode),
           search_(options),
           asked_(parse_source(text)),
           source_(asked_),
@@ -42,7 +44,9 @@ public:
 
     /// The stored image, if the pull policy accepts it without asking the source.
     std::optional<Pulled> find();
-    Pulled import(const Store& store, bool repair);
+    /// Throws if the pull policy forbids what `find` has left to do.
+    void refuse_forbidden_pull() const;
+    Pulled import(const Store& store);
     HeldImage import_throwaway();
     Pin pin();
 
@@ -52,11 +56,11 @@ private:
     std::optional<Pulled> take(const std::optional<StoredImage>& image,
                                const std::string& digest) const;
     std::unique_ptr<Source> open(Effort effort);
-    void refuse_forbidden_pull() const;
     void record_name(const Store& store, const Source& source) const;
     Pin protect(const std::string& digest) const;
 
     const Options& options_;
+    const PullMode mode_;
     Search search_;
     const SourceName asked_;
     /// Differs from what was asked only for a given name.
@@ -90,7 +94,8 @@ bool Wanted::accepts_stored_name() {
     if (asked_.kind == Kind::podman && !podman_origin_) {
         podman_origin_ = podman_image_source(asked_.location, options_);
     }
-    if (!named_) {
+    if (!named_ || (named_->record.given && mode_.ignore_given)) {
+        named_.reset();
         return false;
     }
     const NameRecord& record = named_->record;
@@ -156,7 +161,8 @@ void Wanted::record_name(const Store& store, const Source& source) const {
     store.set_name({source.name, source.digest, origin});
 }
 
-Pulled Wanted::import(const Store& store, bool repair) {
+Pulled Wanted::import(const Store& store) {
+    const bool repair = mode_.repair;
     std::optional<Pulled> found;
     std::unique_ptr<Lease> asking;
     if (repair) {
@@ -268,7 +274,7 @@ Pin Wanted::pin() {
             throw Error(quote(name_) + " is only on this node, and there is no store to copy it to",
                         "set EDF_IMAGESTORE to a directory that all nodes share");
         }
-        return protect(import(Store::create(options_.import_store, options_), false).digest);
+        return protect(import(Store::create(options_.import_store, options_)).digest);
     }
     try {
         const std::unique_ptr<Source> source = open(Effort::quick);
@@ -333,6 +339,7 @@ HeldImage acquire(const std::string& source, const std::string& pinned_digest,
     if (const auto found = wanted.find()) {
         return held(*found);
     }
+    wanted.refuse_forbidden_pull();
     std::optional<Store> store;
     try {
         if (!options.import_store.empty()) {
@@ -341,19 +348,26 @@ HeldImage acquire(const std::string& source, const std::string& pinned_digest,
     } catch (const Error& error) {
         log::warn(fmt::format("{}; importing a copy for this launch alone", error.what()));
     }
-    return store ? held(wanted.import(*store, false)) : wanted.import_throwaway();
+    return store ? held(wanted.import(*store)) : wanted.import_throwaway();
 }
 
-Pulled pull(const std::string& source, const Options& options, bool repair) {
-    Wanted wanted(source, "", options);
-    if (auto found = repair ? std::nullopt : wanted.find()) {
+Pulled pull(const std::string& source, const Options& options, PullMode mode) {
+    Wanted wanted(source, "", options, mode);
+    if (auto found = mode.repair ? std::nullopt : wanted.find()) {
+        // Asked for by digest, it must outlast the tag under which it happens to be stored.
+        const Store& store = found->image.store;
+        if (!parse_source(source).reference.digest.empty() &&
+            store.directory() == options.import_store && !store.name(found->name)) {
+            store.set_name({found->name, found->digest, found->name});
+        }
         return *found;
     }
+    wanted.refuse_forbidden_pull();
     if (options.import_store.empty()) {
         throw Error("there is no store to import into",
                     "give --store DIR, or set EDF_IMAGESTORE to a directory");
     }
-    return wanted.import(Store::create(options.import_store, options), repair);
+    return wanted.import(Store::create(options.import_store, options));
 }
 
 std::string checked_given_name(const std::string& name) {

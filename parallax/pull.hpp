@@ -22,9 +22,16 @@ struct Pulled {
     std::shared_ptr<Hold> hold;
 };
 
+struct PullMode {
+    /// Converts it afresh even if it is stored.
+    bool repair = false;
+    /// Goes to the registry even if a stored image has been given the same name.
+    bool ignore_given = false;
+};
+
 /// Like `acquire`, but a file is rewritten into the store, and a store that cannot be written is
-/// an error. To `repair`, it is converted afresh even if it is stored.
-Pulled pull(const std::string& source, const Options& options, bool repair = false);
+/// an error.
+Pulled pull(const std::string& source, const Options& options, PullMode mode = {});
 
 /// Makes `name` mean this image in `store`, before any registry is asked. Gives the name in full.
 std::string give_name(const Store& store, const std::string& name, const std::string& digest,

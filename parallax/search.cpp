@@ -15,8 +15,11 @@ Search::Search(const Options& options)
                 stores_.push_back(std::move(*store));
             }
         } catch (const SystemError& error) {
-            // Such as another project's store, which is none of this user's business.
-            (error.code() == EACCES ? log::debug : log::warn)(error.what());
+            // Another project's store is none of this user's business.
+            const auto kind = options.store_kinds.find(directory);
+            const bool expected = error.code() == EACCES && kind != options.store_kinds.end() &&
+                                  kind->second == StoreKind::project;
+            (expected ? log::debug : log::warn)(error.what());
         } catch (const Error& error) {
             log::warn(error.what());
         }

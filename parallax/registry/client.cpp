@@ -282,7 +282,15 @@ std::optional<std::string> RegistryClient::authorization(Connection& connection,
     if (!credentials_) {
         const Url realm = parse_url(challenge_.parameters["realm"]).value_or(Url{});
         const Deadline limit = effort_ == Effort::quick ? deadline_ : Deadline::after(60s);
-        credentials_ = find_credentials(endpoint_.reference, realm.host, variables_, limit);
+        try {
+            credentials_ = find_credentials(endpoint_.reference, realm.host, variables_, limit);
+        } catch (const Error& error) {
+            if (!limit.passed()) {
+                throw;
+            }
+            // A slow helper is no reason to refuse a job, whose nodes can give it more time.
+            throw Unreachable(error.what());
+        }
     }
     if (challenge_.scheme == "bearer") {
         return renew_token(connection, request, setback) ? std::optional(authorization_)

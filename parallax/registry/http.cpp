@@ -52,6 +52,7 @@ public:
     BROLGA_CURL_FUNCTION(easy_reset);
     BROLGA_CURL_FUNCTION(easy_setopt);
     BROLGA_CURL_FUNCTION(easy_perform);
+    BROLGA_CURL_FUNCTION(easy_getinfo);
     BROLGA_CURL_FUNCTION(easy_strerror);
     BROLGA_CURL_FUNCTION(slist_append);
     BROLGA_CURL_FUNCTION(slist_free_all);
@@ -153,6 +154,7 @@ TransportFailure::Kind classify(CURLcode code) {
     case CURLE_SSL_CONNECT_ERROR:
         return Kind::no_tls;
     case CURLE_COULDNT_CONNECT:
+    case CURLE_OPERATION_TIMEDOUT:
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_RESOLVE_PROXY:
         return Kind::no_connection;
@@ -266,7 +268,8 @@ std::optional<Response> Connection::send(const Request& request, TransportFailur
     set(CURLOPT_QUICK_EXIT, 1L);
 #endif
     // Set even when empty, or libcurl would look at this process's own variables.
-    set(CURLOPT_PROXY, proxy_for(request.url, variables_).c_str());
+    const std::string proxy = proxy_for(request.url, variables_);
+    set(CURLOPT_PROXY, proxy.c_str());
     set(CURLOPT_NOPROXY, either(variables_, "NO_PROXY").c_str());
 
     const TlsSettings& tls = request.tls;
@@ -285,6 +288,8 @@ std::optional<Response> Connection::send(const Request& request, TransportFailur
     set(CURLOPT_SSL_VERIFYHOST, tls.verify ? 2L : 0L);
 
     const CURLcode code = curl().easy_perform(handle_);
+    long tunnel = 0;
+    (curl().easy_getinfo)(handle_, CURLINFO_HTTP_CONNECTCODE, &tunnel);
     curl().easy_reset(handle_);
     if (transfer.thrown) {
         std::rethrow_exception(transfer.thrown);
@@ -294,6 +299,14 @@ std::optional<Response> Connection::send(const Request& request, TransportFailur
     }
     if (code != CURLE_OK) {
         failure = {classify(code), reason[0] != '\0' ? reason.data() : curl().easy_strerror(code)};
+        if (tunnel >= 400 && tunnel < 500) {
+            failure = {TransportFailure::Kind::no_connection,
+                       fmt::format("the proxy refuses with HTTP {}", tunnel)};
+        } else if (failure.message.find("Unsupported proxy") != std::string::npos) {
+            // libcurl's message quotes the address, with any password in it.
+            throw Error("libcurl does not understand the proxy's address",
+                        "set https_proxy to http://HOST:PORT");
+        }
         return std::nullopt;
     }
     return std::move(transfer.response);

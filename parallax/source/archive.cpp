@@ -114,7 +114,10 @@ void FileSet::index_archive(uint64_t archive_size) {
     }
     std::map<std::string, std::string> overrides;
     size_t seen = 0;
-    for (uint64_t at = 0; at + block <= archive_size;) {
+    for (uint64_t at = 0; at < archive_size;) {
+        if (archive_size - at < block) {
+            throw Error(quote(path_) + " is cut short", "save or copy it again");
+        }
         const std::string header = Extent{path_, at, block}.read(block);
         if (header.find_first_not_of('\0') == std::string::npos) {
             break;

@@ -169,6 +169,13 @@ ConfigSummary summarise_config(std::string_view text) {
     });
 }
 
+std::string with_diff_id(std::string_view config, const std::string& diff_id) {
+    return read_json(config, "the image's configuration", [&](Json root) {
+        root["rootfs"] = {{"type", "layers"}, {"diff_ids", Json::array({diff_id})}};
+        return root.dump();
+    });
+}
+
 std::vector<Descriptor> images_of(const Manifest& index, const IndexLoader& load) {
     std::vector<Descriptor> images;
     std::vector<Descriptor> pending(index.manifests.rbegin(), index.manifests.rend());

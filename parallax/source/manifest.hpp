@@ -62,6 +62,8 @@ struct ConfigSummary {
 };
 
 ConfigSummary summarise_config(std::string_view text);
+/// The configuration with this as its one layer, so that it tells two image files apart.
+std::string with_diff_id(std::string_view config, const std::string& diff_id);
 
 /// Gives the index with this digest, or nothing if it is not to be had.
 using IndexLoader = std::function<std::optional<std::string>(const std::string& digest)>;

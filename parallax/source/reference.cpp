@@ -206,7 +206,16 @@ std::string SourceName::str() const {
             return std::string(prefix.text) + location;
         }
     }
-    return kind == Kind::registry ? reference.str() : location;
+    if (kind != Kind::registry) {
+        return location;
+    }
+    // A repository may be called "oci" or "sha256".
+    const std::string text = reference.str();
+    const bool misleads = is_sha256_digest(text) || text.starts_with("docker-daemon:") ||
+                          std::any_of(prefixes.begin(), prefixes.end(), [&](const Prefix& prefix) {
+                              return text.starts_with(prefix.text);
+                          });
+    return misleads ? "docker://" + text : text;
 }
 
 SourceName parse_source(const std::string& text) {

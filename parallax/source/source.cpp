@@ -14,6 +14,7 @@
 #include "parallax/convert/sha256.hpp"
 #include "parallax/registry/registry.hpp"
 #include "parallax/source/archive.hpp"
+#include "parallax/store/store.hpp"
 
 namespace brolga::parallax {
 
@@ -158,9 +159,12 @@ void read_path(LocalSource& source, const SourceName& name) {
 
 void read_podman(LocalSource& source, const std::string& image, const Options& options) {
     // The copy is as large as the image, so it goes where images go and not to a small /tmp.
-    const bool beside_store = access(options.import_store.c_str(), W_OK) == 0;
+    const auto store =
+        options.import_store.empty() ? std::nullopt : Store::open(options.import_store, options);
+    const bool in_store = store && access(store->path("").c_str(), W_OK) == 0;
     source.copy = std::make_unique<TemporaryDirectory>(
-        beside_store ? options.import_store : value_or(options.variables, "TMPDIR", "/var/tmp"));
+        in_store ? store->make_directory("tmp")
+                 : value_or(options.variables, "TMPDIR", "/var/tmp"));
     const std::string directory = source.copy->path() + "/image";
     log::info("copying " + quote(image) + " out of Podman's storage");
     const Output saved = run({.argv = {options.podman, "save", "--quiet", "--format=oci-dir",
@@ -184,7 +188,8 @@ void read_image_file(LocalSource& source, const std::string& path) {
     const Image& image = source.file.emplace(open_image_file(path));
     const Extent whole{path, 0, std::filesystem::file_size(path)};
     const Descriptor layer{"application/vnd.brolga.image-file", whole.digest(), whole.size};
-    const Descriptor config = source.add_document(image_config_json(image.config));
+    const Descriptor config =
+        source.add_document(with_diff_id(image_config_json(image.config), layer.digest));
     source.digest = source.add_document(manifest_json(config, {layer})).digest;
 }
 

@@ -59,7 +59,9 @@ void make_one_directory(const std::string& path, mode_t mode) {
 
 /// Readers of a public store may leave marks in "use", but not list or remove those of others.
 mode_t use_mode(mode_t root_mode) {
-    return (root_mode & S_IROTH) != 0 ? (root_mode & 0770) | 01733 : root_mode;
+    const mode_t group = (root_mode & S_IWGRP) != 0 ? 0070 : (root_mode & S_IRGRP) != 0 ? 0030 : 0;
+    const mode_t others = (root_mode & S_IROTH) != 0 ? 0003 : 0;
+    return 0700 | group | others | (group == 0030 || others != 0 ? S_ISVTX : 0);
 }
 
 /// Builds the root beside its place and renames it, so that it never has the wrong group or mode.
@@ -75,9 +77,10 @@ void make_root(const std::string& directory, Audience audience, gid_t group) {
         throw SystemError("cannot set the mode of the store " + quote(directory));
     }
     make_one_directory(draft.path() + "/use", use_mode(mode));
-    if (rename(path, (directory + root_name).c_str()) != 0 && errno != ENOTEMPTY &&
-        errno != EEXIST && !status_of(directory + root_name)) {
-        throw SystemError("cannot make the store " + quote(directory));
+    const int code = rename(path, (directory + root_name).c_str()) == 0 ? 0 : errno;
+    // It is no failure if another process was first.
+    if (code != 0 && code != ENOTEMPTY && code != EEXIST && !status_of(directory + root_name)) {
+        throw SystemError("cannot make the store " + quote(directory), code);
     }
 }
 
@@ -124,7 +127,8 @@ std::optional<Store> Store::open(const std::string& directory, const Options& op
     if (!root) {
         return std::nullopt;
     }
-    const mode_t outer = directory_status(directory).st_mode;
+    const struct stat holder = directory_status(directory);
+    const mode_t outer = holder.st_mode;
     const bool is_mine = root->st_uid == geteuid();
     if (!S_ISDIR(root->st_mode)) {
         throw Error(quote(directory + root_name) + " is not a directory");
@@ -135,10 +139,17 @@ std::optional<Store> Store::open(const std::string& directory, const Options& op
             fmt::format("the store {} is not trusted: anyone can write to it", quote(directory)),
             "use a directory that only you or your group can write to");
     }
-    if (kind_of(directory, options) == StoreKind::personal && !is_mine) {
+    // The owner of the outer directory could swap the root. In a user namespace, root and
+    // strangers look alike.
+    const bool is_held_by_stranger = holder.st_uid != geteuid() && holder.st_uid != 0;
+    if (kind_of(directory, options) == StoreKind::personal &&
+        (!is_mine || (is_held_by_stranger && outer_uid() == geteuid()))) {
         throw Error(fmt::format("the store {} is not trusted: it belongs to another user",
                                 quote(directory)),
                     "to use it all the same, name it in EDF_IMAGESTORE");
+    }
+    if (!is_mine && faccessat(AT_FDCWD, (directory + root_name).c_str(), X_OK, AT_EACCESS) != 0) {
+        throw SystemError("cannot open the store " + quote(directory));
     }
     return Store(directory, root->st_mode);
 }

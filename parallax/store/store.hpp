@@ -29,7 +29,7 @@ public:
     /// Throws unless this user can change the store.
     void require_writable() const;
 
-    /// Of "images", "indexes", "names", "bases", "leases" or "use", or of something below them.
+    /// Of something below the root, such as "names".
     std::string path(const std::string& relative) const { return root_ + "/" + relative; }
     /// The same for a directory, which is made if it is absent.
     std::string make_directory(const std::string& relative) const;

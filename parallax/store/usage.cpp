@@ -77,7 +77,9 @@ std::map<std::string, Usage> read_usage(const Store& store, time_t now, const st
         }
         Usage& usage = all[digest];
         usage.marks.push_back(path);
-        usage.last_use = std::max(usage.last_use, status->st_mtime);
+        usage.newest_mark =
+            std::max(usage.newest_mark, {status->st_mtime, status->st_mtim.tv_nsec});
+        usage.last_use = usage.newest_mark.first;
         const auto is_within = [&](std::chrono::seconds lifetime) {
             return status->st_mtime > now - lifetime.count();
         };

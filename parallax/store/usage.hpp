@@ -39,6 +39,8 @@ void mark_queued(const Store& store, const std::string& digest);
 struct Usage {
     /// By the filesystem's clock; 0 if no use was recorded.
     time_t last_use = 0;
+    /// The same in full precision, to tell whether a mark has been made since.
+    std::pair<time_t, long> newest_mark;
     /// Such as "alice on node7". Empty if nobody holds, or has pinned, the image.
     std::string running;
     std::string queued;

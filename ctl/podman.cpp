@@ -1,0 +1,58 @@
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "base/fd.hpp"
+#include "base/text.hpp"
+#include "ctl/stores.hpp"
+#include "edf/site.hpp"
+#include "parallax/podman/view.hpp"
+
+namespace brolga::ctl {
+
+namespace {
+
+struct {
+    std::string store;
+    bool print_configuration = false;
+    std::vector<std::string> words;
+} given;
+
+int run() {
+    const parallax::Options options = store_options(given.store);
+    const edf::Site site = edf::load_site(edf::default_site_directory(options.variables));
+    if (given.words.empty() && !given.print_configuration) {
+        throw UsageError("no Podman command given", "try \"brolga podman images\"");
+    }
+    const std::string path = parallax::update_podman_view(options, site.runtime.squashfuse);
+    if (given.print_configuration) {
+        fmt::print("{}", read_file(path, 1 << 20));
+        return 0;
+    }
+    // Podman takes our place, so that it gets the terminal, signals and descriptors unchanged.
+    setenv("CONTAINERS_STORAGE_CONF", path.c_str(), 1);
+    given.words.insert(given.words.begin(), site.podman.path);
+    std::vector<char*> argv;
+    argv.reserve(given.words.size() + 1);
+    for (std::string& word : given.words) {
+        argv.push_back(word.data());
+    }
+    argv.push_back(nullptr);
+    execvp(argv[0], argv.data());
+    throw SystemError("cannot run " + quote(site.podman.path));
+}
+
+const Registration registration({
+    .name = "podman",
+    .group = images_group,
+    .summary = "Run Podman so that it sees the stored images",
+    .examples = {"brolga podman images", "brolga podman run --rm -it ubuntu:24.04 bash",
+                 "brolga podman --storage-conf > storage.conf"},
+    .arguments = {store_argument(&given.store, "all of yours"),
+                  {"--storage-conf", &given.print_configuration,
+                   "Only print a file for CONTAINERS_STORAGE_CONF, which shows today's images"}},
+    .rest = &given.words,
+    .run = run,
+});
+
+}  // namespace
+}  // namespace brolga::ctl

@@ -1,0 +1,264 @@
+#include <fmt/core.h>
+
+#include "base/fd.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "ctl/stores.hpp"
+#include "parallax/import.hpp"
+#include "parallax/pull.hpp"
+#include "parallax/store/removal.hpp"
+#include "parallax/sync_list.hpp"
+
+// "rmi", "gc" and "sync", which take images out of a store under the same rules.
+namespace brolga::ctl {
+
+namespace {
+
+using parallax::Removal;
+using parallax::Remover;
+
+struct {
+    std::vector<std::string> images;
+    std::string store;
+    std::string share;
+    std::string list;
+    std::string older_than;
+    std::string max_size;
+    std::string grace;
+    bool dry_run = false;
+    bool force = false;
+    bool keep_others = false;
+    bool json = false;
+} given;
+
+parallax::RemovalRules rules() {
+    parallax::RemovalRules chosen{given.dry_run, given.force};
+    chosen.grace = given.grace.empty() ? chosen.grace : parallax::parse_duration(given.grace);
+    return chosen;
+}
+
+void report(const std::vector<Removal>& removals) {
+    std::vector<std::string> objects;
+    for (const Removal& removal : removals) {
+        const std::string& reason = removal.kept_because;
+        std::vector<std::string> names;
+        names.reserve(removal.names.size());
+        for (const std::string& name : removal.names) {
+            names.push_back(given.json ? json_text(name) : name);
+        }
+        if (given.json) {
+            objects.push_back(fmt::format(
+                R"({{"digest": "{}", "names": [{}], "size": {}, "removed": {}, "kept_because": {}}})",
+                removal.digest, joined(names, ", "), removal.size, reason.empty(),
+                reason.empty() ? "null" : json_text(reason)));
+            continue;
+        }
+        names.push_back(human_size(removal.size));
+        const char* removed = given.dry_run ? "would remove" : "removed";
+        fmt::print("{} {} ({}){}\n", reason.empty() ? removed : "keeping",
+                   parallax::short_digest(removal.digest), joined(names, ", "),
+                   reason.empty() ? "" : ": " + reason);
+    }
+    if (given.json) {
+        print_json_array(objects);
+    }
+}
+
+std::vector<Removal> remove(Remover& remover, const parallax::Selection& selection) {
+    for (const parallax::NameRecord& name : selection.names) {
+        if (!given.json) {
+            fmt::print("{} {}\n", given.dry_run ? "would untag" : "untagged", name.name);
+        }
+    }
+    return remover.remove(selection);
+}
+
+int remove_images() {
+    const parallax::Options options = store_options(given.store);
+    const parallax::RemovalRules chosen_rules = rules();
+    const auto store = store_to_change(options, !given.store.empty());
+    const auto remover = store ? std::make_unique<Remover>(*store, options, chosen_rules) : nullptr;
+    std::vector<Removal> removals;
+    const int status = for_each_word(given.images, [&](const std::string& word) {
+        const auto selection =
+            remover ? select(remover->listing(), word, options.variables) : parallax::Selection();
+        if (selection.empty()) {
+            throw Error(fmt::format("{} has no image {}", quote(options.import_store), quote(word)),
+                        "see \"brolga images\"; for another store than your own, give --store");
+        }
+        for (Removal& removal : remove(*remover, selection)) {
+            removals.push_back(std::move(removal));
+        }
+    });
+    report(removals);
+    for (const Removal& removal : removals) {
+        if (!removal.kept_because.empty() && !removal.kept_because.starts_with("it is also")) {
+            log::info(
+                "\"brolga gc\" removes what is kept once that has passed; with --force it "
+                "waits only for running jobs");
+            break;
+        }
+    }
+    if (remover && !given.dry_run) {
+        remover->sweep_pointers();
+    }
+    return status;
+}
+
+int collect_garbage() {
+    const parallax::Options options = store_options(given.store);
+    const parallax::RemovalRules chosen_rules = rules();
+    const auto max_age = given.older_than.empty()
+                             ? std::nullopt
+                             : std::optional(parallax::parse_duration(given.older_than));
+    const auto max_size =
+        given.max_size.empty() ? std::nullopt : std::optional(parallax::parse_size(given.max_size));
+    std::vector<Removal> removals;
+    uint64_t freed = 0;
+    uint64_t left = 0;
+    if (const auto store = store_to_change(options, !given.store.empty())) {
+        Remover remover(*store, options, chosen_rules);
+        removals = remover.collect(max_age, max_size);
+        freed = remover.sweep();
+        for (const parallax::ListedImage& image : remover.listing().images) {
+            left += image.size;
+        }
+    }
+    report(removals);
+    for (const Removal& removal : removals) {
+        freed += removal.kept_because.empty() ? removal.size : 0;
+        left -= removal.kept_because.empty() ? removal.size : 0;
+    }
+    log::info(fmt::format("{} {}, leaving {} of images", given.dry_run ? "would free" : "freed",
+                          human_size(freed), human_size(left)));
+    if (max_size && left > *max_size) {
+        log::warn(
+            "that is above --max-size: the rest is in use, pinned, named or within its grace");
+    }
+    return 0;
+}
+
+/// Imports one entry for one platform, and gives the name under which it is stored.
+std::string bring_in(const parallax::SyncList::Entry& entry, const parallax::Options& options) {
+    if (given.dry_run) {
+        const auto source = parallax::open_source(parallax::parse_source(entry.source), "", options,
+                                                  parallax::Effort::patient);
+        const bool stored = parallax::Search(options)
+                                .by_digest(parallax::Import(*source, options).digest())
+                                .has_value();
+        fmt::print("{} {}\n", stored ? "up to date" : "would import", source->name);
+        return source->name;
+    }
+    const parallax::Pulled pulled = parallax::pull(entry.source, options, {.ignore_given = true});
+    for (const std::string& name : entry.names) {
+        parallax::give_name(pulled.image.store, name, pulled.digest, pulled.origin);
+    }
+    fmt::print("{} {}\n", pulled.imported ? "imported" : "up to date", pulled.name);
+    return pulled.name;
+}
+
+int synchronise() {
+    const parallax::SyncList list =
+        parallax::parse_sync_list(read_file(given.list, 4 << 20), given.list);
+    const parallax::RemovalRules chosen_rules = rules();
+    if (given.store.empty() && list.store.empty()) {
+        throw UsageError("no store is named",
+                         "give --store DIR, or put store = \"DIR\" in the file");
+    }
+    parallax::Options options =
+        store_options(given.store.empty() ? list.store : given.store, given.share);
+    options.pull = parallax::PullPolicy::always;
+    std::set<std::string> listed;
+    int status = 0;
+    for (const parallax::SyncList::Entry& entry : list.images) {
+        listed.insert(entry.names.begin(), entry.names.end());
+        status |= for_each_word(entry.platforms, [&](const std::string& platform) {
+            options.platform = platform;
+            listed.insert(bring_in(entry, options));
+        });
+    }
+    if (status != 0) {
+        throw Error("some images could not be imported, so none was removed");
+    }
+    const auto store = store_to_change(options, false);
+    if (!store) {
+        return 0;
+    }
+    Remover remover(*store, options, chosen_rules);
+    parallax::Selection unlisted;
+    for (const parallax::NameRecord& name : store->names()) {
+        if (!given.keep_others && !listed.contains(name.name)) {
+            unlisted.names.push_back(name);
+        }
+    }
+    remove(remover, unlisted);
+    report(remover.collect({}, {}));
+    remover.sweep();
+    return 0;
+}
+
+Argument dry_run_argument() {
+    return {"-n,--dry-run", &given.dry_run, "Only say what would be done"};
+}
+
+Argument force_argument() {
+    return {"-f,--force", &given.force,
+            "Disregard queued jobs and the grace period; running jobs are still spared"};
+}
+
+Argument grace_argument() {
+    return {"--grace", &given.grace,
+            "How long a public store keeps an image that has lost its names (default: 14d)",
+            "TIME"};
+}
+
+const Registration rmi_registration({
+    .name = "rmi",
+    .group = images_group,
+    .summary = "Remove names, and their images unless a job needs them",
+    .examples = {"brolga rmi ubuntu:22.04", "brolga rmi --force 3f5ef9003cef"},
+    .arguments = {{"IMAGE", &given.images, "A name, or a digest or its start", "", true},
+                  store_argument(&given.store, "your own"),
+                  force_argument(),
+                  grace_argument(),
+                  dry_run_argument(),
+                  json_argument(&given.json)},
+    .run = [] { return interruptibly(remove_images); },
+});
+
+const Registration gc_registration({
+    .name = "gc",
+    .group = images_group,
+    .summary = "Free space: remove nameless or long unused images and what crashes have left",
+    .examples = {"brolga gc", "brolga gc --older-than 30d --dry-run",
+                 "brolga gc --store /shared/images --max-size 2T"},
+    .arguments = {store_argument(&given.store, "your own"),
+                  {"--older-than", &given.older_than, "Also remove images unused for this long",
+                   "TIME"},
+                  {"--max-size", &given.max_size,
+                   "Also remove the least recently used images until the rest fit", "SIZE"},
+                  force_argument(),
+                  grace_argument(),
+                  dry_run_argument(),
+                  json_argument(&given.json)},
+    .run = [] { return interruptibly(collect_garbage); },
+});
+
+const Registration sync_registration({
+    .name = "sync",
+    .group = images_group,
+    .summary = "Bring a store to the list of images in a file",
+    .examples = {"brolga sync --store /shared/images images.toml",
+                 "brolga sync --dry-run images.toml"},
+    .arguments = {{"FILE", &given.list, "A TOML file with an [[image]] table for each image", "",
+                   true},
+                  store_argument(&given.store, "the one in the file"),
+                  share_argument(&given.share),
+                  {"--keep-others", &given.keep_others, "Leave names that the file does not list"},
+                  grace_argument(),
+                  dry_run_argument()},
+    .run = [] { return interruptibly(synchronise); },
+});
+
+}  // namespace
+}  // namespace brolga::ctl

@@ -1,0 +1,94 @@
+#include <fmt/core.h>
+
+#include "base/text.hpp"
+#include "ctl/stores.hpp"
+#include "parallax/source/reference.hpp"
+#include "parallax/store/files.hpp"
+#include "parallax/store/listing.hpp"
+
+namespace brolga::ctl {
+
+namespace {
+
+struct {
+    std::vector<std::string> images;
+    std::string store;
+    bool json = false;
+} given;
+
+/// Every image that has been published, with its names. A listing would leave out damaged ones.
+parallax::Listing published(const parallax::Store& store) {
+    std::map<std::string, std::vector<parallax::NameRecord>> names;
+    for (const parallax::NameRecord& name : store.names()) {
+        for (const std::string& digest : store.manifests_of(name.digest)) {
+            names[digest].push_back(name);
+        }
+    }
+    parallax::Listing listing;
+    for (const std::string& digest : store.image_digests()) {
+        if (parallax::status_of(store.path(parallax::Store::record_file(digest)))) {
+            listing.images.push_back({.digest = digest, .names = names[digest]});
+        }
+    }
+    return listing;
+}
+
+int run() {
+    const parallax::Options options = store_options(given.store);
+    std::vector<std::pair<parallax::Store, parallax::Listing>> stores;
+    for (const parallax::Store& store : stores_to_read(options, !given.store.empty())) {
+        stores.emplace_back(store, published(store));
+    }
+    std::vector<std::string> objects;
+    size_t damaged = 0;
+    const auto check = [&](const parallax::Store& store, const parallax::ListedImage& image) {
+        const std::string problem = parallax::verify_image(store, image.digest);
+        const std::string name = image.names.empty() ? "<none>" : image.names[0].name;
+        damaged += problem.empty() ? 0 : 1;
+        objects.push_back(fmt::format(R"({{"digest": "{}", "store": {}, "ok": {}, "problem": {}}})",
+                                      image.digest, json_text(store.directory()), problem.empty(),
+                                      problem.empty() ? "null" : json_text(problem)));
+        if (!given.json) {
+            fmt::print("{} {}: {}\n", parallax::short_digest(image.digest), name,
+                       problem.empty() ? "ok" : "DAMAGED: " + problem);
+        }
+    };
+    for (const auto& [store, listing] : stores) {
+        for (size_t index = 0; given.images.empty() && index < listing.images.size(); ++index) {
+            check(store, listing.images[index]);
+        }
+    }
+    const int status = for_each_word(given.images, [&](const std::string& word) {
+        const size_t before = objects.size();
+        for (const auto& [store, listing] : stores) {
+            for (const auto* image : select(listing, word, options.variables).images) {
+                check(store, *image);
+            }
+        }
+        if (objects.size() == before) {
+            throw Error("no store has the image " + quote(word), "see \"brolga images\"");
+        }
+    });
+    if (given.json) {
+        print_json_array(objects);
+    }
+    if (damaged > 0) {
+        throw Error(fmt::format("damaged images: {} of {}", damaged, objects.size()),
+                    "repair each with \"brolga pull --force NAME\"");
+    }
+    return status;
+}
+
+const Registration registration({
+    .name = "verify",
+    .group = images_group,
+    .summary = "Read stored images in full and check them against their checksums",
+    .examples = {"brolga verify ubuntu:24.04", "brolga verify --store /shared/images --json"},
+    .arguments = {{"IMAGE", &given.images, "Names or digests (default: every image)"},
+                  store_argument(&given.store, "all of yours"),
+                  json_argument(&given.json)},
+    .run = run,
+});
+
+}  // namespace
+}  // namespace brolga::ctl

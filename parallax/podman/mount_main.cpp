@@ -1,0 +1,124 @@
+// Podman's mount_program for the view of the stores: "-o lowerdir=...,upperdir=...,... TARGET".
+// It runs in Podman's user and mount namespaces.
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "base/atomic_file.hpp"
+#include "base/layout.hpp"
+#include "base/process.hpp"
+#include "base/text.hpp"
+#include "parallax/podman/view.hpp"
+#include "parallax/store/files.hpp"
+#include "parallax/store/usage.hpp"
+
+namespace brolga::parallax {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int ready_fd = 3;
+
+/// The detached half: holds the image for as long as the FUSE program serves it.
+int serve(const std::string& description, const std::string& mount_point) {
+    const std::vector<std::string> fields = split(read_file(description, 1 << 16), '\0');
+    const auto store = Store::open(fields.at(0), {});
+    const auto hold = store ? std::make_unique<Hold>(*store, fields.at(1)) : nullptr;
+    const auto record = store ? store->image(fields.at(1)) : std::nullopt;
+    if (!record) {
+        throw Error("the image " + fields.at(1) + " is no longer in " + quote(fields.at(0)));
+    }
+    const dev_t unmounted = status_of(mount_point).value().st_dev;
+    Process fuse = spawn({.argv = {fields.at(2), "-f", store->image_file(*record), mount_point},
+                          .env = current_variables(),
+                          .fds = {{STDERR_FILENO, STDERR_FILENO}}});
+    // The FUSE program has no way to say that it is ready.
+    while (status_of(mount_point).value().st_dev == unmounted) {
+        if (fuse.wait(Deadline::after(5ms))) {
+            return 1;
+        }
+    }
+    write_all(ready_fd, "ready", "a pipe");
+    close(ready_fd);
+    while (!fuse.wait(Deadline::after(1h))) {
+        hold->renew();
+    }
+    return 0;
+}
+
+void mount_image(const std::string& description, const std::string& mount_point) {
+    Pipe ready = make_pipe();
+    // Podman waits until its own stderr is closed, so the server must not have that.
+    const Fd messages = make_memory_file();
+    spawn_detached({.argv = {installed_path("libexec/brolga/brolga-podman-mount"), "--serve",
+                             description, mount_point},
+                    .env = current_variables(),
+                    .fds = {{STDERR_FILENO, messages.get()}, {ready_fd, ready.write.get()}},
+                    .directory = "/"});
+    ready.write.reset();
+    if (!wait_readable({ready.read.get()}, Deadline::after(60s)) ||
+        read_all(ready.read.get(), 100, "a pipe").empty()) {
+        throw Error(
+            fmt::format("cannot mount the image: {}", trim(read_tail(messages.get(), 2000))));
+    }
+}
+
+void mount_overlay(const std::vector<std::string>& options, const std::string& target) {
+    // The kernel's overlay is faster, but knows none of fuse-overlayfs's own options.
+    std::vector<std::string> plain = options;
+    std::erase(plain, "nodev");
+    plain.emplace_back("userxattr");
+    if (mount("overlay", target.c_str(), "overlay", MS_NODEV, joined(plain, ",").c_str()) == 0) {
+        return;
+    }
+    const Output result = run({.argv = {"fuse-overlayfs", "-o", joined(options, ","), target},
+                               .env = current_variables()},
+                              Deadline::after(60s));
+    if (result.status != 0) {
+        throw Error(fmt::format("fuse-overlayfs failed: {}", trim(result.err)));
+    }
+}
+
+int mount_container(const std::string& option_text, const std::string& target) {
+    std::vector<std::string> options = split(option_text, ',');
+    for (std::string& option : options) {
+        if (!option.starts_with("lowerdir=")) {
+            continue;
+        }
+        const size_t last = option.find(':') == std::string::npos ? 9 : option.rfind(':') + 1;
+        const std::string description = option.substr(last) + podman_layer_suffix;
+        if (!status_of(description)) {
+            break;
+        }
+        const TemporaryDirectory lower(std::filesystem::path(target).parent_path());
+        mount_image(description, lower.path());
+        // Detached, the image lives exactly as long as the overlay that uses it.
+        const std::shared_ptr<void> detach(
+            nullptr, [&](void*) { umount2(lower.path().c_str(), MNT_DETACH); });
+        option = option.substr(0, last) + lower.path();
+        mount_overlay(options, target);
+        return 0;
+    }
+    mount_overlay(options, target);
+    return 0;
+}
+
+}  // namespace
+}  // namespace brolga::parallax
+
+int main(int argc, char** argv) {
+    return brolga::guarded_main([&] {
+        const std::vector<std::string> words(argv + 1, argv + argc);
+        if (words.size() == 3 && words[0] == "--serve") {
+            return brolga::parallax::serve(words[1], words[2]);
+        }
+        if (words.size() != 3 || words[0] != "-o") {
+            throw brolga::UsageError("this program is for Podman to run", "use \"brolga podman\"");
+        }
+        return brolga::parallax::mount_container(words[1], words[2]);
+    });
+}
