@@ -3,6 +3,7 @@ from contextlib import closing
 import pytest
 
 from .harness import Cluster
+from .stores import Stores
 
 
 @pytest.fixture
@@ -20,3 +21,9 @@ def cluster(request):
 def user(request):
     """Runs a test for the user without subordinate ids, and for the one with them."""
     return request.param
+
+
+@pytest.fixture
+def stores(cluster):
+    """An empty store and home for bob, and commands on them (stores.py)."""
+    return Stores(cluster)

@@ -1,0 +1,139 @@
+"""The store as jobs use it: importing on the nodes, pins, holds and pull policies."""
+
+import json
+import os
+
+import pytest
+
+from tests.support import oci
+
+from .harness import wait_until
+from .stores import noise
+
+WAIT_THEN_READ = "echo started && read line && cat /says"
+
+
+def busybox_saying(cluster, text):
+    return cluster.load_image("busybox").extend(oci.layer({"says": text}))
+
+
+def srun(cluster, image, *options, command="cat /says"):
+    edf = cluster.edf(name=f"{len(list(cluster.dir.glob('*.toml')))}.toml", image=image)
+    return ["srun", f"--environment={edf}", *options, "sh", "-c", command]
+
+
+def test_two_nodes_fetch_each_blob_once_and_the_second_job_nothing(stores):
+    cluster, proxy = stores.cluster, stores.proxy()
+    image = busybox_saying(cluster, "hello\n")
+    name = stores.behind(proxy, image)
+    assert cluster.run(srun(cluster, name, "-N2")).stdout == "hello\n" * 2
+    assert [proxy.count(blob.digest) for blob in image.blobs()] == [1] * len(image.blobs())
+    stores.behind(proxy, busybox_saying(cluster, "moved\n"))
+    proxy.seen.clear()
+    second = cluster.run(srun(cluster, name, "-wnode2"))
+    assert (second.stdout, second.stderr, proxy.seen) == ("hello\n", "", [])
+    assert cluster.run(srun(cluster, name, "--pull=newer")).stdout == "moved\n"
+    assert stores.says(name) == "moved\n"
+
+
+def test_a_running_job_outlasts_a_rebuilt_tag_rmi_and_gc(stores):
+    cluster = stores.cluster
+    names = [cluster.push(busybox_saying(cluster, "old"), tag) for tag in ("test", "dev")]
+    stores.brolga("pull", *names)
+    old = stores.inspect(names[0])
+    job = cluster.start(srun(cluster, names[0], command=WAIT_THEN_READ))
+    assert job.stdout.readline() == "started\n"
+    stores.brolga("pull", *(cluster.push(busybox_saying(cluster, "new"), tag)
+                            for tag in ("test", "dev")))
+    assert {image["digest"] == old["digest"]: sorted(image["names"])
+            for image in stores.images()} == {True: [], False: sorted(names)}
+    assert cluster.run(srun(cluster, names[1], "-wnode2")).stdout == "new"
+    for words in (["rmi", "--force", old["digest"]], ["gc", "--force", "--max-size=0"]):
+        assert 'a job of bob on "node1" is using it' in stores.brolga(*words).stdout
+    assert os.path.exists(old["path"])
+    assert job.communicate("\n")[0] == "old"
+    wait_until(lambda: not any(image["running"] for image in stores.images()), "the job's end")
+    stores.brolga("gc", "--force")
+    assert stores.images() == []
+
+
+def test_a_queued_job_pins_its_image_in_a_site_store(stores):
+    cluster, proxy = stores.cluster, stores.proxy()
+    site = cluster.mkdir("site", "root")
+    cluster.site(f'images.site_stores = ["{site}"]')
+
+    def admin(*words):
+        return stores.brolga(*words, "--store", site, user="root").stdout
+
+    name = stores.behind(proxy, busybox_saying(cluster, "submitted"))
+    admin("pull", name, "--name", "blessed")
+    job = cluster.submit("cat /says", "--hold", f"--environment={cluster.edf(image='blessed')}")
+    stores.behind(proxy, busybox_saying(cluster, "later"))
+    admin("pull", name, "--name", "blessed")
+    proxy.close()
+    assert "a job that bob submitted with it may still be queued" in admin("gc", "--grace=0")
+    cluster.run(["scontrol", "release", job])
+    assert cluster.wait(job).output.endswith("submitted")
+    stores.age(15, store=site)
+    assert [each["removed"] for each in json.loads(admin("gc", "--grace=0", "--json"))] == [True]
+
+
+def test_a_queued_job_imports_what_was_submitted_and_leaves_the_tag_alone(stores):
+    cluster = stores.cluster
+    name = cluster.push(busybox_saying(cluster, "unused"))
+    oci.push_index(name, [oci.Image([], "s390x"), busybox_saying(cluster, "submitted")])
+    job = cluster.submit("cat /says", "--hold", f"--environment={cluster.edf(image=name)}")
+    stores.brolga("pull", cluster.push(busybox_saying(cluster, "later")))
+    cluster.run(["scontrol", "release", job])
+    assert cluster.wait(job).output.endswith("submitted")
+    assert stores.says(name) == "later"
+
+
+def test_a_silent_registry_delays_a_submission_by_one_time_out(stores):
+    cluster, proxy = stores.cluster, stores.proxy()
+    cluster.site("timeouts.registry = 1")
+    cluster.callback(proxy.stall("/").set)
+    submitted = cluster.run(["sbatch", "--hold", "--wrap=true",
+                             f"--environment={cluster.edf(image=f'{proxy.host}/app')}"], timeout=30)
+    assert "timed out" in submitted.stderr and proxy.count("/manifests/") == 1
+
+
+def test_import_at_submission_for_nodes_with_no_network(stores):
+    cluster, proxy = stores.cluster, stores.proxy()
+    cluster.site("images.import_at_submission = true")
+    name = stores.behind(proxy, busybox_saying(cluster, "carried in"))
+    job = cluster.submit("cat /says", "--hold", f"--environment={cluster.edf(image=name)}")
+    proxy.close()
+    cluster.run(["scontrol", "release", job])
+    assert cluster.wait(job).output.endswith("carried in")
+
+
+@pytest.mark.parametrize("store", ["void", "/proc/cannot/be/made"])
+def test_a_throwaway_copy_leaves_nothing(stores, store):
+    cluster = stores.cluster
+    name = cluster.push(busybox_saying(cluster, "fleeting"))
+    step = cluster.run(srun(cluster, name), env={"EDF_IMAGESTORE": store})
+    assert step.stdout == "fleeting" and ("this launch alone" in step.stderr) == (store != "void")
+    assert stores.files(stores.home) == []
+    cluster.assert_clean()
+
+
+@pytest.mark.slow
+def test_a_large_import_in_a_small_job(stores):
+    """2 GiB through one CPU, with a twentieth of that as the limit on the importer's memory."""
+    cluster = stores.cluster
+    layers = []
+    for number in range(8):
+        made = oci.layer({f"{number}-{n}": noise(32 << 20, (number, n)) for n in range(8)}, "plain")
+        file = cluster.dir / f"layer{number}"
+        file.write_bytes(made.blob.content)
+        cluster.callback(file.unlink)
+        layers.append(oci.Layer(oci.Blob(oci.LAYER, file, made.diff_id), made.diff_id))
+    name = cluster.push(oci.Image(layers))
+    measure = ("import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+               "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)")
+    step = cluster.run(["srun", "-c1", "taskset", "-c", "0", "python3", "-c", measure, "brolga",
+                        "pull", name], env={"TMPDIR": "/proc"}, timeout=600)
+    assert int(step.stdout.split()[-1]) < 100 << 10
+    assert stores.inspect(name)["size"] > 2 << 30
+    stores.brolga("rmi", name)
