@@ -83,6 +83,8 @@ Pin pin(const std::string& source, const Options& options);
 struct HeldImage {
     Image image;
     std::shared_ptr<void> hold;
+    /// The file that shows the hold, if any. Whoever kills the holder should unlink it.
+    std::string mark;
 
     /// To be called about hourly by a long job.
     void renew() const;

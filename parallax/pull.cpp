@@ -303,7 +303,8 @@ HeldImage held(const Pulled& pulled) {
              .digest = record.digest,
              .path = store.image_file(record),
              .config = parse_image_config(record.config)},
-            std::make_shared<Keeper>(Keeper{pulled.hold})};
+            std::make_shared<Keeper>(Keeper{pulled.hold}),
+            pulled.hold->path()};
 }
 
 }  // namespace

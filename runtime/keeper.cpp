@@ -333,6 +333,7 @@ void keep_container(const Assignment& assignment) {
         allow_interruption();
     });
     block_signals();
+    wire::send(assignment.channel, {"holding", plan.held.mark});
     if (plan.environment.switched_on("com.sarus.perfmon")) {
         log::set_verbose(true);
     }

@@ -60,6 +60,8 @@ public:
                 activity = words.at(1);
                 limit = std::chrono::seconds(parse_number<long>(words.at(2)).value_or(0));
                 importing_ = activity.starts_with("importing");
+            } else if (words[0] == "holding") {
+                image_mark_ = words.at(1);
             } else if (words[0] == "isolated") {
                 user_namespace_ = std::move(message.fds.at(0));
             } else {
@@ -174,6 +176,8 @@ private:
             kill_namespace(user_namespace_.get(), Deadline::after(site_.timeouts.stop));
         }
         keeper_.stop();
+        // A keeper that is killed cannot let go of its image itself.
+        unlink(image_mark_.c_str());
         reap_orphans();
     }
 
@@ -186,6 +190,7 @@ private:
     Fd user_namespace_;
     join::Ticket ticket_;
     std::string description_;
+    std::string image_mark_;
     bool importing_ = false;
     bool graceful_ = false;
 };

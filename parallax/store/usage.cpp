@@ -45,7 +45,7 @@ Hold::Hold(Store store, std::string digest)
 }
 
 Hold::~Hold() {
-    unlink(store_.path(name_).c_str());
+    unlink(path().c_str());
 }
 
 void Hold::renew() const {

@@ -25,6 +25,7 @@ public:
     ~Hold();
 
     void renew() const;
+    std::string path() const { return store_.path(name_); }
 
 private:
     const Store store_;
