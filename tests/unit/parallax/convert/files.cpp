@@ -25,7 +25,7 @@ struct Workshop {
     std::string at(const std::string& path) const { return root + "/" + path; }
 
     std::string mksquashfs(Words options = {"-all-root"}) const {
-        const std::string path = folder.path() + "/made.sqsh";
+        std::string path = folder.path() + "/made.sqsh";
         options.insert(options.begin(),
                        {"mksquashfs", root, path, "-noappend", "-quiet", "-mem", "64M"});
         output_of(options);

@@ -187,12 +187,14 @@ TEST_CASE("members and frames are joined, in pieces of any size", "[convert]") {
     named[3] = 4 | 8 | 16;
     named.insert(10, std::string("\2\0xxname\0comment\0", 17));
     const std::string skippable("\x50\x2a\x4d\x18\3\0\0\0abc", 11);
-    for (const std::string& blob :
-         {gzip(first) + gzip("") + named,
-          skippable + zstd(first) + skippable + zstd(second) + skippable}) {
+    const std::string both = first + second;
+    const std::vector<std::string> blobs{
+        gzip(first) + gzip("") + named,
+        skippable + zstd(first) + skippable + zstd(second) + skippable};
+    for (const std::string& blob : blobs) {
         for (const size_t piece : {1, 2, 3, 5, 7, 8, 9, 64, 1000, 100'000}) {
             INFO(piece);
-            REQUIRE((decode(blob, piece) == first + second));
+            REQUIRE((decode(blob, piece) == both));
         }
     }
     for (const std::string& blob : {gzip(second), zstd(second)}) {
