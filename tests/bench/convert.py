@@ -10,15 +10,19 @@ from typing import Any
 
 from tests.cluster.sandbox.layout import WORKSTATION
 
-from .harness import Bench, Sample
+from .harness import Bench, Result, Sample
 
-BROLGA = "brolga pull"
-PEER = "podman pull + mksquashfs"
 MKSQUASHFS = "-comp zstd -Xcompression-level 1 -b 128K -all-root -no-exports -quiet".split()
 AS_ALICE: dict[str, Any] = {"user": "alice", "node": WORKSTATION}
 
 
 def run(bench: Bench) -> None:
+    ours, peer = compare(bench, compress_data=True)
+    bench.figure("Speed-up", peer.median / ours.median, "x", at_least=4)
+    bench.figure("Brolga's peak memory", ours.peak_mb, " MB", at_most=300)
+
+
+def compare(bench: Bench, compress_data: bool) -> tuple[Result, Result]:
     image = bench.image("science")
     work = bench.dir / "work"
     output = work / "image.sqsh"
@@ -44,14 +48,14 @@ def run(bench: Bench) -> None:
         return with_size(bench.measure(["brolga", "convert", "--uncompressed-data", image,
                                         output], **AS_ALICE), output)
 
-    def peer(*options: str) -> Sample:
+    def peer() -> Sample:
         start_afresh()
         sample = bench.measure([*podman, "pull", "--quiet", image], **AS_ALICE)
         sample.extra["of which pull s"] = sample.seconds
         sample += bench.measure([*podman, "unshare", *podman, "image", "mount", image], **AS_ALICE)
         root = sample.stdout.strip()
         sample += bench.measure([*podman, "unshare", "mksquashfs", root, output, *MKSQUASHFS,
-                                 *options], **AS_ALICE)
+                                 *([] if compress_data else ["-noD"])], **AS_ALICE)
         size = bench.run([*podman, "unshare", "du", "-sb", root], **AS_ALICE).stdout.split()[0]
         assert int(size) >= 800e6, f"the image has shrunk to {size} bytes"
         sample.extra["flattened MB"] = int(size) / 1e6
@@ -59,12 +63,9 @@ def run(bench: Bench) -> None:
         return with_size(sample, output)
 
     bench.note("The registry is on loopback, and its files are in the page cache.")
-    results = bench.compare("zstd level 1", {BROLGA: pull, PEER: peer}, repetitions=3, warm_up=0)
-    bench.figure("Speed-up", results[PEER].median / results[BROLGA].median, "x", at_least=4)
-    bench.figure("Brolga's peak memory", results[BROLGA].peak_mb, " MB", at_most=300)
-
-    results = bench.compare("Data uncompressed (-noD), as Parallax has it", {
-        "brolga convert": convert_uncompressed, PEER: lambda: peer("-noD"),
-    }, repetitions=1, warm_up=0)
-    bench.figure("Speed-up, uncompressed",
-                 results[PEER].median / results["brolga convert"].median, "x")
+    ours = {"brolga pull": pull} if compress_data else {"brolga convert": convert_uncompressed}
+    results = bench.compare("zstd level 1" + ("" if compress_data else ", data uncompressed"),
+                            {**ours, "podman pull + mksquashfs": peer},
+                            repetitions=3, warm_up=0)
+    first, second = results.values()
+    return first, second

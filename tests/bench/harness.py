@@ -118,7 +118,7 @@ def _table(results: Mapping[str, Mapping[str, float]]) -> str:
     headings = list(dict.fromkeys(name for row in results.values() for name in row
                                   if row[name] or name == "median s"))
     rows = [["", *headings]] + [
-        [name, *(_number(row[heading]) if heading in row else "-" for heading in headings)]
+        [name, *(_number(row[heading]) if row.get(heading) else "-" for heading in headings)]
         for name, row in results.items()]
     widths = [max(map(len, column)) for column in zip(*rows)]
     return "\n".join("  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:],
