@@ -4,19 +4,19 @@
 #include <unistd.h>
 
 int main(int argc, char** argv) {
-  MPI_Init(&argc, &argv);
-  int rank = 0;
-  int size = 0;
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  MPI_Comm_size(MPI_COMM_WORLD, &size);
+    MPI_Init(&argc, &argv);
+    int rank = 0;
+    int size = 0;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
 
-  int mine = rank + 1;
-  int sum = 0;
-  MPI_Allreduce(&mine, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    int mine = rank + 1;
+    int sum = 0;
+    MPI_Allreduce(&mine, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
 
-  char host[256] = "";
-  gethostname(host, sizeof host - 1);
-  printf("rank %d of %d on %s: sum %d\n", rank, size, host, sum);
-  MPI_Finalize();
-  return sum == size * (size + 1) / 2 ? 0 : 1;
+    char host[256] = "";
+    gethostname(host, sizeof host - 1);
+    printf("rank %d of %d on %s: sum %d\n", rank, size, host, sum);
+    MPI_Finalize();
+    return sum == size * (size + 1) / 2 ? 0 : 1;
 }

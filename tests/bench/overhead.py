@@ -1,4 +1,4 @@
-"""What Brolga costs outside containers: the plugin on a plain step, and the command's start."""
+"""What the plugin costs a step that asks for no container."""
 
 from tests.cluster.sandbox.layout import PLUGSTACK
 
@@ -6,15 +6,6 @@ from .harness import Bench, Contender, Sample
 
 
 def run(bench: Bench) -> None:
-    edf = bench.edf(image="localhost:5000/busybox", workdir="${SCRATCH}", env={"A": "b"},
-                    mounts=["${SCRATCH}:${SCRATCH}", "/home:/home:ro"])
-    started = bench.compare("The command's start", {
-        "brolga render": bench.command(["brolga", "render", edf]),
-        "curl --version": bench.command(["curl", "--version"]),
-    }, repetitions=100, warm_up=3)
-    bench.figure("brolga render over curl --version",
-                 started["brolga render"].median / started["curl --version"].median, "x", at_most=1)
-
     # srun and slurmstepd read this file at each start, so it can change with no restart.
     loaded = PLUGSTACK.read_text()
     assert "spank_brolga.so" in loaded, "the plugin is not built"

@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 int main(int argc, char** argv) {
-  printf("static app: uid %u\n", getuid());
-  for (int i = 1; i < argc; ++i) {
-    puts(argv[i]);
-  }
-  return 0;
+    printf("static app: uid %u\n", getuid());
+    for (int i = 1; i < argc; ++i) {
+        puts(argv[i]);
+    }
+    return 0;
 }
