@@ -6,14 +6,20 @@
 
 #include "base/atomic_file.hpp"
 #include "base/error.hpp"
+#include "base/layout.hpp"
 #include "base/text.hpp"
 
 namespace brolga::runtime {
 
 namespace {
 
+/// Includes the host, as several nodes can share one network namespace. Only a hash fits.
 std::string own_prefix(uint32_t job) {
-    return fmt::format("@brolga/{}/{}/", getuid(), job);
+    uint32_t host = 2166136261U;  // FNV-1a, which unlike std::hash is the same in every release
+    for (const unsigned char letter : host_name()) {
+        host = (host ^ letter) * 16777619U;
+    }
+    return fmt::format("@brolga/{}/{}/{:08x}/", getuid(), job, host);
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::string_view format_number = "1";
 /// The name is part of a socket's address, which is short.
-constexpr size_t longest_name = 48;
+constexpr size_t longest_name = 40;
 
 [[noreturn]] void damaged(const std::string& cause) {
     throw Error("the step's container request is damaged: " + cause,

@@ -7,9 +7,16 @@ import signal
 from .harness import wait_until
 
 
+def stored(cluster, image):
+    """Imports the image now, so that a job's output has no lines about that."""
+    cluster.run(["brolga", "pull", image])
+    return image
+
+
 def busybox(cluster, **keys):
     """The option for a busybox container that has the test's directory."""
-    keys.setdefault("image", cluster.image("busybox"))
+    if "image" not in keys:
+        keys["image"] = stored(cluster, cluster.image("busybox"))
     keys["mounts"] = [str(cluster.dir), *keys.get("mounts", [])]
     return f"--environment={cluster.edf(**keys)}"
 
@@ -28,7 +35,7 @@ def reporting_nodes(stderr):
     return sorted(re.findall(r"^brolga: (node\d): error:", stderr, re.MULTILINE))
 
 
-def appears(path, timeout=60):
+def appears(path, timeout=30):
     wait_until(path.exists, f"{path} to appear", timeout)
 
 
@@ -40,7 +47,7 @@ def process(cluster, match):
         found[:] = [each for each in cluster.processes() if match(each)]
         return found
 
-    wait_until(look, "the process to start", 60)
+    wait_until(look, "the process to start", 30)
     return found[0]
 
 
@@ -48,7 +55,7 @@ def kill(cluster, match):
     os.kill(process(cluster, match).pid, signal.SIGKILL)
 
 
-def finish(started, timeout=60):
+def finish(started, timeout=30):
     """The exit status, stdout and stderr of a background command."""
     stdout, stderr = started.communicate(timeout=timeout)
     return started.returncode, stdout, stderr

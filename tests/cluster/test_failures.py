@@ -144,6 +144,7 @@ def stored_request(cluster):
 def test_an_unreadable_store(cluster):
     store, request = stored_request(cluster)
     store.chmod(0)
+    cluster.site('[images]\npull = "never"\n')  # Otherwise each node imports a copy for itself.
     fails_once_per_node(cluster, None, "Permission denied", env={"SLURM_BROLGA_REQUEST": request})
 
 

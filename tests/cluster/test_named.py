@@ -2,17 +2,17 @@
 
 import json
 
-from .steps import WHERE, appears, busybox, finish, only_job
+from .steps import WHERE, appears, busybox, finish, only_job, stored
 
 
 def test_later_steps_see_the_changes_without_a_new_podman(cluster):
     option = f"{busybox(cluster)} --environment-name=kept"
-    podmans = "ps -o pid,args | grep '[p]odman --root' | awk '{print $1}' | xargs"
+    podmans = "ps -eo pid,args | grep '[p]odman --root' | awk '{print $1}' | xargs"
     job = cluster.sbatch(f"""srun {option} sh -c 'hostname > /mark'
-{podmans.replace('ps -o', 'ps -eo')} > before
+{podmans} > before
 srun {option} cat /mark | sort
 srun --environment-name=kept sh -c 'tar --help 2>&1 | grep -c Usage' | uniq
-{podmans.replace('ps -o', 'ps -eo')} > after
+{podmans} > after
 srun -N1 {busybox(cluster)} ls /mark 2> /dev/null || echo fresh
 """, "-N2")
     assert job.output.split() == ["node1", "node2", "1", "fresh"]
@@ -25,7 +25,7 @@ def test_a_later_step_brings_its_own_mounts_and_mpi(cluster):
     data = cluster.write("data/file", "content\n").parent
     cluster.run(["mksquashfs", data, "data.sqsh", "-quiet", "-no-progress"])
     job = cluster.sbatch(f"""
-srun --container-image={cluster.image("mpi")} --container-readonly --container-name=c true
+srun --container-image={stored(cluster, cluster.image("mpi"))} --container-readonly --container-name=c true
 srun -N1 --container-name=c --container-mounts={data}:/in:ro,./data.sqsh:/set:sqsh \\
     --container-workdir=/in sh -c 'cat file /set/file; touch new 2> /dev/null || echo ro'
 srun -N1 --container-name=c ls /in

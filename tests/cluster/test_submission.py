@@ -57,7 +57,7 @@ def test_a_job_runs_the_edf_and_digest_that_were_submitted(cluster):
     cluster.run(["brolga", "pull", image])
     busybox(cluster, image=image, env={"A": "new"})
     cluster.run(["scontrol", "release", job])
-    version, variable, name, digest = cluster.wait(job).output.split()
+    version, variable, name, digest = cluster.wait(job).output.split()[-4:]
     assert (version, variable, name) == ("old", "old", image)
     pinned = busybox(cluster, image=f"{image}@{digest}")
     assert cluster.run(["srun", pinned, "cat", "/version"]).stdout == "old\n"
