@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -268,6 +269,16 @@ void block_signals() {
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, nullptr);
+}
+
+Fd catch_signals(const std::vector<int>& numbers) {
+    sigset_t caught;
+    sigemptyset(&caught);
+    for (const int number : numbers) {
+        sigaddset(&caught, number);
+    }
+    sigprocmask(SIG_BLOCK, &caught, nullptr);
+    return Fd(signalfd(-1, &caught, SFD_CLOEXEC));
 }
 
 std::optional<std::string> find_program(const std::string& name, std::string_view path) {

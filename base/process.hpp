@@ -82,6 +82,8 @@ int execute(const std::vector<std::string>& argv, const Variables& env);
 
 /// Blocks every signal that can be blocked.
 void block_signals();
+/// Blocks these signals, and gives a signalfd on which they arrive instead.
+Fd catch_signals(const std::vector<int>& numbers);
 
 /// The executable that `name` means on the colon-separated `path`.
 std::optional<std::string> find_program(const std::string& name, std::string_view path);

@@ -27,15 +27,13 @@ nlohmann::json text_or_null(const std::string& text) {
 }
 
 int list_containers() {
-    std::vector<uint32_t> jobs;
-    jobs.reserve(job_ids.size());
+    runtime::JobSizes jobs = job_ids.empty() ? runtime::own_running_jobs() : runtime::JobSizes();
     for (const std::string& text : job_ids) {
-        jobs.push_back(runtime::parse_job_id(text));
+        jobs.merge(runtime::own_running_jobs(runtime::parse_job_id(text)));
     }
     auto list = nlohmann::json::array();
     std::vector<std::vector<std::string>> rows{{"JOB", "NODE", "STEP", "NAME", "IMAGE"}};
-    for (const auto& each :
-         runtime::running_containers(jobs.empty() ? runtime::own_running_jobs() : jobs)) {
+    for (const auto& each : runtime::running_containers(jobs)) {
         list.push_back({{"job", each.job},
                         {"node", each.node},
                         {"step", text_or_null(each.step)},

@@ -1,7 +1,6 @@
 #include "runtime/holder.hpp"
 
 #include <fmt/core.h>
-#include <sys/signalfd.h>
 
 #include <csignal>
 #include <map>
@@ -36,19 +35,16 @@ public:
 
     void run() {
         block_signals();
-        sigset_t ending;
-        sigemptyset(&ending);
-        sigaddset(&ending, SIGTERM);
-        const Fd signals(signalfd(-1, &ending, SFD_CLOEXEC));
+        const Fd signals = catch_signals({SIGTERM});
         while (wait_readable({signals.get(), listener_.get()}, Deadline::never()) == 1) {
             answer(wire::accept_own(listener_.get()));
         }
         // The job is ending, but its steps may use their grace time, and need their files for it.
+        for (const Fd& visitor : visitors_) {
+            wait_readable({visitor.get()}, Deadline::after(visitor ? 24h : 0h));
+        }
+        shutdown(lifeline_.ours.get(), SHUT_WR);
         for (auto& [name, supervisor] : supervisors_) {
-            for (const Fd& visitor : visitors_) {
-                wait_readable({visitor.get()}, Deadline::never());
-            }
-            shutdown(lifeline_.ours.get(), SHUT_WR);
             supervisor.wait(Deadline::after(20s));
         }
     }
@@ -113,7 +109,7 @@ int launch_holder(uint32_t job) {
     if (!role) {
         return 0;
     }
-    Command command = helper_step(job, {"--ntasks-per-node=1", "--whole", "--job-name=brolga-hold"},
+    Command command = helper_step(job, on_every_node(own_running_jobs(job).at(job), "brolga-hold"),
                                   {"hold", std::to_string(job)});
     command.die_with_parent = true;
     Process srun = spawn(command);

@@ -79,32 +79,47 @@ uint32_t parse_job_id(const std::string& text) {
     return *job;
 }
 
-std::vector<uint32_t> own_running_jobs() {
-    const Output output =
-        run({.argv = {"squeue", "--me", "--noheader", "--states=RUNNING", "--format=%A"},
-             .env = variables_outside_jobs()},
-            Deadline::after(slurm_timeout));
+JobSizes own_running_jobs(uint32_t only) {
+    Command squeue{.argv = {"squeue", "--me", "--noheader", "--states=RUNNING", "--format=%A %D"},
+                   .env = variables_outside_jobs()};
+    if (only != 0) {
+        squeue.argv.push_back(fmt::format("--jobs={}", only));
+    }
+    const Output output = run(squeue, Deadline::after(slurm_timeout));
+    JobSizes jobs;
+    for (const std::string& line : split(output.out, '\n')) {
+        const std::vector<std::string> fields = split(line, ' ');
+        // Slurm also lists the other elements of an array, and components of a heterogeneous job.
+        if (const uint32_t job = parse_job_id(fields.at(0)); only == 0 || job == only) {
+            jobs[job] = parse_number<unsigned>(fields.at(1)).value_or(1);
+        }
+    }
+    if (only != 0 && jobs.empty()) {
+        throw Error(fmt::format("you have no running job {}", only), std::string(trim(output.err)));
+    }
     if (output.status != 0) {
         throw Error(fmt::format("cannot list your jobs: {}", trim(output.err)));
-    }
-    std::vector<uint32_t> jobs;
-    for (const std::string& line : split(output.out, '\n')) {
-        jobs.push_back(parse_job_id(std::string(trim(line))));
     }
     return jobs;
 }
 
-std::vector<RunningContainer> running_containers(const std::vector<uint32_t>& jobs) {
+std::vector<std::string> on_every_node(unsigned nodes, const std::string& step_name) {
+    return {fmt::format("--nodes={}", nodes), fmt::format("--ntasks={}", nodes),
+            "--ntasks-per-node=1", "--whole", "--job-name=" + step_name};
+}
+
+std::vector<RunningContainer> running_containers(const JobSizes& jobs) {
     std::vector<RunningContainer> containers;
-    for (size_t first = 0; first < jobs.size(); first += jobs_at_once) {
+    for (auto next = jobs.begin(); next != jobs.end();) {
         std::vector<Query> queries;
-        for (size_t at = first; at < std::min(jobs.size(), first + jobs_at_once); ++at) {
+        for (; next != jobs.end() && queries.size() < jobs_at_once; ++next) {
+            const auto [job, nodes] = *next;
             Fd output = make_memory_file();
-            Command command = helper_step(jobs[at], {"--ntasks-per-node=1", "--job-name=brolga-ps"},
-                                          {"list", std::to_string(jobs[at])});
+            Command command =
+                helper_step(job, on_every_node(nodes, "brolga-ps"), {"list", std::to_string(job)});
             command.fds = {{1, output.get()}, {2, output.get()}};
             Process srun = spawn(command);
-            queries.push_back({jobs[at], std::move(output), std::move(srun)});
+            queries.push_back({job, std::move(output), std::move(srun)});
         }
         const Deadline deadline = Deadline::after(slurm_timeout);
         for (Query& query : queries) {
@@ -118,7 +133,7 @@ std::vector<RunningContainer> running_containers(const std::vector<uint32_t>& jo
 }
 
 RunningContainer choose_container(uint32_t job, const std::string& node, const std::string& label) {
-    for (const RunningContainer& each : running_containers({job})) {
+    for (const RunningContainer& each : running_containers(own_running_jobs(job))) {
         if ((node.empty() || each.node == node) &&
             (label.empty() || each.name == label || each.step == label)) {
             return each;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -26,9 +27,13 @@ struct RunningContainer {
 };
 
 uint32_t parse_job_id(const std::string& text);
-std::vector<uint32_t> own_running_jobs();
+/// The number of nodes of each of the user's running jobs, or of the one given, by job id.
+using JobSizes = std::map<uint32_t, unsigned>;
+JobSizes own_running_jobs(uint32_t only = 0);
+/// The options for a `helper_step` with one task on each of a job's nodes.
+std::vector<std::string> on_every_node(unsigned nodes, const std::string& step_name);
 /// By job, node and age.
-std::vector<RunningContainer> running_containers(const std::vector<uint32_t>& jobs);
+std::vector<RunningContainer> running_containers(const JobSizes& jobs);
 /// The first that matches what is not empty. `label` is a name or a step.
 RunningContainer choose_container(uint32_t job, const std::string& node, const std::string& label);
 /// Replaces this process with an srun of the helper's `verb` on the container's node.

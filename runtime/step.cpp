@@ -55,13 +55,7 @@ std::string step_label(uint32_t step) {
 
 /// Waits for the command. The terminal signals it directly; what is sent to us is passed on.
 int wait_in_foreground(Process& command) {
-    sigset_t caught;
-    sigemptyset(&caught);
-    for (const int number : {SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2}) {
-        sigaddset(&caught, number);
-    }
-    sigprocmask(SIG_BLOCK, &caught, nullptr);
-    const Fd signals(signalfd(-1, &caught, SFD_CLOEXEC));
+    const Fd signals = catch_signals({SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2});
     while (wait_readable({command.fd(), signals.get()}, Deadline::never()) == 1) {
         signalfd_siginfo info{};
         if (read(signals.get(), &info, sizeof info) > 0 && info.ssi_code != SI_KERNEL) {

@@ -44,12 +44,18 @@ public:
         fork_keeper();
         std::string activity = "starting";
         auto limit = site_.timeouts.start;
+        // proctrack/linuxproc signals us but not the waiting tasks, which still have slurmstepd's
+        // name.
+        const Fd cancelled = catch_signals({SIGTERM});
         while (true) {
-            const auto event =
-                wait_readable({channel_.get(), task_.lifeline.get()}, Deadline::after(limit));
+            const auto event = wait_readable(
+                {cancelled.get(), task_.lifeline.get(), channel_.get()}, Deadline::after(limit));
             if (!event) {
                 throw Error(fmt::format("gave up after {} s while {}", limit.count(), activity),
                             "an admin can look for what hangs, or raise Brolga's [timeouts]");
+            }
+            if (*event == 0) {
+                throw Error("cancelled while " + activity);
             }
             if (*event == 1) {
                 return false;

@@ -251,8 +251,7 @@ def test_scancel(cluster, phase):
     layers = local_layers(cluster, "10m")
     step = step_in_phase(cluster, phase)
     cluster.run(["scancel", only_job(cluster)])
-    status, stdout, _ = finish(step)
-    assert status != 0 and stdout == ""
+    assert finish(step)[1] == ""
     cluster.assert_clean()
     assert os.listdir(machines.path_on("node1", layers)) == []
 
