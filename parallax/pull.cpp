@@ -203,23 +203,26 @@ Pulled Wanted::import(const Store& store) {
     const auto converting = done() ? nullptr
                                    : Lease::take(store, Lease::key_for_image(import.digest()),
                                                  "import " + name_, done, options_);
-    if (!found) {
-        std::shared_ptr<Hold> hold;
-        try {
+    try {
+        if (!found) {
+            std::shared_ptr<Hold> hold;
             const ImageRecord record = import.publish(store, search_, repair, hold);
             found = Pulled{name_, source->digest, "", {store, record}, true, hold};
-        } catch (const SystemError& error) {
-            if (error.code() == ENOSPC || error.code() == EDQUOT) {
-                throw SystemError(
-                    "cannot import " + quote(name_) + " into " + quote(store.directory()),
-                    error.code(),
-                    "free space with \"brolga gc\" or \"brolga rmi\", or set "
-                    "EDF_IMAGESTORE to a directory with more room");
-            }
-            // Whoever took us for dead has removed our file, and is doing the work.
-            if ((error.code() != ENOENT && error.code() != ESTALE) || !done()) {
-                throw;
-            }
+        }
+    } catch (const SystemError& error) {
+        if (error.code() == ENOSPC || error.code() == EDQUOT) {
+            throw SystemError("cannot import " + quote(name_) + " into " + quote(store.directory()),
+                              error.code(),
+                              "free space with \"brolga gc\" or \"brolga rmi\", or set "
+                              "EDF_IMAGESTORE to a directory with more room");
+        }
+        // Whoever took us for dead has removed our file, and is doing the work.
+        const Deadline deadline = Deadline::after(options_.import_timeout);
+        while (converting->is_superseded() && !deadline.passed()) {
+            pause_for(std::chrono::milliseconds(250));
+        }
+        if (!done()) {
+            throw;
         }
     }
     import.save_indexes(store);

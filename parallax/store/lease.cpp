@@ -252,6 +252,10 @@ Lease::~Lease() {
     }
 }
 
+bool Lease::is_superseded() const {
+    return status_of(numbered(stem_, number_ + 1)).has_value();
+}
+
 void Lease::renew(uint64_t beat) const noexcept {
     // In place, which needs no new space, and closed each time, which is when NFS sends it. If it
     // fails, the worst that follows is a second importer.

@@ -31,6 +31,9 @@ public:
     Lease& operator=(const Lease&) = delete;
     ~Lease();
 
+    /// True while another process, which took us for dead, holds it too.
+    bool is_superseded() const;
+
 private:
     void renew(uint64_t beat) const noexcept;
 

@@ -224,12 +224,17 @@ def test_a_silent_importer_is_replaced_and_does_no_harm_when_it_wakes(stores):
     time.sleep(1.5)  # A holder that renews its lease keeps it past its lifetime.
     assert proxy.count("/blobs/") == 2
     leader.send_signal(signal.SIGSTOP)
+    second_gate = proxy.stall(proxy.seen[-1].path)
+    stores.cluster.callback(second_gate.set)
+    wait_until(lambda: proxy.count("/blobs/") == 4, "the second download")
     gate.set()
-    assert "taking over from bob" in waiter.communicate()[1] and waiter.returncode == 0
-    published = stores.inspect(name)["path"]
     leader.send_signal(signal.SIGCONT)
-    assert leader.wait(60) == 0
-    assert stores.inspect(name)["path"] == published
+    with pytest.raises(subprocess.TimeoutExpired):
+        leader.wait(0.5)
+    second_gate.set()
+    assert "taking over from bob" in waiter.communicate()[1]
+    assert (waiter.returncode, leader.wait(60)) == (0, 0)
+    assert stores.says(name) == "wanted"
     assert_tidy(stores)
 
 
@@ -287,11 +292,12 @@ def test_a_waiter_in_a_large_job_looks_seldom(stores):
 # Faults
 
 @pytest.mark.parametrize("failure", [0, errno.EDQUOT], ids=["killed", "quota"])
-def test_an_import_that_stops_at_each_change_to_the_disk(stores, failure):
+@pytest.mark.parametrize("stride", [4, pytest.param(1, marks=pytest.mark.slow)])
+def test_an_import_that_stops_at_each_change_to_the_disk(stores, stride, failure):
     # A lease that was made but never filled in names no process, and has to be waited out.
     stores.cluster.env["BROLGA_LEASE_SECONDS"] = 1
     source = local(stores, image_saying("whole", 200_000))
-    for step in itertools.count(1):
+    for step in itertools.count(1, stride):
         shutil.rmtree(stores.path, ignore_errors=True)
         stopped = stores.brolga("pull", source, env=faults(at=step, errno=failure), check=False)
         if stopped.returncode == 0:
@@ -386,13 +392,12 @@ def test_a_purge_of_any_one_file_or_directory(stores):
     name = stores.cluster.push(image_saying("unused"))
     oci.push_index(name, [image_saying("purged")])
     stores.brolga("pull", name)
-    pristine = shutil.copytree(stores.path, stores.home / "pristine")
+    pristine = stores.path.rename(stores.home / "pristine")
     victims = [path.relative_to(pristine) for path in pristine.rglob("*")]
     assert len(victims) >= 14
     for victim in victims:
         subprocess.run(["rm", "-rf", stores.path], check=True)
-        stores.cluster.run(["cp", "-r", pristine, stores.path], user="root")
-        subprocess.run(["chown", "-R", "bob:", stores.path], check=True)
+        subprocess.run(["cp", "-a", pristine, stores.path], check=True)
         subprocess.run(["rm", "-r", stores.path / victim], check=True)
         for image in stores.images():
             assert read_member(image["path"]) == "purged"

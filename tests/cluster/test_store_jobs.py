@@ -9,6 +9,7 @@ from tests.support import oci
 
 from .harness import wait_until
 from .stores import noise
+from .test_conversion import sif_file
 
 WAIT_THEN_READ = "echo started && read line && cat /says"
 
@@ -116,6 +117,14 @@ def test_a_throwaway_copy_leaves_nothing(stores, store):
     assert step.stdout == "fleeting" and ("this launch alone" in step.stderr) == (store != "void")
     assert stores.files(stores.home) == []
     cluster.assert_clean()
+
+
+def test_a_sif_runs_from_the_store_with_its_environment(stores):
+    file = sif_file(stores.cluster)
+    stores.brolga("pull", file, "--name", "from-apptainer")
+    file.unlink()
+    step = stores.cluster.run(srun(stores.cluster, "from-apptainer", command="echo $WHO"))
+    assert step.stdout == "the image\n"
 
 
 @pytest.mark.slow
