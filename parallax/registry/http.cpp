@@ -44,6 +44,7 @@ class Curl {
     }
 
 public:
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is the name being declared.
 #define BROLGA_CURL_FUNCTION(name) \
     decltype(&curl_##name) name = find<decltype(curl_##name)>("curl_" #name)
     BROLGA_CURL_FUNCTION(global_init);
@@ -57,6 +58,7 @@ public:
     BROLGA_CURL_FUNCTION(slist_append);
     BROLGA_CURL_FUNCTION(slist_free_all);
 #undef BROLGA_CURL_FUNCTION
+    // NOLINTEND(bugprone-macro-parentheses)
 
     Curl() {
         global_init(CURL_GLOBAL_DEFAULT);

@@ -238,6 +238,7 @@ def test_a_silent_importer_is_replaced_and_does_no_harm_when_it_wakes(stores):
     assert_tidy(stores)
 
 
+@pytest.mark.slow
 def test_waiters_give_up_after_three_importers_have_failed(stores):
     proxy = stores.proxy()
     proxy.rule = lambda exchange: (time.sleep(0.5), exchange.reply(404))
@@ -342,6 +343,7 @@ def test_kill_9_at_random_moments(stores, rounds):
     assert_tidy(stores, 3)
 
 
+@pytest.mark.slow
 def test_a_removal_that_is_killed_at_each_step(stores):
     stores.cluster.env["BROLGA_LEASE_SECONDS"] = 1
     source = local(stores, image_saying("doomed"))

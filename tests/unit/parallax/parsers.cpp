@@ -156,7 +156,7 @@ TEST_CASE("an index gives each platform its best image") {
                 entry('7', "", R"(, "mediaType": "application/vnd.oci.image.index.v1+json")")},
                ",") +
         "]}");
-    const auto images = images_of(index, [&](const std::string&) { return inner; });
+    const auto images = images_of(index, [&](const std::string&) { return std::optional(inner); });
     for (const auto& [platform, digit] : std::map<std::string, char>{{"x86_64", '2'},
                                                                      {"linux/amd64/v4", '1'},
                                                                      {"aarch64", '3'},
@@ -170,7 +170,7 @@ TEST_CASE("an index gives each platform its best image") {
     const std::string endless =
         R"({"manifests": [)" +
         entry('7', "", R"(, "mediaType": "application/vnd.oci.image.index.v1+json")") + "]}";
-    CHECK_THROWS_WITH(images_of(index, [&](const std::string&) { return endless; }),
+    CHECK_THROWS_WITH(images_of(index, [&](const std::string&) { return std::optional(endless); }),
                       Contains("limit of 32"));
 }
 
