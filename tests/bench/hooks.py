@@ -3,12 +3,13 @@
 import shutil
 import statistics
 import subprocess
+import time
 from pathlib import Path
 
 from tests.cluster.stand_ins import Site, library
 from tests.support.recipes.glibc import closure
 
-from .harness import Bench, Result
+from .harness import Bench, Contender, Result, Sample
 
 LIBRARIES = 2000
 DRIVER = {"libcuda": 1, "libnvidia-ml": 1, "libnvidia-ptxjitcompiler": 1, "libnvidia-nvvm": 4,
@@ -68,12 +69,25 @@ def run(bench: Bench) -> None:
     injecting = ["nvidia", "dcgm", "nccl", "mpi", "glibc", "pytorch"]
     choices = {"no hooks": [], "variables alone": ["pytorch"], "all libraries": injecting,
                "with SSH and MPS": [*injecting, "ssh", "mps"]}
-    results = bench.compare("brolga run EDF -- true", {
-        name: bench.command(["brolga", "run", site.edf(
-            image, *features, name=f"{number}.toml",
-            annotations={"ssh.authorize_ssh_key": f"{bench.dir}/key.pub"}), "--", "true"],
-            node="node1")
-        for number, (name, features) in enumerate(choices.items())}, repetitions=40, warm_up=2)
+
+    def start_up(features: list[str]) -> Contender:
+        edf = bench.edf(name=f"{len(features)}.toml", image=image, annotations={
+            "ssh.authorize_ssh_key": f"{bench.dir}/key.pub",
+            **{f"{feature}.enabled": "true" for feature in features}})
+
+        def measure() -> Sample:
+            process = bench.start(["brolga", "run", edf, "--", "echo"], node="node1")
+            began = time.perf_counter()
+            assert process.stdout is not None
+            first_line = process.stdout.readline()
+            started = time.perf_counter()
+            errors = process.communicate("", 60)[1]
+            assert first_line == "\n" and "warning" not in errors, errors
+            return Sample(started - began, extra={"to the end s": time.perf_counter() - began})
+        return measure
+
+    results = bench.compare("From brolga run to the command's first output", {
+        name: start_up(features) for name, features in choices.items()}, repetitions=40, warm_up=2)
     bench.figure("A hook that only sets variables adds", added_ms(results, "variables alone"), " ms")
     bench.figure("All injection together adds", added_ms(results, "all libraries"), " ms",
                  at_most=15)

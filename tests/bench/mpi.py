@@ -12,9 +12,9 @@ NOISE_LIMIT = 5  # per cent
 # One machine plays both nodes, so each place's transport is named. Within a node, large messages
 # go by cross-memory attach, with a single copy.
 PLACES = {
-    "within a node": ("-N1", 20000, {"OMPI_MCA_btl": "self,vader",
+    "within a node": ("-N1", 5000, {"OMPI_MCA_btl": "self,vader",
                                      "OMPI_MCA_btl_vader_single_copy_mechanism": "cma"}),
-    "between nodes": ("-N2", 1000, {"OMPI_MCA_btl": "self,tcp",
+    "between nodes": ("-N2", 300, {"OMPI_MCA_btl": "self,tcp",
                                     "OMPI_MCA_btl_tcp_if_include": "lo"}),
 }
 # Each rank spins, so it needs a processor of its own.

@@ -56,8 +56,8 @@ def test_pmix_needs_no_settings_and_keeps_the_users(site):
     step = site.srun(site.edf(image), "-N2", "-n4", "--mpi=pmix", "which-openmpi", "run")
     assert step.stdout.count("|10\n") == 4 and step.stderr == ""
     mine = site.edf(image, env={"PMIX_MCA_psec": "none"})
-    assert site.srun(mine, "--mpi=pmix", "printenv", "PMIX_MCA_psec", "PMIX_MCA_gds",
-                     env={"PMIX_MCA_gds": "ds21"}).stdout == "none\nds21\n"
+    assert site.srun(mine, "--mpi=pmix", "sh", "-c", "echo $PMIX_MCA_psec $PMIX_MCA_gds",
+                     env={"PMIX_MCA_gds": "ds21"}).stdout == "none ds21\n"
 
 
 def test_ranks_on_one_node_reach_each_others_memory_and_files(site):

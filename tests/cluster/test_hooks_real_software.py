@@ -27,11 +27,11 @@ dist.destroy_process_group()
 PLUGIN = """
 #include <stdio.h>
 unsigned fi_version(void);
-static int init(void* log) { return printf("the plugin has libfabric %u.\\n", fi_version() >> 16) < 0; }
+static int init(void* log) { return printf("plugin on libfabric %u.", fi_version() >> 16) < 0; }
 static int devices(int* count) { *count = 1; return 0; }
 const void* ncclNetPlugin_v4[16] = {"AWS Libfabric", init, devices};
 """
-START_NCCL = "int ncclGetUniqueId(char*); int main(void) { char id[128]; return ncclGetUniqueId(id); }"
+START_NCCL = "int ncclGetUniqueId(char*); char id[128]; int main() { return ncclGetUniqueId(id); }"
 
 
 def environment(name):
@@ -67,10 +67,11 @@ def test_nccl_loads_the_injected_plugin(cluster):
     subprocess.run(["gcc", "-xc", "-", "-xnone", nccl, "-o", site.root / "bin/start-nccl"],
                    input=START_NCCL, text=True, check=True)
     image = site.cluster.load_image("glibc").extend(
-        oci.layer(site.root), oci.layer(closure(nccl)),
+        oci.layer(site.root), oci.layer({path: entry for path, entry in closure(nccl).items()
+                                         if path.startswith("lib")}),
         Env=["PATH=/bin", "CUDA_VERSION=11.2", "LD_LIBRARY_PATH=/nccl", "NCCL_DEBUG=INFO"])
-    keys = {"mounts": [f"{nccl.resolve()}:/nccl/{nccl.name}"]}
+    keys = {"mounts": [f"{nccl.parent}:/nccl"]}
     reference = cluster.push(image)
     on = site.run(site.edf(reference, "nccl", **keys), "start-nccl").stdout
-    assert "the plugin has libfabric 1." in on and "Using network AWS Libfabric" in on
+    assert "plugin on libfabric 1." in on and "Using network AWS Libfabric" in on
     assert "Using network Socket" in site.run(site.edf(reference, **keys), "start-nccl").stdout
