@@ -141,6 +141,10 @@ private:
         }
         const Names copies = image_.copies(LibraryName::parse(sign).value_or(LibraryName()).stem);
         return std::any_of(copies.begin(), copies.end(), [&](const std::string& copy) {
+            // A file that is named after the SONAME need not be read.
+            if ((file_name_of(copy) + ".").starts_with(sign + ".")) {
+                return true;
+            }
             const std::optional<Binary> file = image_.tree().binary(copy);
             return file && file->elf->soname == sign;
         });

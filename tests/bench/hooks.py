@@ -67,8 +67,9 @@ def run(bench: Bench) -> None:
     image = compose_image(site)
     bench.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "key"])
     injecting = ["nvidia", "dcgm", "nccl", "mpi", "glibc", "pytorch"]
-    choices = {"no hooks": [], "variables alone": ["pytorch"], "all libraries": injecting,
-               "with SSH and MPS": [*injecting, "ssh", "mps"]}
+    choices: dict[str, list[str]] = {
+        "no hooks": [], "variables alone": ["pytorch"], "all libraries": injecting,
+        "with SSH and MPS": [*injecting, "ssh", "mps"]}
 
     def start_up(features: list[str]) -> Contender:
         edf = bench.edf(name=f"{len(features)}.toml", image=image, annotations={
@@ -88,7 +89,7 @@ def run(bench: Bench) -> None:
 
     results = bench.compare("From brolga run to the command's first output", {
         name: start_up(features) for name, features in choices.items()}, repetitions=40, warm_up=2)
-    bench.figure("A hook that only sets variables adds", added_ms(results, "variables alone"), " ms")
+    bench.figure("Setting variables alone adds", added_ms(results, "variables alone"), " ms")
     bench.figure("All injection together adds", added_ms(results, "all libraries"), " ms",
                  at_most=15)
     bench.figure("With the SSH and MPS daemons too", added_ms(results, "with SSH and MPS"), " ms",

@@ -1,5 +1,6 @@
 """The host's Open MPI in a container, beside the same program on the bare host."""
 
+import re
 import statistics
 import subprocess
 from pathlib import Path
@@ -12,10 +13,8 @@ NOISE_LIMIT = 5  # per cent
 # One machine plays both nodes, so each place's transport is named. Within a node, large messages
 # go by cross-memory attach, with a single copy.
 PLACES = {
-    "within a node": ("-N1", 5000, {"OMPI_MCA_btl": "self,vader",
-                                     "OMPI_MCA_btl_vader_single_copy_mechanism": "cma"}),
-    "between nodes": ("-N2", 300, {"OMPI_MCA_btl": "self,tcp",
-                                    "OMPI_MCA_btl_tcp_if_include": "lo"}),
+    "within a node": ("-N1", 5000, {"btl": "self,vader", "btl_vader_single_copy_mechanism": "cma"}),
+    "between nodes": ("-N2", 300, {"btl": "self,tcp", "btl_tcp_if_include": "lo"}),
 }
 # Each rank spins, so it needs a processor of its own.
 PINNED = 'exec taskset -c "$SLURM_PROCID" "$@"'
@@ -45,13 +44,15 @@ def run(bench: Bench) -> None:
     edf = bench.edf(image=bench.image("glibc"), mounts=[f"{program}:{program}"],
                     annotations={"mpi.enabled": "true", "mpi.variant": "openmpi"})
 
-    for place, (nodes, trips, variables) in PLACES.items():
+    for place, (nodes, trips, settings) in PLACES.items():
+        variables = {f"OMPI_MCA_{name}": value for name, value in settings.items()}
+
         def contender(*options: str) -> Contender:
             def measure() -> Sample:
                 done = bench.run(["srun", *options, nodes, "-n2", "--mpi=pmix", "sh", "-c", PINNED,
                                   "sh", program, trips], env={"OMPI_MCA_pml": "ob1", **variables})
                 # Open MPI complains here, and copies twice, if cross-memory attach is refused.
-                assert "Read -1" not in done.stderr and "single-copy" not in done.stderr, done.stderr
+                assert not re.search("Read -1|single-copy", done.stderr), done.stderr
                 latency, transfer = map(float, done.stdout.split())
                 return Sample(latency, extra={"8 B, us": latency * 1e6, "4 MiB, us": transfer * 1e6,
                                               "GB/s": (MEBIBYTES << 20) / transfer / 1e9})

@@ -65,8 +65,8 @@ def test_ssh_that_cannot_work_fails_the_step(site):
     assert "cannot read a public key" in failure("absent")
     assert "is a private key" in failure("keys/mine")
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        assert f"cannot listen on port {port}" in failure("keys/mine.pub", **{"ssh.port": str(port)})
+        port = str(taken.getsockname()[1])
+        assert f"cannot listen on port {port}" in failure("keys/mine.pub", **{"ssh.port": port})
 
 
 def test_nothing_listens_unless_asked(site):
