@@ -219,7 +219,8 @@ std::optional<Injector::Found> Injector::find_on_host(const User& user, const st
     for (const std::string& entry : entries) {
         const std::string directory = expand_origin(entry, user.file.path);
         const std::optional<Binary> file =
-            directory.starts_with('/') ? host_->binary(directory + "/" + name) : std::nullopt;
+            directory.starts_with('/') ? host_->binary(fmt::format("{}/{}", directory, name))
+                                       : std::nullopt;
         if (!file) {
             continue;
         }

@@ -35,7 +35,7 @@ std::string authorized_keys(const Feature& feature, const Request& request) {
     if (path.empty()) {
         path = value_or(request.variables, "HOME") + "/.ssh/authorized_keys";
     }
-    const std::string keys = path.starts_with('/') ? Tree("/").read(path).value_or("") : "";
+    std::string keys = path.starts_with('/') ? Tree("/").read(path).value_or("") : "";
     if (trim(keys).empty() || keys.size() > max_keys_size) {
         throw Error("ssh: cannot read a public key from " + quote(path), hint);
     }

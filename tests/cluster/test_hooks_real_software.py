@@ -23,13 +23,13 @@ print(f"{dist.get_rank()}/{dist.get_world_size()}:{value.item()}\\n", end="", fl
 dist.destroy_process_group()
 """
 
-# Enough of NCCL's network interface, version 4, to be chosen.
+# Enough of NCCL's network interface, version 5, to be chosen.
 PLUGIN = """
 #include <stdio.h>
 unsigned fi_version(void);
 static int init(void* log) { return printf("plugin on libfabric %u.", fi_version() >> 16) < 0; }
 static int devices(int* count) { *count = 1; return 0; }
-const void* ncclNetPlugin_v4[16] = {"AWS Libfabric", init, devices};
+const void* ncclNetPlugin_v5[16] = {"AWS Libfabric", init, devices};
 """
 START_NCCL = "int ncclGetUniqueId(char*); char id[128]; int main() { return ncclGetUniqueId(id); }"
 
