@@ -17,6 +17,11 @@ int main(int argc, char** argv) {
     char host[256] = "";
     gethostname(host, sizeof host - 1);
     printf("rank %d of %d on %s: sum %d\n", rank, size, host, sum);
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40200000
+    // On UCX over TCP, these releases can deadlock if one rank finalises while another is still in
+    // the reduction, with or without a container (MPICH's pull request 6596).
+    usleep(500000);
+#endif
     MPI_Finalize();
     return sum == size * (size + 1) / 2 ? 0 : 1;
 }
