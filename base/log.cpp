@@ -6,6 +6,8 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <mutex>
+#include <set>
 
 namespace brolga {
 
@@ -44,7 +46,12 @@ bool verbose() {
 }
 
 void warn(std::string_view message) {
-    emit("warning:", Colour::yellow, message);
+    static std::mutex mutex;
+    static std::set<std::string, std::less<>> given;
+    const std::lock_guard lock(mutex);
+    if (given.emplace(message).second) {
+        emit("warning:", Colour::yellow, message);
+    }
 }
 
 void info(std::string_view message) {

@@ -18,6 +18,7 @@ namespace log {
 void set_verbose(bool on);
 bool verbose();
 
+/// Says the same thing only once.
 void warn(std::string_view message);
 void info(std::string_view message);
 /// Shown only under `-v`.

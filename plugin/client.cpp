@@ -82,11 +82,29 @@ void apply(const join::Changes& changes) {
     }
 }
 
+void note_directory() {
+    std::array<char, PATH_MAX> directory{};
+    if (is_container(latest_request) && getcwd(directory.data(), directory.size()) != nullptr) {
+        setenv(join::directory_variable, directory.data(), 1);
+    }
+}
+
 /// All components share one set of variables, so a later one that differs gets its own request.
 void submit_later_component(const std::vector<std::string>& options, const Settings& settings) {
+    const bool is_step = spank_context() == S_CTX_LOCAL;
+    const bool in_plain_job =
+        !variable("SLURM_JOB_ID").empty() && variable("SLURM_HET_SIZE").empty();
+    bool is_named = !variable(join::named_variable).empty();
     if (!options.empty()) {
-        latest_request = value_or(ask_helper(options, settings).set, join::request_variable);
+        const Variables given = ask_helper(options, settings).set;
+        latest_request = value_or(given, join::request_variable);
+        is_named = given.contains(join::named_variable);
     }
+    if (is_step && is_named && !in_plain_job) {
+        throw Error("a step with several components cannot use a named container",
+                    "start each component's step by itself, with --het-group");
+    }
+    note_directory();
     const std::string first_request = variable(join::request_variable);
     if (latest_request.empty() || latest_request == first_request) {
         return;
@@ -95,8 +113,7 @@ void submit_later_component(const std::vector<std::string>& options, const Setti
         throw Error("sbatch cannot pass on a different environment for each component of a job",
                     "name them in the script: srun --environment=A CMD : --environment=B CMD");
     }
-    const bool is_step = spank_context() == S_CTX_LOCAL;
-    if (is_step && !variable("SLURM_JOB_ID").empty() && variable("SLURM_HET_SIZE").empty()) {
+    if (is_step && in_plain_job) {
         throw Error(
             "Slurm does not tell a node which component of this step it runs, so the "
             "components cannot have different environments",
@@ -169,10 +186,7 @@ void submit(spank_t spank, const Settings& settings) {
     if (is_sbatch() && is_container(latest_request)) {
         spank_job_control_setenv(spank, batch_marker + std::strlen("SLURM_SPANK_"), "1", 1);
     }
-    std::array<char, PATH_MAX> directory{};
-    if (is_container(latest_request) && getcwd(directory.data(), directory.size()) != nullptr) {
-        setenv(join::directory_variable, directory.data(), 1);
-    }
+    note_directory();
 }
 
 void prepare_launch(spank_t spank, const Settings& settings) {

@@ -35,16 +35,22 @@ Variables job_variables(spank_t spank) {
 }
 
 std::string own_request(uint32_t job, const Variables& variables) {
-    constexpr std::string_view id_prefix = "SLURM_JOB_ID_HET_GROUP_";
-    const std::string common = value_or(variables, join::request_variable);
-    for (auto entry = variables.lower_bound(id_prefix);
-         entry != variables.end() && entry->first.starts_with(id_prefix); ++entry) {
-        if (entry->second == std::to_string(job)) {
-            const std::string group = entry->first.substr(id_prefix.size());
-            return value_or(variables, join::component_request_prefix + group, common);
+    std::string common = value_or(variables, join::request_variable);
+    const auto first = variables.lower_bound(join::component_request_prefix);
+    if (first == variables.end() || !first->first.starts_with(join::component_request_prefix)) {
+        return common;
+    }
+    // srun uses the older name where it makes the allocation itself.
+    for (const std::string_view prefix : {"SLURM_JOB_ID_HET_GROUP_", "SLURM_JOB_ID_PACK_GROUP_"}) {
+        for (const auto& [name, value] : variables) {
+            if (name.starts_with(prefix) && value == std::to_string(job)) {
+                const std::string group = name.substr(prefix.size());
+                return value_or(variables, join::component_request_prefix + group, common);
+            }
         }
     }
-    return common;
+    throw Error("cannot tell which component of the heterogeneous job this is",
+                "give every component the same environment");
 }
 
 join::Step describe_step(spank_t spank, const Settings& settings) {

@@ -53,7 +53,8 @@ void add_pmix_defaults(Variables& variables, const edf::Environment& resolved) {
 bool was_given_chdir(const join::Step& step) {
     std::error_code absent;
     const std::string typed_in = value_or(step.variables, join::directory_variable);
-    return !std::filesystem::equivalent(typed_in, step.directory, absent) && !absent;
+    return std::filesystem::exists(typed_in, absent) &&
+           !std::filesystem::equivalent(typed_in, step.directory, absent);
 }
 
 std::string choose_directory(const edf::Environment& resolved, const join::Step& step,

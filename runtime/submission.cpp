@@ -150,7 +150,10 @@ void check_request(Request& request, const Submission& submission, const edf::Si
                    !std::filesystem::exists(with_site.image->value);
         });
     }
-    edf::log_warnings(findings.warnings);
+    // A step that only names a container adds to an environment that is not known here.
+    if (with_site.image || request.name.empty()) {
+        edf::log_warnings(findings.warnings);
+    }
     if (!findings.errors.empty()) {
         throw ErrorList(std::move(findings.errors));
     }

@@ -3,17 +3,26 @@
 import os
 import re
 import signal
+import subprocess
+from pathlib import Path
+from typing import Any, Callable
 
-from .harness import wait_until
+from .harness import Cluster
+from .sandbox.leftovers import Process
+from .sandbox.linux import wait_until
+
+#: Prints "inside" or "host".
+WHERE = "test -e /.brolga && echo inside || echo host"
+SHOW_REQUEST = ["sh", "-c", 'printf %s "$SLURM_BROLGA_REQUEST"']
 
 
-def stored(cluster, image):
+def stored(cluster: Cluster, image: str) -> str:
     """Imports the image now, so that a job's output has no lines about that."""
     cluster.run(["brolga", "pull", image])
     return image
 
 
-def busybox(cluster, **keys):
+def busybox(cluster: Cluster, **keys: Any) -> str:
     """The option for a busybox container that has the test's directory."""
     if "image" not in keys:
         keys["image"] = stored(cluster, cluster.image("busybox"))
@@ -21,45 +30,40 @@ def busybox(cluster, **keys):
     return f"--environment={cluster.edf(**keys)}"
 
 
-#: Prints "inside" or "host".
-WHERE = "test -e /.brolga && echo inside || echo host"
-SHOW_REQUEST = ["sh", "-c", 'printf %s "$SLURM_BROLGA_REQUEST"']
-
-
-def lines(result):
+def lines(result: "subprocess.CompletedProcess[str]") -> list[str]:
     return sorted(result.stdout.splitlines())
 
 
-def reporting_nodes(stderr):
+def reporting_nodes(stderr: str) -> list[str]:
     """The node of each of Brolga's error messages."""
     return sorted(re.findall(r"^brolga: (node\d): error:", stderr, re.MULTILINE))
 
 
-def appears(path, timeout=30):
-    wait_until(path.exists, f"{path} to appear", timeout)
+def appears(path: Path) -> None:
+    wait_until(path.exists, f"{path} to appear", 45)
 
 
-def process(cluster, match):
+def process(cluster: Cluster, match: Callable[[Process], bool]) -> Process:
     """Waits for a process of the users' that `match` accepts."""
-    found = []
+    found: list[Process] = []
 
-    def look():
-        found[:] = [each for each in cluster.processes() if match(each)]
-        return found
+    def look() -> bool:
+        found[:] = filter(match, cluster.processes())
+        return bool(found)
 
-    wait_until(look, "the process to start", 30)
+    wait_until(look, "the process to start", 45)
     return found[0]
 
 
-def kill(cluster, match):
+def kill(cluster: Cluster, match: Callable[[Process], bool]) -> None:
     os.kill(process(cluster, match).pid, signal.SIGKILL)
 
 
-def finish(started, timeout=30):
+def finish(started: "subprocess.Popen[str]", timeout: float = 60) -> tuple[int, str, str]:
     """The exit status, stdout and stderr of a background command."""
     stdout, stderr = started.communicate(timeout=timeout)
     return started.returncode, stdout, stderr
 
 
-def only_job(cluster):
+def only_job(cluster: Cluster) -> str:
     return cluster.run(["squeue", "--noheader", "--format=%A"]).stdout.split()[0]

@@ -42,14 +42,15 @@ def test_process_state_is_that_of_a_bare_step(cluster):
 def test_each_task_keeps_its_own_gpu(cluster):
     # No GPU is at hand, so Slurm is told that two other devices are GPUs.
     conf = open("/etc/slurm/slurm.conf").read()
-    cluster.replace_file("/etc/slurm/gres.conf", "Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n")
+    cluster.replace_file("/etc/slurm/gres.conf",
+                         "Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n")
     cluster.slurm_conf(GresTypes="gpu")
     cluster.replace_file("/etc/slurm/slurm.conf",
                          re.sub(r"^(NodeName=.*)", r"\1 Gres=gpu:2", conf, flags=re.MULTILINE))
     cluster.slurm_conf(GresTypes="gpu")
     image = cluster.push(cluster.load_image("busybox").extend(Env=["CUDA_VISIBLE_DEVICES=all"]))
-    bare, inside = (lines(cluster.run(["srun", "-N1", "-n2", "--gpus-per-task=1", "--label", *options,
-                                       "sh", "-c", "echo $CUDA_VISIBLE_DEVICES"]))
+    bare, inside = (lines(cluster.run(["srun", "-N1", "-n2", "--gpus-per-task=1", "--label",
+                                       *options, "sh", "-c", "echo $CUDA_VISIBLE_DEVICES"]))
                     for options in ([], [busybox(cluster, image=image)]))
     assert inside == bare == ["0: 0", "1: 1"]
 
@@ -160,6 +161,9 @@ def test_what_slurm_cannot_do_for_components_is_refused(cluster):
     refused = cluster.run(["sbatch", f"--environment={first}", ":", f"--environment={second}"],
                           stdin="#!/bin/sh\n", check=False)
     assert refused.returncode != 0 and "name them in the script" in refused.stderr
+    named = cluster.run(["srun", f"--environment={first}", "--environment-name=c", "true", ":",
+                         "true"], check=False)
+    assert named.returncode != 0 and "cannot use a named container" in named.stderr
     job = cluster.sbatch(f"srun --environment={first} true : --environment={second} true", "-N2")
     assert job.exit_code != 0 and "make the job heterogeneous too" in job.output
 
@@ -224,7 +228,8 @@ def test_requeue_runs_what_was_submitted(cluster):
 
 
 def test_task_prologs_run_on_the_host(cluster):
-    cluster.replace_file("/etc/site-prolog", "#!/bin/bash\necho export SITE=$BASH_VERSINFO\n", 0o755)
+    cluster.replace_file("/etc/site-prolog",
+                         "#!/bin/bash\necho export SITE=$BASH_VERSINFO\n", 0o755)
     cluster.slurm_conf(TaskProlog="/etc/site-prolog")
     own = cluster.write("prolog", "#!/bin/bash\necho export OWN=$SLURM_PROCID\n", 0o755)
     edf = cluster.edf(image=cluster.image("busybox"))
@@ -250,7 +255,8 @@ def test_entrypoint_runs_once_and_its_variables_reach_every_task(cluster):
     image = cluster.push(cluster.load_image("busybox").extend(
         oci.layer({"entry": oci.program(script)}), Entrypoint=["/entry"], Env=["GONE=here"]))
     show = ["sh", "-c", "echo $FROM-$GONE-$(cat /runs 2> /dev/null)"]
-    step = cluster.run(["srun", "-N1", "-n3", busybox(cluster, image=image, entrypoint=True), *show])
+    step = cluster.run(["srun", "-N1", "-n3", busybox(cluster, image=image, entrypoint=True),
+                        *show])
     assert step.stdout == "entry--x\n" * 3 and "started" not in step.stderr
     assert cluster.run(["srun", busybox(cluster, image=image), *show]).stdout == "-here-\n"
     logged = cluster.run(["srun", busybox(cluster, image=image), "--container-entrypoint",

@@ -24,8 +24,9 @@ srun -N1 {busybox(cluster)} ls /mark 2> /dev/null || echo fresh
 def test_a_later_step_brings_its_own_mounts_and_mpi(cluster):
     data = cluster.write("data/file", "content\n").parent
     cluster.run(["mksquashfs", data, "data.sqsh", "-quiet", "-no-progress"])
+    image = stored(cluster, cluster.image("mpi"))
     job = cluster.sbatch(f"""
-srun --container-image={stored(cluster, cluster.image("mpi"))} --container-readonly --container-name=c true
+srun --container-image={image} --container-readonly --container-name=c true
 srun -N1 --container-name=c --container-mounts={data}:/in:ro,./data.sqsh:/set:sqsh \\
     --container-workdir=/in sh -c 'cat file /set/file; touch new 2> /dev/null || echo ro'
 srun -N1 --container-name=c ls /in
@@ -89,7 +90,8 @@ def test_ps_and_attach(cluster):
     terminal.send(f"cat /mark; {WHERE}; exit\n")
     terminal.expect(r"node1\s+inside")
     assert terminal.wait() == 0
-    assert cluster.run(["brolga", "attach", job, "--", "true"], user="alice", check=False).returncode
+    stranger = cluster.run(["brolga", "attach", job, "--", "true"], user="alice", check=False)
+    assert stranger.returncode == 1 and "no running job" in stranger.stderr
 
     step.stdin.write("\n")
     assert finish(step)[0] == 0

@@ -67,8 +67,8 @@ def test_paths_that_only_root_could_use_are_refused(cluster):
 
 
 def test_another_user_cannot_reach_a_container(cluster):
-    step = cluster.start(["srun", "-wnode1", busybox(cluster), "--environment-name=mine", "sh", "-c",
-                          "touch ready; read line; cat /etc/passwd > /dev/null"])
+    step = cluster.start(["srun", "-wnode1", busybox(cluster), "--environment-name=mine",
+                          "sh", "-c", "touch ready; read line; cat /etc/passwd > /dev/null"])
     appears(cluster.dir / "ready")
     anchor = process(cluster, lambda each: each.argv[-1] == "anchor" and len(each.argv) == 2).pid
     for attempt in (["nsenter", "--preserve-credentials", "-U", "-m", "-t", anchor, "true"],

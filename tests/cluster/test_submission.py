@@ -42,7 +42,8 @@ def test_a_silent_registry_is_a_warning(cluster):
     cluster.site("[timeouts]\nregistry = 1\n")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         edf = cluster.edf(image=f"localhost:{silent.getsockname()[1]}/app")
-        queued = cluster.run(["sbatch", "--hold", f"--environment={edf}", "--wrap=true"], timeout=20)
+        queued = cluster.run(["sbatch", "--hold", f"--environment={edf}", "--wrap=true"],
+                             timeout=20)
     assert "warning: cannot check the image" in queued.stderr
 
 
