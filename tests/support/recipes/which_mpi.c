@@ -3,6 +3,7 @@
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 int main(int argc, char** argv) {
     static char version[MPI_MAX_LIBRARY_VERSION_STRING];
@@ -26,6 +27,9 @@ int main(int argc, char** argv) {
         MPI_Comm_rank(MPI_COMM_WORLD, &rank);
         ++rank;
         MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40200000
+        usleep(500000);  // Avoids the deadlock that examples/allreduce.c describes.
+#endif
         MPI_Finalize();
     }
     printf("%s|%lu|%d\n", version, inode, sum);
