@@ -113,10 +113,23 @@ void examine_hooks(const edf::Environment& environment, const edf::Site& site,
     }
 }
 
+/// Only warnings: the site's defaults are meant for its compute nodes.
+void examine_defaults(const edf::Environment& applied, const edf::Site& site,
+                      edf::Findings& findings) {
+    edf::Environment defaults{.mounts = applied.mounts};
+    std::erase_if(defaults.mounts, [](const edf::Mount& mount) { return !mount.origin.from_site; });
+    append(findings.warnings, edf::inspect(defaults, site, edf::Place::here).errors);
+}
+
 edf::Findings examine(const std::string& name, const edf::Context& context, const edf::Site& site) {
     edf::Findings findings;
     attempt(findings, [&] {
-        const edf::Environment environment = edf::load(name, context, site);
+        const edf::Environment environment = edf::load(name, context, site, findings.errors);
+        if (!findings.errors.empty()) {
+            // Warnings about half an environment would mislead.
+            append(findings.errors, edf::inspect(environment, site, edf::Place::here).errors);
+            return;
+        }
         findings = edf::inspect(environment, site, edf::Place::here);
         examine_cdi_devices(environment, findings);
         examine_hooks(environment, site, findings);
@@ -131,7 +144,7 @@ edf::Findings examine(const std::string& name, const edf::Context& context, cons
         // These refuse what is too large to send, and site defaults that this user cannot have.
         edf::serialise(environment);
         if (findings.errors.empty()) {
-            edf::apply_site(environment, site, context);
+            examine_defaults(edf::apply_site(environment, site, context), site, findings);
         }
     });
     return findings;
@@ -158,6 +171,12 @@ void print(const std::string& name, const edf::Findings& findings) {
 int validate() {
     const edf::Context context = edf::current_context();
     const edf::Site site = edf::load_site(edf::default_site_directory(context.variables));
+    // Otherwise a slip in the name would pass every check of the configuration.
+    if (context.variables.contains("BROLGA_CONFIG_DIR") &&
+        access(site.directory.c_str(), F_OK) != 0) {
+        log::warn(
+            fmt::format("BROLGA_CONFIG_DIR names {}, which does not exist", quote(site.directory)));
+    }
     const bool as_json = options.json || options.output == "json";
     Json report = Json::array();
     int status = 0;

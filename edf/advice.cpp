@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "edf/annotations.hpp"
 #include "edf/edf.hpp"
+#include "edf/layer.hpp"
 #include "edf/template.hpp"
 #include "edf/values.hpp"
 
@@ -85,6 +86,26 @@ void advise_annotation(const std::string& key, const Text& setting, Faults& warn
     } else if (key.starts_with("com.sarus.") && key != "com.sarus.perfmon") {
         warnings.add(setting.origin, fmt::format("the annotation {} has no effect", brief(key)),
                      "an EDF cannot override the site's configuration");
+    } else if (key.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") == npos) {
+        warnings.add(setting.origin, brief(key) + " is an annotation here, and sets no variable",
+                     "move it below [env]");
+    }
+}
+
+/// Entries of [env] that are legal, but will not do what they seem to.
+void advise_variable(const std::string& name, const Text& setting, Faults& warnings) {
+    const std::vector<std::string>& known = known_annotations();
+    const auto key = name.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") == npos
+                         ? closest(name, edf_keys(), 1)
+                         : std::nullopt;
+    if (std::find(known.begin(), known.end(), name) != known.end()) {
+        warnings.add(setting.origin, brief(name) + " is a variable here, and switches nothing",
+                     "move it below [annotations]");
+    } else if (key && key != name && key != "env") {
+        warnings.add(setting.origin, brief(name) + " stands below [env], so it is a variable",
+                     "did you mean " + quote(*key) + ", above the first [table]?");
+    } else if (setting.value.starts_with("~/")) {
+        warnings.add(setting.origin, "\"~\" is not expanded in [env]", "write ${HOME} instead");
     }
 }
 
@@ -160,6 +181,10 @@ std::vector<Error> advise(const Environment& environment) {
     });
     for (const Mount& mount : environment.mounts) {
         advise_job_variables({to_string(mount), mount.origin}, warnings);
+        if (mount.target.find(",/") != npos || mount.target.find(", /") != npos) {
+            warnings.add(mount.origin, brief(display(mount.target)) + " is read as one path",
+                         "give each mount an entry of its own in the list");
+        }
     }
     for (const auto& [key, setting] : environment.annotations) {
         advise_annotation(key, setting, warnings);
@@ -168,6 +193,7 @@ std::vector<Error> advise(const Environment& environment) {
         if (const auto key = annotation_of_variable(name)) {
             advise_annotation(*key, setting, warnings);
         }
+        advise_variable(name, setting, warnings);
         // Brackets have too many uses in other values.
         const std::string value = display(setting.value);
         const auto error = placeholder_error("value", value);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <filesystem>
 #include <system_error>
 
 #include "base/fd.hpp"
@@ -22,6 +23,7 @@ namespace brolga::edf {
 
 namespace {
 
+namespace fs = std::filesystem;
 using Text = Setting<std::string>;
 constexpr auto npos = std::string_view::npos;
 
@@ -57,6 +59,14 @@ private:
     }
 
     void inspect_contents() {
+        for (const Mount& mount : environment_.mounts) {
+            const auto source = known(mount.source);
+            const bool skipped = mount.has_flag("nofail") && source && source->starts_with('/') &&
+                                 access(source->c_str(), F_OK) != 0;
+            if (const auto target = known(mount.target); target && !skipped) {
+                shown_[*target] = &mount;
+            }
+        }
         for (const Mount& mount : environment_.mounts) {
             errors_.attempt(mount.origin, [&] { inspect_mount(mount); });
         }
@@ -108,12 +118,68 @@ private:
         enforce_mount_source(*source, mount.origin, site_);
         if (code == 0 && place_ != Place::submission) {
             refuse_new_device(known(mount.target).value_or(""));
+            inspect_nesting(mount, S_ISDIR(status.st_mode) || mount.kind == Mount::Kind::squashfs);
         }
         if (code == 0 && mount.kind == Mount::Kind::squashfs) {
             require_squashfs(*source, status);
         } else if (code != 0 && !mount.has_flag("nofail")) {
             report_absent(mount.origin, unusable("mount source", *source, code),
                           "create it, remove the entry, or add the flag \"nofail\"");
+        }
+    }
+
+    /// Where a path in the container lies on the host, if a mount above it settles that.
+    std::optional<fs::path> behind(const fs::path& path) const {
+        for (fs::path above = path; above.has_relative_path();) {
+            above = above.parent_path();
+            const auto outer = shown_.find(above);
+            if (outer == shown_.end()) {
+                continue;
+            }
+            const auto source = known(outer->second->source);
+            if (!source || outer->second->kind != Mount::Kind::bind) {
+                break;
+            }
+            // A link leads somewhere else in the container than it does here.
+            std::error_code failure;
+            fs::path real = fs::canonical(*source, failure);
+            bool plain = !failure;
+            for (const fs::path& part : path.lexically_relative(above)) {
+                real /= part;
+                plain = plain && part != ".." && !fs::is_symlink(real, failure);
+            }
+            return plain ? std::optional(real) : std::nullopt;
+        }
+        return std::nullopt;
+    }
+
+    /// The target of a mount within another is a file of the host's.
+    void inspect_nesting(const Mount& mount, bool is_directory) const {
+        const auto target = shown_.find(known(mount.target).value_or(""));
+        const auto host = target != shown_.end() && target->second == &mount ? behind(target->first)
+                                                                             : std::nullopt;
+        if (!host) {
+            return;
+        }
+        fs::path nearest = *host;
+        struct stat status {};
+        while (stat(nearest.c_str(), &status) != 0 && nearest.has_relative_path()) {
+            nearest = nearest.parent_path();
+        }
+        if (nearest == *host && S_ISDIR(status.st_mode) != is_directory) {
+            throw Error(
+                fmt::format("a {} cannot be mounted on {}, which is the {} {}",
+                            is_directory ? "directory" : "file", brief(target->first),
+                            is_directory ? "file" : "directory", brief(host->string())),
+                is_directory ? "choose another target" : "end the target with the file's own name");
+        }
+        // In its namespace the user may write to any directory of their own.
+        if (nearest != *host && access(nearest.c_str(), W_OK) != 0 &&
+            (errno == EROFS || status.st_uid != geteuid())) {
+            throw Error(fmt::format("the mount target {} lies within another mount, and cannot be "
+                                    "made in {}",
+                                    brief(target->first), brief(nearest.string())),
+                        "choose a target that exists there, or one outside the other mount");
         }
     }
 
@@ -183,7 +249,7 @@ private:
     void report_absent(const Origin& origin, const std::string& message, const std::string& hint) {
         if (place_ == Place::node) {
             errors_.add(origin, message, hint);
-        } else if (place_ == Place::here && !origin.from_site) {
+        } else if (place_ == Place::here) {
             errors_.add(origin, message,
                         hint + "; if only compute nodes have it, check it there, with srun");
         } else if (!origin.from_site) {
@@ -194,6 +260,8 @@ private:
     const Environment& environment_;
     const Site& site_;
     Place place_;
+    /// The mount that wins at each target.
+    std::map<std::string, const Mount*> shown_;
     Faults errors_;
     Faults warnings_;
 };

@@ -18,6 +18,10 @@ namespace brolga::edf {
 /// Opens nothing but EDFs. Throws an ErrorList with every fault.
 Environment load(const std::string& name, const Context& context, const Site& site);
 
+/// The same, but gives what could be read and puts the faults in `errors`, for a further look.
+Environment load(const std::string& name, const Context& context, const Site& site,
+                 std::vector<Error>& errors);
+
 struct NamedEdf {
     std::string name;
     std::string path;

@@ -30,12 +30,12 @@ class Loader {
 public:
     Loader(const Context& context, const Site& site) : context_(context), site_(site) {}
 
-    Environment load(const std::string& name) {
+    Environment load(const std::string& name, std::vector<Error>& errors) {
         // The shell has been over this name already, so a "$" that is left may be part of it.
         const bool literal = is_path(name) && is_there(from_here(name));
         include({literal ? escape(name) : name});
         Environment environment = build(merged_, context_, faults_);
-        faults_.raise();
+        errors = faults_.sorted();
         return environment;
     }
 
@@ -161,7 +161,17 @@ void at(const Origin& origin, const std::function<void()>& step) {
 }  // namespace
 
 Environment load(const std::string& name, const Context& context, const Site& site) {
-    return Loader(context, site).load(name);
+    std::vector<Error> errors;
+    Environment environment = load(name, context, site, errors);
+    if (!errors.empty()) {
+        throw ErrorList(std::move(errors));
+    }
+    return environment;
+}
+
+Environment load(const std::string& name, const Context& context, const Site& site,
+                 std::vector<Error>& errors) {
+    return Loader(context, site).load(name, errors);
 }
 
 std::vector<std::string> search_path(const Context& context, const Site& site) {

@@ -53,6 +53,8 @@ void resolve_mount(Mount& mount, const Variables& job) {
     plain.source = escape(mount.source = tidy_path(expand(mount.source, job, {})));
     plain.target = escape(mount.target = tidy_path(expand(mount.target, job, {})));
     verify_mount(plain);
+    // A user namespace may not bind a directory without the mounts below it.
+    std::replace(mount.flags.begin(), mount.flags.end(), std::string("bind"), std::string("rbind"));
 }
 
 }  // namespace

@@ -29,8 +29,8 @@ struct Key {
 };
 
 void absolute(const std::string& path) {
-    if (!path.starts_with('/') || path.find('$') != std::string::npos) {
-        throw Error(brief(path) + " must be an absolute path, without variables");
+    if (!path.starts_with('/') || path.find_first_of("$*") != std::string::npos) {
+        throw Error(brief(path) + " must be an absolute path, without variables or wildcards");
     }
 }
 
@@ -47,6 +47,13 @@ void path_with_variables(const std::string& path) {
 void program(const std::string& name) {
     if (name.empty() || (name.find('/') != std::string::npos && !name.starts_with('/'))) {
         throw Error(brief(name) + " must be a program's name or its absolute path");
+    }
+}
+
+void argument(const std::string& word) {
+    if (word.starts_with('-') && word.find(' ') < word.find('=')) {
+        throw Error(brief(word) + " would reach Podman as one argument",
+                    "give each word an entry of its own, or write --option=value");
     }
 }
 
@@ -72,8 +79,8 @@ std::vector<Key> keys_of(Site& site) {
         {"edf_dirs", &site.edf_dirs, absolute},
         {"podman.path", &site.podman.path, program},
         {"podman.runtime", &site.podman.runtime},
-        {"podman.options", &site.podman.options},
-        {"podman.run_options", &site.podman.run_options},
+        {"podman.options", &site.podman.options, argument},
+        {"podman.run_options", &site.podman.run_options, argument},
         {"podman.hooks_dirs", &site.podman.hooks_dirs, absolute},
         {"runtime.squashfuse", &site.runtime.squashfuse, program},
         {"runtime.writable_dir", &site.runtime.writable_dir, absolute_or_empty},
@@ -211,6 +218,14 @@ void adopt_defaults(Layer& defaults, Faults& faults) {
         });
     };
     std::for_each(defaults.mounts.begin(), defaults.mounts.end(), adopt);
+    for (const auto& [mount, origin] : defaults.mounts) {
+        const std::string_view source = trim(std::string_view(mount).substr(0, mount.find(':')));
+        if (!source.empty() && source.find_first_of("/$~") != 0 && source != "tmpfs" &&
+            source != "umount") {
+            faults.add(origin, fmt::format("the mount source {} is relative", brief(source)),
+                       "write its full path, or start it with ${PWD} for the job's directory");
+        }
+    }
     std::for_each(defaults.devices.begin(), defaults.devices.end(), adopt);
     for (Table* table : {&defaults.env, &defaults.annotations}) {
         for (auto& entry : *table) {

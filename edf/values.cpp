@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <filesystem>
 
 #include "base/text.hpp"
 #include "edf/faults.hpp"
@@ -92,6 +93,40 @@ std::optional<ReferenceParts> split_reference(std::string_view image) {
     return ReferenceParts{{}, image};
 }
 
+bool is_cdi_word(std::string_view word, std::string_view punctuation) {
+    const auto is_plain = [](unsigned char letter) { return std::isalnum(letter) != 0; };
+    return !word.empty() && is_plain(word.front()) && is_plain(word.back()) &&
+           std::all_of(word.begin(), word.end(), [&](char letter) {
+               return is_plain(letter) || punctuation.find(letter) != npos;
+           });
+}
+
+/// Podman takes a malformed name for a path, and crashes on a vendor or class of one letter.
+void verify_cdi_name(std::string_view name, size_t slash, size_t equals) {
+    const std::string_view vendor = name.substr(0, slash);
+    const std::string_view kind = name.substr(slash + 1, equals - slash - 1);
+    if (vendor.size() < 2 || kind.size() < 2 || !is_cdi_word(vendor, "_-.") ||
+        !is_cdi_word(kind, "_-.") || !is_cdi_word(name.substr(equals + 1), "_-.:")) {
+        throw Error(brief(name) + " is not a valid CDI name",
+                    name.find(',') != npos
+                        ? "give each device an entry of its own in the list"
+                        : "write VENDOR/CLASS=NAME, as in \"nvidia.com/gpu=all\"; the vendor and "
+                          "the class have at least two letters");
+    }
+}
+
+void verify_device_fields(std::string_view device) {
+    std::vector<std::string> fields = split(device, ':', true);
+    if (fields.size() > 1 && fields[1].starts_with('/')) {
+        fields.erase(fields.begin() + 1);
+    }
+    if (fields.size() > 2 ||
+        (fields.size() == 2 && (fields[1].empty() || fields[1].find_first_not_of("rwm") != npos))) {
+        throw Error(fmt::format("the device {} is not PATH[:TARGET][:ACCESS]", brief(device)),
+                    "the target is an absolute path, and the access is made of r, w and m");
+    }
+}
+
 }  // namespace
 
 std::string tidy_path(std::string_view path) {
@@ -175,7 +210,8 @@ std::optional<Mount> parse_mount(const std::string& text, const Context& context
     }
     mount.target =
         fields.size() > 1 ? substituted_path(fields[1], context, Scope::host) : mount.source;
-    if (fields.size() == 2 && is_mount_flag(mount.target.substr(0, mount.target.find('+')))) {
+    if (fields.size() == 2 &&
+        is_mount_flag(mount.target.substr(0, mount.target.find_first_of("+,")))) {
         throw Error(fmt::format("the mount {} has flags where its target belongs", brief(text)),
                     "write SOURCE:TARGET:FLAGS");
     }
@@ -191,7 +227,7 @@ void verify_mount(const Mount& mount) {
         verify_path(mount.source, "mount source");
     }
     verify_path(mount.target, "mount target");
-    if (tidy_path(mount.target) == "/") {
+    if (std::filesystem::path(tidy_path(mount.target)).lexically_normal() == "/") {
         throw Error("a mount cannot replace the container's root",
                     "give it a target of its own, as in \"/:/host\"");
     }
@@ -228,6 +264,15 @@ void verify_device(std::string_view device) {
     if (slash != 0 && !is_cdi && !starts_with_variable(device)) {
         throw Error(brief(device) + " is neither a device's path nor a CDI name",
                     "write it like \"/dev/fuse\" or \"nvidia.com/gpu=all\"");
+    }
+    // One with a variable comes here again on the node.
+    if (!settled(device)) {
+        return;
+    }
+    if (is_cdi) {
+        verify_cdi_name(device, slash, equals);
+    } else {
+        verify_device_fields(device);
     }
 }
 

@@ -104,12 +104,18 @@ def test_every_form_of_mount(cluster):
 def test_bind_flags_and_propagation(cluster):
     edf = cluster.edf(image=cluster.image("busybox"), mounts=[
         "/etc:/shared:shared", "/etc:/private:bind+private", "/etc:/slave:rslave",
-        "/etc:/unbindable:unbindable", "/dev:/below", "/etc/passwd:/file:x-create=file+Z"])
+        "/etc:/unbindable:unbindable", "/dev:/below:bind", "/etc/passwd:/file:x-create=file+Z"])
     lines = srun(cluster, edf, "cat /proc/self/mountinfo").stdout.splitlines()
     tags = {line.split()[4]: " ".join(line.split(" - ")[0].split()[6:]) for line in lines}
     assert {"/shared", "/private", "/slave", "/unbindable", "/below/shm", "/file"} <= set(tags)
     assert (tags["/private"], tags["/unbindable"]) == ("", "unbindable")
     assert tags["/slave"].startswith("master:") and tags["/shared"] == tags["/slave"]
+
+
+def test_a_target_that_cannot_be_made_is_named(cluster):
+    edf = cluster.edf(image=cluster.image("busybox"), mounts=["/etc:/outer", ".:/outer/new"])
+    refused = srun(cluster, edf, "true", check=False)
+    assert 'env.toml:2: the mount target "/outer/new" lies within another' in refused.stderr
 
 
 def test_text_stays_text(cluster):

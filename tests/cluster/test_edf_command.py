@@ -88,6 +88,22 @@ def test_validate_checks_the_image_without_pulling_it(cluster):
     assert validate(image, A="${ONLY_IN_IMAGES}").returncode == 1
 
 
+def test_validate_checks_paths_in_a_file_with_other_errors(cluster):
+    edf = cluster.edf('writabel = true\nmounts = ["/users/<user>"]\n')
+    report = cluster.run(["brolga", "validate", edf], check=False).stderr
+    assert 'did you mean "writable"' in report and 'placeholder "<user>"' in report
+
+
+def test_validate_tries_out_a_site_configuration(cluster):
+    edf = cluster.edf(image=cluster.image("busybox"))
+    cluster.write("new/brolga.toml", 'defaults.mounts = ["/no/such", "/no/more:/more:nofail"]\n')
+    report = cluster.run(["brolga", "validate", edf], env={"BROLGA_CONFIG_DIR": "new"}).stderr
+    assert 'warning: new/brolga.toml:1: the mount source "/no/such"' in report
+    assert report.count("warning:") == 1
+    report = cluster.run(["brolga", "validate", edf], env={"BROLGA_CONFIG_DIR": "nwe"}).stderr
+    assert '"nwe", which does not exist' in report
+
+
 def test_validate_looks_for_cdi_devices(cluster):
     edf = cluster.edf(image=cluster.image("busybox"), devices=["example.org/card=0"])
     assert "example.org/card" in brolga(cluster, "validate", edf).stderr

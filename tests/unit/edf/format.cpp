@@ -116,7 +116,14 @@ TEST_CASE_METHOD(Fixture, "A mistake is named, with its line") {
                {"mounts = '/a:/b:privat'", "did you mean \"private\"?"},
                {"mounts = '/a:/a,/b:/b'", "an entry of its own"},
                {"mounts = '~nobody-at-all/x'", "no user"},
+               {"mounts = '/a:ro,nosuid'", "flags where its target belongs"},
+               {"mounts = '/a:/b/..'", "root"},
                {"devices = 'gpu0'", "CDI name"},
+               {"devices = 'a.com/g=0'", "not a valid CDI name"},
+               {"devices = 'a/gpu=0'", "not a valid CDI name"},
+               {"devices = 'a.com/gpu=0,1'", "an entry of its own"},
+               {"devices = '/dev/null:/x:ro'", "PATH[:TARGET][:ACCESS]"},
+               {"devices = '/dev/null:x'", "PATH[:TARGET][:ACCESS]"},
                {"annotations.com.hooks.cxi.enable = true", "\"com.hooks.cxi.enabled\"?"},
                {"annotations.com.hook.ssh.port = 1", "\"com.hooks.ssh.port\"?"},
                {"annotations = {a.b = 1, 'a.b' = 2}", "another value"}}) {
@@ -316,6 +323,34 @@ TEST_CASE_METHOD(Fixture, "Values from the command line are never expanded") {
     CHECK(environment.env.at("V").value == "${");
     CHECK_THAT(failure([&] { add_mount(environment, "/a:b", context, {"--container-mounts"}); }),
                Contains("--container-mounts: "));
+}
+
+TEST_CASE_METHOD(Fixture, "A mount within another must fit what the host has there") {
+    write("d/file", "");
+    write("d/sub/file", "");
+    std::filesystem::create_symlink("/proc", here + "/d/link");
+    const auto errors = [&](const std::string& mounts) {
+        return text_of(inspect(read("mounts = [" + mounts + "]"), site, Place::here).errors);
+    };
+    CHECK_THAT(errors("'d/file:/d/sub', 'd:/d'"), Contains("a file cannot be mounted on"));
+    CHECK_THAT(errors("'d:/d', 'd:/d/sub/file'"), Contains("a directory cannot be mounted on"));
+    CHECK(errors("'d:/d', 'd/file:/d/sub/file', 'd:/d/new/er', 'd/file:/d/link'").empty());
+    CHECK(errors("'d:/d', 'tmpfs:/d', 'd/file:/d/sub'").empty());
+    CHECK(errors("'d:/d', 'd/file:/d/sub', 'd:/d/sub'").empty());
+}
+
+TEST_CASE_METHOD(Fixture, "What is legal but will not do what it seems to gets a warning") {
+    const auto advice = [&](const std::string& text) {
+        return text_of(advise(read("image = 'a'\n" + text)));
+    };
+    CHECK_THAT(advice("[annotations]\nNCCL_DEBUG = 'INFO'"), Contains("below [env]"));
+    CHECK_THAT(advice("[env]\n'com.hooks.cxi.enabled' = true"), Contains("below [annotations]"));
+    CHECK_THAT(advice("[env]\nmount = '/a'"), Contains("did you mean \"mounts\""));
+    CHECK_THAT(advice("[env]\nCACHE = '~/cache'"), Contains("${HOME}"));
+    CHECK_THAT(advice("mounts = '/a:/b,/c'"), Contains("an entry of its own"));
+    CHECK(advice("mounts = '/a,b'\nannotations.note = 'x'\n"
+                 "[env]\nWORKDIR = '/w'\n'image' = 'i'\nhttp_proxy = 'p'")
+              .empty());
 }
 
 TEST_CASE_METHOD(Fixture, "What is missing weighs differently on a login node") {

@@ -60,6 +60,17 @@ TEST_CASE_METHOD(Fixture, "Fragments apply in name order") {
     CHECK(site_settings(load_site(here + "/absent")) == site_settings(Site{}));
 }
 
+TEST_CASE_METHOD(Fixture, "Settings that would be misread are refused") {
+    const auto refused = [&](const char* text) { return failure([&] { configure(text); }); };
+    CHECK_THAT(refused("podman.options = '--log-level debug'"), Contains("one argument"));
+    CHECK_THAT(refused("policy.locked_mounts = '/apps/*'"), Contains("wildcards"));
+    CHECK_THAT(refused("defaults.mounts = 'apps:/apps'"), Contains("is relative"));
+    configure(
+        "podman.run_options = ['--label=a b', '--label', 'c d']\n"
+        "defaults.mounts = ['~', '${PWD}', 'tmpfs:/t']");
+    CHECK(site.podman.run_options.size() == 3);
+}
+
 TEST_CASE_METHOD(Fixture, "An admin gets every mistake at once") {
     const std::string report = failure([&] {
         configure(R"([podman]
