@@ -26,6 +26,15 @@ bool is_path(std::string_view name) {
     return name.starts_with('/') || name.starts_with('.') || name.ends_with(".toml");
 }
 
+/// Other tools take an image where Brolga takes an EDF.
+void refuse_image(const std::string& name) {
+    if (name.ends_with(".sqsh") || name.ends_with(".squashfs") || name.ends_with(".sif") ||
+        (!is_path(name) && name.find_first_of(":#") != std::string::npos)) {
+        throw Error(brief(name) + " looks like an image, but an EDF is needed here",
+                    "put the line image = " + quote(name) + " in a .toml file, and name that");
+    }
+}
+
 class Loader {
 public:
     Loader(const Context& context, const Site& site) : context_(context), site_(site) {}
@@ -93,6 +102,7 @@ private:
                         "EDFs are read when the job is submitted");
         }
         if (is_path(*name)) {
+            refuse_image(*name);
             std::error_code failure;
             if (fs::status(from_here(*name), failure).type() == fs::file_type::not_found) {
                 throw Error(fmt::format("the EDF {} does not exist", brief(*name)),
@@ -106,6 +116,7 @@ private:
                 return file;
             }
         }
+        refuse_image(*name);
         throw Error(fmt::format("there is no EDF named {} in {}", brief(*name),
                                 directories.empty() ? "EDF_PATH" : joined(directories, ", ")),
                     name_hint(*name));

@@ -118,6 +118,8 @@ TEST_CASE_METHOD(Fixture, "A mistake is named, with its line") {
                {"mounts = '~nobody-at-all/x'", "no user"},
                {"mounts = '/a:ro,nosuid'", "flags where its target belongs"},
                {"mounts = '/a:/b/..'", "root"},
+               {"base_environment = './a.sif'", "looks like an image"},
+               {"base_environment = 'a:1'", "looks like an image"},
                {"devices = 'gpu0'", "CDI name"},
                {"devices = 'a.com/g=0'", "not a valid CDI name"},
                {"devices = 'a/gpu=0'", "not a valid CDI name"},
