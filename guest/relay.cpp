@@ -30,7 +30,8 @@ std::vector<int> open_descriptors() {
 Fd catch_signals() {
     sigset_t passed;
     sigemptyset(&passed);
-    for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH}) {
+    for (const int number :
+         {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGTSTP}) {
         struct sigaction action {};
         if (sigaction(number, nullptr, &action) == 0 && action.sa_handler != SIG_IGN) {
             sigaddset(&passed, number);
@@ -38,6 +39,24 @@ Fd catch_signals() {
     }
     sigprocmask(SIG_BLOCK, &passed, nullptr);
     return Fd(signalfd(-1, &passed, SFD_CLOEXEC));
+}
+
+// The host's command is outside our terminal's job control, so we do that for it.
+
+void pass_on(int host, int number) {
+    if (number == SIGTSTP) {
+        wire::send(host, {std::to_string(SIGSTOP)});
+        std::raise(SIGSTOP);
+        number = SIGCONT;
+    }
+    wire::send(host, {std::to_string(number)});
+}
+
+void leave_terminal_input_to_foreground() {
+    if (const pid_t foreground = tcgetpgrp(STDIN_FILENO);
+        foreground > 0 && foreground != getpgrp()) {
+        dup2(Fd(open("/dev/null", O_RDONLY)).get(), STDIN_FILENO);
+    }
 }
 
 int end_as(const wire::Words& outcome) {
@@ -64,6 +83,7 @@ int fail(const std::string& command, const char* cause) {
 }  // namespace
 
 int relay(const std::vector<std::string>& argv, const std::vector<std::string>& variables) {
+    leave_terminal_input_to_foreground();
     const std::vector<int> fds = open_descriptors();
     wire::Words numbers;
     for (const int fd : fds) {
@@ -89,7 +109,7 @@ int relay(const std::vector<std::string>& argv, const std::vector<std::string>& 
         }
         signalfd_siginfo caught{};
         if (watched[1].revents != 0 && read(signals.get(), &caught, sizeof caught) > 0) {
-            wire::send(host.get(), {std::to_string(caught.ssi_signo)});
+            pass_on(host.get(), static_cast<int>(caught.ssi_signo));
         }
     }
 }

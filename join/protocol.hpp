@@ -26,6 +26,13 @@ inline constexpr const char* host_request = "none";
 inline constexpr const char* named_variable = "SLURM_BROLGA_NAMED";
 /// Where the command was typed, which tells whether --chdir was given.
 inline constexpr const char* directory_variable = "SLURM_BROLGA_DIRECTORY";
+// What a script inside a container has changed, for the steps that inherit its environment: the
+// names of its variables ("-NAME" if unset), values that the host's srun could not carry under
+// their own names, and its working directory.
+inline constexpr const char* script_prefix = "SLURM_BROLGA_SCRIPT_";
+inline constexpr const char* script_names_variable = "SLURM_BROLGA_SCRIPT_NAMES";
+inline constexpr const char* script_value_prefix = "SLURM_BROLGA_SCRIPT_VALUE_";
+inline constexpr const char* script_directory_variable = "SLURM_BROLGA_SCRIPT_DIRECTORY";
 // The rest are for one step, and are not inherited.
 inline constexpr const char* save_variable = "SLURM_BROLGA_SAVE";
 inline constexpr const char* broadcast_variable = "SLURM_BROLGA_BCAST";

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <cstdlib>
@@ -47,8 +48,14 @@ bool is_container(const std::string& request) {
     return !request.empty() && request != join::host_request;
 }
 
+/// Sites that wrap a command give the real one a name such as "sbatch.real".
 bool is_sbatch() {
-    return std::string_view(program_invocation_short_name) == "sbatch";
+    return spank_context() == S_CTX_ALLOCATOR && !is_called("salloc");
+}
+
+bool replaces_image(const std::string& option) {
+    return option.starts_with("environment=") || option.starts_with("edf=") ||
+           option.starts_with("container-image=");
 }
 
 /// Has the helper check the options, and gives the changes to the job's variables.
@@ -143,6 +150,10 @@ bool is_multi_prog(int argc, char** argv) {
 void pass_on_host_files(size_t command_words) {
     std::vector<std::string> words = own_command_line();
     words.resize(words.size() - std::min(command_words, words.size()));
+    if (option_value(words, "--wait-for-children")) {
+        throw Error("--wait-for-children would wait for ever, for the container's own processes",
+                    "leave it out, and have the command wait for its children");
+    }
     if (option_value(words, "--bcast") || std::getenv("SLURM_BCAST") != nullptr) {
         setenv(join::broadcast_variable, "1", 1);
     }
@@ -177,6 +188,9 @@ void submit(spank_t spank, const Settings& settings) {
     if (!options.empty() || (is_job && !variable(join::request_variable).empty())) {
         const join::Changes changes = ask_helper(options, settings);
         unset_all(join::component_request_prefix);
+        if (is_job || std::any_of(options.begin(), options.end(), replaces_image)) {
+            unset_all(join::script_prefix);
+        }
         apply(changes);
     }
     latest_request = variable(join::request_variable);

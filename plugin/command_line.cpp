@@ -52,6 +52,10 @@ std::vector<std::string> own_command_line() {
     return words;
 }
 
+bool is_called(std::string_view name) {
+    return std::string_view(program_invocation_short_name).find(name) != std::string_view::npos;
+}
+
 std::optional<std::string> option_value(const std::vector<std::string>& words,
                                         const std::string& name) {
     std::optional<std::string> value;

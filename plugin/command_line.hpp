@@ -9,6 +9,9 @@ namespace brolga::plugin {
 
 std::vector<std::string> own_command_line();
 
+/// Whether this program's name contains `name`.
+bool is_called(std::string_view name);
+
 /// The value of the last `--name=VALUE` or `--name VALUE` among `words`.
 std::optional<std::string> option_value(const std::vector<std::string>& words,
                                         const std::string& name);

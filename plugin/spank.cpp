@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "plugin/client.hpp"
+#include "plugin/command_line.hpp"
 #include "plugin/node.hpp"
 #include "plugin/options.hpp"
 #include "plugin/spank.hpp"
@@ -55,7 +56,9 @@ int slurm_spank_init(spank_t spank, int argc, char** argv) {
         if (in_client()) {
             client::forget_inherited_options();
         }
-        if (in_client() || spank_context() == S_CTX_REMOTE) {
+        // scrontab would accept the options and never pass them on, so its jobs would run on the
+        // host.
+        if ((in_client() && !is_called("scrontab")) || spank_context() == S_CTX_REMOTE) {
             register_options(spank, settings);
         }
     });

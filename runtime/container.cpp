@@ -50,6 +50,18 @@ void add_pmix_defaults(Variables& variables, const edf::Environment& resolved) {
     offer("PMIX_MCA_gds", "hash", "PMIX_GDS_MODULE");
 }
 
+void keep_script_changes(Variables& variables, const Variables& job) {
+    for (const std::string& name : split(value_or(job, join::script_names_variable), ' ')) {
+        const auto carried = job.find(join::script_value_prefix + name);
+        const auto own = carried != job.end() ? carried : job.find(name);
+        if (name[0] == '-') {
+            variables.erase(name.substr(1));
+        } else if (own != job.end()) {
+            variables[name] = own->second;
+        }
+    }
+}
+
 bool was_given_chdir(const join::Step& step) {
     std::error_code absent;
     const std::string typed_in = value_or(step.variables, join::directory_variable);
@@ -60,6 +72,14 @@ bool was_given_chdir(const join::Step& step) {
 std::string choose_directory(const edf::Environment& resolved, const join::Step& step,
                              const Container& container) {
     const Fd root = open_file(fmt::format("/proc/{}/root", container.anchor), O_PATH);
+    std::string scripts = value_or(step.variables, join::script_directory_variable);
+    if (!scripts.empty()) {
+        if (open_in_root(root.get(), scripts, O_PATH | O_DIRECTORY)) {
+            return scripts;
+        }
+        log::warn(fmt::format("the script's directory {} is not in this step's container",
+                              quote(scripts)));
+    }
     if (const auto& workdir = resolved.workdir) {
         if (!open_in_root(root.get(), workdir->value, O_PATH | O_DIRECTORY)) {
             throw SystemError(fmt::format("{}: cannot use {} as the working directory",
@@ -154,6 +174,7 @@ join::Ticket make_ticket(const edf::Environment& resolved, const join::Step& ste
             ticket.placeholders.push_back(source);
         }
     }
+    keep_script_changes(variables, job);
     if (resolved.image) {
         ticket.directory = choose_directory(resolved, step, container);
         variables["PWD"] = ticket.directory;

@@ -1,6 +1,7 @@
 #include "runtime/holder.hpp"
 
 #include <fmt/core.h>
+#include <sys/signalfd.h>
 
 #include <csignal>
 #include <map>
@@ -35,9 +36,23 @@ public:
 
     void run() {
         block_signals();
-        const Fd signals = catch_signals({SIGTERM});
-        while (wait_readable({signals.get(), listener_.get()}, Deadline::never()) == 1) {
-            answer(wire::accept_own(listener_.get()));
+        // Slurm ends a job with SIGCONT and SIGTERM together. SIGTERM alone is a user's or a
+        // --signal warning, after which the job goes on.
+        const Fd resumed = catch_signals({SIGCONT});
+        const Fd terminated = catch_signals({SIGTERM});
+        for (Deadline just_resumed = Deadline::after(0s);;) {
+            const auto event = wait_readable({resumed.get(), terminated.get(), listener_.get()},
+                                             Deadline::never());
+            if (event == 2) {
+                answer(wire::accept_own(listener_.get()));
+                continue;
+            }
+            signalfd_siginfo caught{};
+            if (read((event == 0 ? resumed : terminated).get(), &caught, sizeof caught) < 0 ||
+                (event == 1 && !just_resumed.passed())) {
+                break;
+            }
+            just_resumed = Deadline::after(event == 0 ? 5s : 0s);
         }
         // The job is ending, but its steps may use their grace time, and need their files for it.
         for (const Fd& visitor : visitors_) {
@@ -136,7 +151,8 @@ Container find_named_container(const Assignment& assignment, const std::string& 
                                bool may_start) {
     const join::Step& step = assignment.step;
     const edf::Site::Timeouts& timeouts = assignment.site.timeouts;
-    assignment.report_phase("waiting for the job's \"brolga-hold\" step", timeouts.start);
+    assignment.report_phase("waiting for srun to start the job's \"brolga-hold\" step",
+                            timeouts.start);
     Fd connection =
         may_start ? wait_for_holder(step.job) : connect_to_own(step.job, holder_kind, task_label);
     if (connection) {

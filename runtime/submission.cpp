@@ -184,7 +184,8 @@ void refuse_orphan_options(const Request& request, const std::vector<std::string
         return;
     }
     for (const std::string& text : options) {
-        if (const Option option(text); option.name.starts_with("container-")) {
+        if (const Option option(text);
+            option.name.starts_with("container-") || option.name == "pull") {
             throw Error("--" + option.name + " needs an image",
                         "add --container-image, or --environment with an EDF that names one");
         }
@@ -196,6 +197,10 @@ std::string save_path(const std::string& given, const edf::Context& context) {
     if (given.empty() || access(path.parent_path().c_str(), W_OK) != 0) {
         throw SystemError("--container-save: cannot write to " +
                           quote(path.parent_path().string()));
+    }
+    if (path.has_filename() && std::filesystem::is_directory(path)) {
+        throw Error("--container-save: " + quote(path.string()) + " is a directory",
+                    "name a file, or end the path with \"/\"");
     }
     return path;
 }

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <thread>
 
 #include "base/error.hpp"
 #include "base/layout.hpp"
@@ -211,6 +212,9 @@ void report(const std::exception& error, const Supervision& supervision) {
         wire::send(supervision.asker.get(), failure);
         return;
     }
+    // When Slurm kills a step, our turn comes a moment after the keeper's, and there is nothing to
+    // say.
+    std::this_thread::sleep_for(100ms);
     const std::string node = value_or(supervision.step.variables, "SLURMD_NODENAME", host_name());
     fmt::print(stderr, "brolga: {}: {}", node, describe(error));
 }

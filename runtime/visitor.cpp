@@ -23,6 +23,14 @@ namespace {
 edf::Environment step_environment(const Request& request, const Container& container) {
     const Request first = decode_request(container.request);
     const edf::Environment& own = request.environment;
+    const bool asks_other_mode =
+        !own.writable.origin.file.empty() && own.writable.value != first.environment.writable.value;
+    if (asks_other_mode || (request.remap_root && !first.remap_root)) {
+        throw Error(fmt::format("a later step cannot change {} in the container named {}",
+                                asks_other_mode ? "whether the root is writable" : "the user id",
+                                quote(request.name)),
+                    "give that option to the first step that uses the name");
+    }
     if (own.image) {
         if (first.environment.image && own.image->value != first.environment.image->value) {
             throw Error(fmt::format("the container named {} is running the image {}",

@@ -113,6 +113,45 @@ echo "$SLURM_EDF_EXPANDED" | grep ^image
     cluster.assert_clean()
 
 
+def test_an_inner_step_keeps_what_its_script_changed(cluster):
+    data = cluster.mkdir("data")
+    option = busybox(cluster, workdir="/bin", mounts=[f"{data}:/data"],
+                     env={"THREADS": "1", "GONE": "edf", "LISTED": "edf", "SAME": "edf"})
+    show = "sh -c 'echo $THREADS $GONE $LISTED $SAME $LD_LIBRARY_PATH ${PATH%%:*} $(pwd)'"
+    job = cluster.sbatch(f"""
+export THREADS=8 PATH=/venv:$PATH LD_LIBRARY_PATH=/venv/lib; unset GONE; ulimit -Sn 333; cd /etc
+srun --export=ALL,LISTED=4 {show}
+srun -o /data/out --chdir=/data sh -c 'pwd; ulimit -n'; cat /data/out
+srun {option} sh -c 'echo $THREADS $GONE $(pwd)'
+printf '#!/bin/sh\\necho generated' > /tmp/job.sh; sbatch -Q -o /data/next /tmp/job.sh
+""", option)
+    assert job.output.splitlines() == ["8 4 edf /venv/lib /venv /etc", "/data", "333", "1 edf /bin"]
+    cluster.wait_for_idle()
+    assert (data / "next").read_text() == "generated\n"
+
+
+def test_an_inner_srun_obeys_job_control(cluster):
+    terminal = cluster.terminal(["srun", "--pty", busybox(cluster), "sh"])
+    terminal.send("srun --overlap sh -c 'echo back$((1 + 1)); sleep 100' &\n")
+    terminal.expect("back2")
+    terminal.send("srun --overlap sh -c 'echo front$((1 + 1)); sleep 100'\n")
+    terminal.expect("front2")
+    terminal.send("\x1a")
+    terminal.expect("Stopped")
+    for number in range(4):
+        terminal.send(f"echo typed$(({number} + 1))\n")
+        terminal.expect(f"typed{number + 1}", 20)
+
+
+def test_the_interactive_step_of_salloc(cluster):
+    cluster.slurm_conf(LaunchParameters="use_interactive_step")
+    terminal = cluster.terminal(["salloc", busybox(cluster)], env={"SHELL": "/bin/sh"})
+    terminal.expect(r"\$ ")
+    terminal.send(f"{WHERE}; srun sh -c '{WHERE}' < /dev/null; exit\n")
+    terminal.expect(r"inside\s+inside")
+    assert terminal.wait() == 0
+
+
 def test_salloc(cluster):
     script = (f"{WHERE}; srun sh -c '{WHERE}'; rm env.toml; srun sh -c '{WHERE}'; "
               f"srun --environment=none sh -c '{WHERE}'")
@@ -196,6 +235,9 @@ def test_export_file_never_runs_on_the_host(cluster):
     cluster.write("variables", "A=b\0")
     job = cluster.sbatch("touch ran", "--export-file=variables", busybox(cluster))
     assert job.exit_code != 0 and "--export-file" in job.output
+    shutil.copy("/usr/bin/sbatch", cluster.dir / "submit.real")
+    cluster.run(["./submit.real", "--export-file=variables", busybox(cluster), "--wrap=touch ran"])
+    cluster.wait_for_idle()
     assert not (cluster.dir / "ran").exists()
 
 
@@ -337,8 +379,9 @@ def test_pyxis_options_on_top_of_an_edf(cluster):
         "--no-container-entrypoint", "--no-container-mount-home", "--container-remap-root",
         "--no-container-remap-root", "sh", "-c", "touch /x && echo $A $(id -un) $(ls -A $HOME)"])
     assert step.stdout == "edf bob\n"
-    orphan = cluster.run(["srun", "--container-readonly", "true"], check=False)
-    assert orphan.returncode != 0 and "needs an image" in orphan.stderr
+    for option in ("--container-readonly", "--pull=always"):
+        orphan = cluster.run(["srun", option, "true"], check=False)
+        assert orphan.returncode != 0 and "needs an image" in orphan.stderr
 
 
 def test_container_save(cluster):
@@ -347,6 +390,10 @@ def test_container_save(cluster):
     step = cluster.run(["srun", "--container-image=./saved.sqsh", "sh", "-c",
                         f"cat /made; ls /bin/tar {cluster.dir}/env.toml 2> /dev/null; true"])
     assert step.stdout == "node1\n"
+    taken = cluster.mkdir("taken")
+    refused = cluster.run(["srun", busybox(cluster), f"--container-save={taken}", "true"],
+                          check=False)
+    assert refused.returncode != 0 and "is a directory" in refused.stderr
 
 
 def test_a_site_can_rename_and_restrict(cluster):

@@ -51,13 +51,25 @@ def test_a_named_batch_container(cluster):
     cluster.assert_clean()
 
 
+def test_a_signal_to_the_job_spares_its_named_containers(cluster):
+    job = cluster.sbatch(f"""srun {busybox(cluster)} --environment-name=c touch /mark
+scancel --signal=USR1 $SLURM_JOB_ID; scancel --signal=TERM $SLURM_JOB_ID; sleep 0.5
+srun --environment-name=c ls /mark
+""")
+    assert job.output == "/mark\n"
+    cluster.assert_clean()
+
+
 def test_mistakes_with_names(cluster):
     job = cluster.sbatch(f"""srun --environment-name=none-yet echo ran
 srun {busybox(cluster)} --environment-name=c true
 srun --container-image={cluster.image("static")} --container-name=c echo ran
+srun --container-name=c --container-readonly echo ran
+srun --container-name=c --container-remap-root echo ran
 srun {busybox(cluster)} --environment-name=../c echo ran
 """)
-    for message in ('no container named "none-yet"', "is running the image", "cannot name"):
+    for message in ('no container named "none-yet"', "is running the image", "cannot name",
+                    "whether the root is writable", "cannot change the user id"):
         assert message in job.output
     assert "ran" not in job.output.split()
 
