@@ -1,5 +1,6 @@
 #include "runtime/bindings.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
 
@@ -7,6 +8,7 @@
 #include <filesystem>
 
 #include "base/atomic_file.hpp"
+#include "base/error.hpp"
 #include "base/layout.hpp"
 #include "base/text.hpp"
 #include "parallax/convert/image_file.hpp"
@@ -88,9 +90,15 @@ Mounts effective_mounts(const Mounts& mounts) {
     // "umount" has done its work by now, unless the target is part of a larger mount.
     const Mounts all = result;
     std::erase_if(result, [&](const edf::Mount& mount) {
-        return mount.kind == Kind::umount && !is_within(mount.target, "/dev") &&
-               !is_within(mount.target, "/sys") &&
-               !is_under_mount(fs::path(mount.target).parent_path(), all);
+        if (mount.kind != Kind::umount) {
+            return false;
+        }
+        const fs::path target = mount.target;
+        const bool is_hosts = is_within(mount.target, "/dev") || is_within(mount.target, "/sys");
+        const auto parent =
+            is_hosts ? target.parent_path().string() : path_on_host(target.parent_path(), all);
+        return parent ? !exists(*parent + "/" + target.filename().string())
+                      : !is_under_mount(target.parent_path(), all);
     });
     std::stable_sort(result.begin(), result.end(),
                      [](const auto& a, const auto& b) { return a.target < b.target; });
@@ -120,6 +128,25 @@ Mounts step_mounts(const join::Step& step, const Mounts& existing) {
                           .flags = {"ro"}});
     }
     return mounts;
+}
+
+void check_targets(int root, const Mounts& mounts) {
+    for (const edf::Mount& mount : mounts) {
+        const Fd target = open_in_root(root, mount.target, O_PATH);
+        struct stat status {};
+        if (!target || fstat(target.get(), &status) != 0 || is_within(mount.target, "/dev") ||
+            is_under_mount(fs::path(mount.target).parent_path(), mounts)) {
+            continue;
+        }
+        const bool directory = mount.kind != Kind::bind || fs::is_directory(mount.source);
+        if (directory != S_ISDIR(status.st_mode)) {
+            throw Error(
+                fmt::format("{}: a {} cannot be mounted on {}, a {} in the image",
+                            mount.origin.to_string(), directory ? "directory" : "file",
+                            quote(mount.target), directory ? "file" : "directory"),
+                directory ? "choose another target" : "end the target with the file's own name");
+        }
+    }
 }
 
 std::vector<Binding> stage(const Mounts& mounts, const std::string& directory,

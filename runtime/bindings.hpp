@@ -32,6 +32,10 @@ std::vector<std::string> task_prologs(const join::Step& step);
 /// script, a broadcast program, MPI's directories. Those that `existing` shows are left out.
 Mounts step_mounts(const join::Step& step, const Mounts& existing);
 
+/// Refuses a file on one of the image's directories, and the reverse. The OCI runtime would only
+/// say "Not a directory".
+void check_targets(int root, const Mounts& mounts);
+
 /// Mounts data sets and makes empty directories, under `directory`.
 std::vector<Binding> stage(const Mounts& mounts, const std::string& directory,
                            Filesystems& filesystems);

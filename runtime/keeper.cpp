@@ -122,6 +122,7 @@ private:
 
     void furnish() {
         const Fd root = open_file(run_.root, O_PATH | O_DIRECTORY);
+        check_targets(root.get(), container_.mounts);
         add_account(root.get(), run_.account, run_.variables["HOME"]);
         for (const std::string& path : add_scratch_directories(root.get(), run_.variables)) {
             if (!run_.writable && !is_under_mount(path, mounts_)) {
@@ -285,8 +286,12 @@ private:
         std::erase_if(additions.set, [&](const auto& entry) {
             // Podman supplies a PATH and a HOME even where the EDF has unset them.
             const auto own = plan_.environment.env.find(entry.first);
-            return is_incidental(entry.first) ||
-                   (own != plan_.environment.env.end() && own->second.value.empty());
+            const bool is_own = own != plan_.environment.env.end();
+            // A SIF's scripts may extend the EDF's list of paths, but not replace its value.
+            const bool replaced =
+                is_own && !plan_.image().config.launcher.empty() &&
+                (":" + entry.second + ":").find(":" + own->second.value + ":") == std::string::npos;
+            return is_incidental(entry.first) || replaced || (is_own && own->second.value.empty());
         });
         std::erase_if(additions.unset, [](const std::string& name) {
             return is_incidental(name) || !is_shell_name(name);

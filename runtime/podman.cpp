@@ -32,9 +32,6 @@ std::string mount_argument(const Binding& binding) {
             fields.emplace_back(flag);
         }
     }
-    if (binding.has_flag("bind")) {
-        fields.emplace_back("bind-nonrecursive");
-    }
     // Nothing can propagate out of a user namespace, so "shared" amounts to "slave".
     std::string propagation = "rslave";
     for (const char* flag : {"private", "rprivate", "unbindable", "runbindable"}) {

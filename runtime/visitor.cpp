@@ -71,16 +71,15 @@ void copy_mount_namespace() {
 
 /// A bind mount that is not attached anywhere yet, and so can be carried between namespaces.
 Fd detached_mount(const Binding& binding) {
-    const unsigned recursive = binding.has_flag("bind") ? 0 : AT_RECURSIVE;
     Fd tree(static_cast<int>(syscall(SYS_open_tree, AT_FDCWD, binding.source.c_str(),
-                                     OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | recursive)));
+                                     OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE)));
     mount_attr attributes{};
     attributes.attr_set = (binding.has_flag("ro") ? MOUNT_ATTR_RDONLY : 0) |
                           (binding.has_flag("nosuid") ? MOUNT_ATTR_NOSUID : 0) |
                           (binding.has_flag("nodev") ? MOUNT_ATTR_NODEV : 0) |
                           (binding.has_flag("noexec") ? MOUNT_ATTR_NOEXEC : 0);
-    if (!tree || syscall(SYS_mount_setattr, tree.get(), "", AT_EMPTY_PATH | recursive, &attributes,
-                         sizeof attributes) != 0) {
+    if (!tree || syscall(SYS_mount_setattr, tree.get(), "", AT_EMPTY_PATH | AT_RECURSIVE,
+                         &attributes, sizeof attributes) != 0) {
         throw SystemError("cannot mount " + quote(binding.source));
     }
     return tree;

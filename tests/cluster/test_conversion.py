@@ -220,6 +220,12 @@ def our_file(cluster):
         Env=["PATH=/bin:/usr/bin", "WHO=the image", "LATER=the image"], WorkingDir="/etc"))
 
 
+def test_the_edf_beats_a_sifs_scripts(cluster):
+    edf = cluster.edf(image=str(sif_file(cluster)), env={"WHO": "the EDF"})
+    step = cluster.run(["srun", f"--environment={edf}", "/bin/sh", "-c", "echo $WHO"])
+    assert step.stdout == "the EDF\n"
+
+
 @pytest.mark.parametrize("make", [our_file, enroot_file, sif_file])
 def test_a_file_runs_in_place_and_after_rewriting(cluster, make):
     original = make(cluster)

@@ -118,6 +118,12 @@ def test_a_target_that_cannot_be_made_is_named(cluster):
     assert 'env.toml:2: the mount target "/outer/new" lies within another' in refused.stderr
 
 
+def test_a_mount_must_fit_the_image(cluster):
+    for mount, cause in (("/etc/passwd:/etc", "a file"), (".:/bin/sh", "a directory")):
+        edf = cluster.edf(image=cluster.image("busybox"), mounts=mount)
+        assert f"env.toml:2: {cause} cannot be" in srun(cluster, edf, "true", check=False).stderr
+
+
 def test_text_stays_text(cluster):
     folder = cluster.write(f"{HOSTILE}/file", "found\n").parent
     image = marked(cluster, Env=["PATH=/bin", f"FROM_IMAGE={HOSTILE}", "BASH_FUNC_module()=() {"])

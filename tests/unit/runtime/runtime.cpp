@@ -77,6 +77,17 @@ TEST_CASE("paths are translated through the mount that shows") {
     CHECK_FALSE(path_inside("/projects/a/in/hidden", mounts));
 }
 
+TEST_CASE("umount hides only what is there") {
+    const auto hiding = [](const char* target) {
+        return effective_mounts({{.source = "/etc", .target = "/d"},
+                                 {.kind = edf::Mount::Kind::umount, .target = target}})
+            .size();
+    };
+    CHECK(hiding("/d/passwd") == 2);
+    CHECK(hiding("/d/absent") == 1);
+    CHECK(hiding("/d") == 0);
+}
+
 TEST_CASE("a host command gets the job's variables, and those that the script changed") {
     const Variables job{{"PATH", "/host"}, {"LANG", "C"}, {"LD_LIBRARY_PATH", "/host/lib"}};
     const Variables container{{"PATH", "/image"}, {"EDF", "1"}, {"EDITED", "1"}};
