@@ -76,8 +76,8 @@ std::optional<uint64_t> parse_quantity(const std::string& text,
 
 }  // namespace
 
-Remover::Remover(Store store, const Options& options, RemovalRules rules)
-    : store_(std::move(store)),
+Remover::Remover(const Store& store, const Options& options, RemovalRules rules)
+    : store_(store.strict()),
       options_(options),
       rules_(rules),
       now_((store_.require_writable(), filesystem_time(store_))),

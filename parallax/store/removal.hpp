@@ -31,7 +31,7 @@ struct Removal {
 /// Takes things out of one store, beside any number of readers and importers.
 class Remover {
 public:
-    Remover(Store store, const Options& options, RemovalRules rules);
+    Remover(const Store& store, const Options& options, RemovalRules rules);
 
     /// As it was at the start, less the names removed since.
     const Listing& listing() const { return listing_; }

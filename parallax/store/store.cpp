@@ -85,13 +85,20 @@ void make_root(const std::string& directory, Audience audience, gid_t group) {
 }
 
 template <typename Reader>
-auto unless_damaged(const Reader& read) -> decltype(read()) {
+auto unless_damaged(const Reader& read, bool must_be_readable = false) -> decltype(read()) {
     try {
         return read();
+    } catch (const SystemError& error) {
+        if (must_be_readable) {
+            throw Error(error.what(),
+                        "without that file, Brolga cannot tell which images have names; try "
+                        "again, or repair or delete it");
+        }
+        log::debug(error.what());
     } catch (const Error& error) {
         log::debug(error.what());
-        return std::nullopt;
     }
+    return std::nullopt;
 }
 
 std::optional<std::string> read_small_file(const std::string& path) {
@@ -104,17 +111,6 @@ std::optional<std::string> read_small_file(const std::string& path) {
         // Another NFS client has just replaced it.
         return read_file_if_exists(path, max_record_bytes);
     }
-}
-
-std::optional<NameRecord> read_name(const std::string& path) {
-    return unless_damaged([&]() -> std::optional<NameRecord> {
-        const auto text = read_small_file(path);
-        if (!text) {
-            return std::nullopt;
-        }
-        const NameRecord record = parse_name_record(*text, path);
-        return path.ends_with(Store::name_file(record.name)) ? std::optional(record) : std::nullopt;
-    });
 }
 
 }  // namespace
@@ -177,6 +173,12 @@ Store Store::create(const std::string& directory, const Options& options) {
     }
     store->require_writable();
     return *store;
+}
+
+Store Store::strict() const {
+    Store copy = *this;
+    copy.is_strict_ = true;
+    return copy;
 }
 
 Audience Store::audience() const {
@@ -275,9 +277,23 @@ std::vector<std::string> Store::image_digests() const {
     return digests;
 }
 
+std::optional<std::string> Store::read_pointer(const std::string& relative) const {
+    return unless_damaged([&] { return read_small_file(path(relative)); }, is_strict_);
+}
+
+std::optional<NameRecord> Store::read_name(const std::string& relative) const {
+    const auto text = read_pointer(relative);
+    if (!text) {
+        return std::nullopt;
+    }
+    return unless_damaged([&]() -> std::optional<NameRecord> {
+        const NameRecord record = parse_name_record(*text, path(relative));
+        return relative == name_file(record.name) ? std::optional(record) : std::nullopt;
+    });
+}
+
 std::optional<std::string> Store::index(const std::string& digest) const {
-    const auto text =
-        unless_damaged([&] { return read_small_file(path("indexes/" + digest_hex(digest))); });
+    const auto text = read_pointer("indexes/" + digest_hex(digest));
     return text && sha256_digest(*text) == digest ? text : std::nullopt;
 }
 
@@ -295,13 +311,14 @@ std::vector<std::string> Store::manifests_of(const std::string& digest) const {
 }
 
 std::optional<NameRecord> Store::name(const std::string& name) const {
-    return read_name(path(name_file(name)));
+    return read_name(name_file(name));
 }
 
 std::vector<NameRecord> Store::names() const {
     std::vector<NameRecord> records;
     for (const std::string& file : list_directory(path("names"))) {
-        if (auto record = read_name(path("names/" + file))) {
+        // A name's own file never starts with a dot; one that is being written does.
+        if (auto record = file.starts_with('.') ? std::nullopt : read_name("names/" + file)) {
             records.push_back(std::move(*record));
         }
     }

@@ -22,6 +22,10 @@ public:
     /// Opens it for writing, and makes it if need be.
     static Store create(const std::string& directory, const Options& options);
 
+    /// The same store, but one that throws if a name or index exists and cannot be read. Whoever
+    /// removes things must not take a passing fault to mean that an image has no name.
+    Store strict() const;
+
     const std::string& directory() const { return directory_; }
     Audience audience() const;
     /// For new files.
@@ -61,10 +65,14 @@ public:
 private:
     Store(std::string directory, mode_t mode);
 
+    std::optional<std::string> read_pointer(const std::string& relative) const;
+    std::optional<NameRecord> read_name(const std::string& relative) const;
+
     std::string directory_;
     std::string root_;
     /// Of the root, from which every other mode follows.
     mode_t mode_;
+    bool is_strict_ = false;
 };
 
 }  // namespace brolga::parallax

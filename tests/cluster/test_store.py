@@ -517,6 +517,19 @@ def test_gc_by_age_and_by_size_whatever_this_nodes_clock_says(stores):
     assert stores.brolga("gc", "--older-than=30", check=False).returncode == 2
 
 
+@pytest.mark.parametrize("directory", ["names", "indexes"])
+def test_gc_does_not_take_an_unreadable_name_for_none(stores, directory):
+    name = stores.cluster.push(image_saying("unused"))
+    oci.push_index(name, [image_saying("precious")])
+    stores.brolga("pull", name)
+    before = stores.files()
+    [file] = (stores.root / directory).iterdir()
+    file.chmod(0)
+    assert str(file) in stores.refused("gc")
+    file.chmod(0o600)
+    assert stores.files() == before and stores.says(name) == "precious"
+
+
 def test_sync_brings_a_store_to_its_list(stores):
     cluster = stores.cluster
     kept, dropped = (cluster.push(image_saying(tag), tag) for tag in ("kept", "dropped"))

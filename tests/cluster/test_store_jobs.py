@@ -1,15 +1,21 @@
 """The store as jobs use it: importing on the nodes, pins, holds and pull policies."""
 
+import hashlib
 import json
 import os
+import shutil
+import subprocess
+import tarfile
 
 import pytest
 
 from tests.support import oci
 
 from .harness import wait_until
+from .sandbox.layout import WORKSTATION
 from .stores import noise
 from .test_conversion import sif_file
+from .test_registry import AUTH_FILE, PASSWORD, auths, encoded, start_secure_registry, trust
 
 WAIT_THEN_READ = "echo started && read line && cat /says"
 
@@ -99,6 +105,37 @@ def test_a_silent_registry_delays_a_submission_by_one_time_out(stores):
     assert "timed out" in submitted.stderr and proxy.count("/manifests/") == 1
 
 
+def test_sbatch_checks_the_login_and_keeps_it_out_of_the_job(stores):
+    cluster = stores.cluster
+    registry = start_secure_registry(cluster)
+    trust(stores, registry)
+    option = f"--environment={cluster.edf(image=registry.image)}"
+    sbatch = ["sbatch", "--parsable", "--hold", "--job-name=login-check", option, "--wrap=true"]
+    refused = cluster.run(sbatch, check=False)
+    assert refused.returncode != 0 and "without a login" in refused.stderr
+    stores.configure(AUTH_FILE, auths(registry.host, "mistaken"))
+    refused = cluster.run(sbatch, check=False)
+    assert refused.returncode != 0 and AUTH_FILE in refused.stderr
+    assert "mistaken" not in refused.stderr
+    assert cluster.run(["squeue", "-h", "--name=login-check"]).stdout == ""
+    stores.configure(AUTH_FILE, auths(registry.host))
+    variables = cluster.run(["salloc", option, "env"]).stdout
+    assert "SLURM_BROLGA_REQUEST" in variables
+    assert PASSWORD not in variables and encoded() not in variables
+
+
+def test_an_image_in_podmans_storage_runs_on_other_nodes(stores):
+    cluster = stores.cluster
+    shutil.chown(stores.home, "alice")
+    alice = {"user": "alice", "node": WORKSTATION, "env": {"HOME": "/home/alice"}}
+    busybox_saying(cluster, "built here\n").write_layout(cluster.dir / "built")
+    made = cluster.run(["podman", "pull", "-q", "oci:built"], **alice).stdout.strip()
+    cluster.callback(cluster.run, ["podman", "rmi", "-f", made], **alice)
+    cluster.run(["podman", "tag", made, "mine:dev"], **alice)
+    step = cluster.run(srun(cluster, "containers-storage:mine:dev", "-N2"), **alice)
+    assert step.stdout == "built here\n" * 2
+
+
 def test_import_at_submission_for_nodes_with_no_network(stores):
     cluster, proxy = stores.cluster, stores.proxy()
     cluster.site("images.import_at_submission = true")
@@ -146,3 +183,35 @@ def test_a_large_import_in_a_small_job(stores):
     assert int(step.stdout.split()[-1]) < 100 << 10
     assert stores.inspect(name)["size"] > 2 << 30
     stores.brolga("rmi", name)
+
+
+def gibibyte_layer(file, number):
+    """Sixteen files that differ, compress well and have no holes. It is never all in memory."""
+    digest = hashlib.sha256()
+    with open(file, "wb") as output, subprocess.Popen(["zstd", "-1"], stdin=subprocess.PIPE,
+                                                      stdout=output) as zstd:
+        for member in range(16):
+            header = tarfile.TarInfo(f"{number}-{member}")
+            header.size = 64 << 20
+            for part in [header.tobuf(), *[noise(1024, header.name) * 1024] * 64]:
+                digest.update(part)
+                zstd.stdin.write(part)
+    return oci.Layer(oci.Blob(f"{oci.LAYER}+zstd", file), f"sha256:{digest.hexdigest()}")
+
+
+@pytest.mark.slow
+def test_ten_gibibytes_under_a_memory_limit(stores):
+    cluster = stores.cluster
+    if "proctrack/cgroup" not in cluster.run(["scontrol", "show", "config"]).stdout:
+        pytest.skip("needs memory limits: ./dev cluster up --cgroups")
+    small = ["-c1", "--mem=1G"]
+    greedy = cluster.run(["srun", *small, "dd", "if=/dev/zero", "of=/dev/null", "bs=1500M",
+                          "count=1"], check=False)
+    assert "Out Of Memory" in greedy.stderr
+    image = cluster.load_image("busybox")
+    for number in range(10):
+        image = image.extend(gibibyte_layer(cluster.dir / f"layer{number}", number))
+    step = cluster.run(srun(cluster, cluster.push(image), *small,
+                            command="ls /?-* | wc -l; sha256sum /9-15"), timeout=600)
+    last = hashlib.sha256(noise(1024, "9-15") * (64 << 10)).hexdigest()
+    assert step.stdout.split() == ["160", last, "/9-15"]
