@@ -52,6 +52,16 @@ void pull_one(const std::string& text, const parallax::Options& options) {
     } else if (source.kind == Kind::file) {
         log::info("a path always runs in place; to run this copy, give it a name with --name");
     }
+    if (const auto named =
+            name.empty() && source.kind == Kind::registry && source.reference.digest.empty()
+                ? parallax::Search(options).by_name(source)
+                : std::nullopt;
+        named && named->record.given) {
+        log::info(
+            fmt::format("{0} is a given name, so it stays at one digest; to move it: brolga pull "
+                        "--name {0} {1}",
+                        named->record.name, named->record.origin));
+    }
     if (!name.empty() || source.kind == Kind::registry) {
         warn_if_hidden(name.empty() ? text : name, pulled, options);
     }

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <cstdio>
+
 #include "base/fd.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -62,6 +64,7 @@ void report(const std::vector<Removal>& removals) {
     if (given.json) {
         print_json_array(objects);
     }
+    std::fflush(stdout);  // In a log, what follows on standard error must come after.
 }
 
 std::vector<Removal> remove(Remover& remover, const parallax::Selection& selection) {
@@ -139,7 +142,8 @@ int collect_garbage() {
 }
 
 /// Imports one entry for one platform, and gives the name under which it is stored.
-std::string bring_in(const parallax::SyncList::Entry& entry, const parallax::Options& options) {
+std::string bring_in(const parallax::SyncList::Entry& entry,
+                     const std::set<std::string>& names_to_give, const parallax::Options& options) {
     if (given.dry_run) {
         const auto source = parallax::open_source(parallax::parse_source(entry.source), "", options,
                                                   parallax::Effort::patient);
@@ -150,6 +154,11 @@ std::string bring_in(const parallax::SyncList::Entry& entry, const parallax::Opt
         return source->name;
     }
     const parallax::Pulled pulled = parallax::pull(entry.source, options, {.ignore_given = true});
+    // A name that was given by hand would hide the listed image, which would then be collected.
+    if (const auto old = pulled.image.store.name(pulled.name);
+        old && old->given && !names_to_give.contains(pulled.name)) {
+        pulled.image.store.set_name({pulled.name, pulled.digest, pulled.origin});
+    }
     for (const std::string& name : entry.names) {
         parallax::give_name(pulled.image.store, name, pulled.digest, pulled.origin);
     }
@@ -168,13 +177,16 @@ int synchronise() {
     parallax::Options options =
         store_options(given.store.empty() ? list.store : given.store, given.share);
     options.pull = parallax::PullPolicy::always;
-    std::set<std::string> listed;
+    std::set<std::string> names_to_give;
+    for (const parallax::SyncList::Entry& entry : list.images) {
+        names_to_give.insert(entry.names.begin(), entry.names.end());
+    }
+    std::set<std::string> listed = names_to_give;
     int status = 0;
     for (const parallax::SyncList::Entry& entry : list.images) {
-        listed.insert(entry.names.begin(), entry.names.end());
         status |= for_each_word(entry.platforms, [&](const std::string& platform) {
             options.platform = platform;
-            listed.insert(bring_in(entry, options));
+            listed.insert(bring_in(entry, names_to_give, options));
         });
     }
     if (status != 0) {

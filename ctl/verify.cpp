@@ -1,7 +1,10 @@
 #include <fmt/core.h>
 
+#include <set>
+
 #include "base/text.hpp"
 #include "ctl/stores.hpp"
+#include "parallax/convert/sha256.hpp"
 #include "parallax/source/reference.hpp"
 #include "parallax/store/files.hpp"
 #include "parallax/store/listing.hpp"
@@ -33,6 +36,30 @@ parallax::Listing published(const parallax::Store& store) {
     return listing;
 }
 
+/// Readers pass over a damaged name or index in silence, and its image then looks nameless.
+std::vector<std::string> damaged_pointers(const parallax::Store& store) {
+    std::set<std::string> suspects;
+    for (const std::string directory : {"names/", "indexes/"}) {
+        for (const std::string& file : parallax::list_directory(store.path(directory))) {
+            if (!file.starts_with('.') &&
+                (directory == "names/" || (parallax::is_sha256_digest("sha256:" + file) &&
+                                           !store.index("sha256:" + file)))) {
+                suspects.insert(directory + file);
+            }
+        }
+    }
+    for (const parallax::NameRecord& name : store.names()) {
+        suspects.erase(parallax::Store::name_file(name.name));
+    }
+    std::vector<std::string> paths;
+    for (const std::string& relative : suspects) {
+        if (parallax::status_of(store.path(relative))) {
+            paths.push_back(store.path(relative));
+        }
+    }
+    return paths;
+}
+
 int run() {
     const parallax::Options options = store_options(given.store);
     std::vector<std::pair<parallax::Store, parallax::Listing>> stores;
@@ -53,12 +80,19 @@ int run() {
                        problem.empty() ? "ok" : "DAMAGED: " + problem);
         }
     };
+    int status = 0;
     for (const auto& [store, listing] : stores) {
+        if (given.images.empty()) {
+            status |= for_each_word(damaged_pointers(store), [](const std::string& path) {
+                throw Error(quote(path) + " is damaged or unreadable",
+                            "pull or name its image again before the next gc, or delete the file");
+            });
+        }
         for (size_t index = 0; given.images.empty() && index < listing.images.size(); ++index) {
             check(store, listing.images[index]);
         }
     }
-    const int status = for_each_word(given.images, [&](const std::string& word) {
+    status |= for_each_word(given.images, [&](const std::string& word) {
         const size_t before = objects.size();
         for (const auto& [store, listing] : stores) {
             for (const auto* image : select(listing, word, options.variables).images) {

@@ -518,7 +518,7 @@ def test_gc_by_age_and_by_size_whatever_this_nodes_clock_says(stores):
 
 
 @pytest.mark.parametrize("directory", ["names", "indexes"])
-def test_gc_does_not_take_an_unreadable_name_for_none(stores, directory):
+def test_an_unreadable_name_stops_gc_and_a_damaged_one_fails_verify(stores, directory):
     name = stores.cluster.push(image_saying("unused"))
     oci.push_index(name, [image_saying("precious")])
     stores.brolga("pull", name)
@@ -528,6 +528,10 @@ def test_gc_does_not_take_an_unreadable_name_for_none(stores, directory):
     assert str(file) in stores.refused("gc")
     file.chmod(0o600)
     assert stores.files() == before and stores.says(name) == "precious"
+    file.write_text("[" + file.read_text()[1:])
+    assert str(file) in stores.refused("verify")
+    stores.brolga("pull", name)
+    stores.brolga("verify")
 
 
 def test_sync_brings_a_store_to_its_list(stores):
@@ -555,6 +559,11 @@ def test_sync_brings_a_store_to_its_list(stores):
     assert [image["names"] for image in stores.images()] == [[kept, "tool:latest"]]
     assert stores.says("tool") == "rebuilt"
     assert sync().stdout == f"up to date {kept}\n"
+
+    stores.brolga("pull", dropped, "--name", kept)
+    assert "is a given name" in stores.brolga("pull", kept).stderr
+    sync()
+    assert stores.says(kept) == "rebuilt"
 
 
 def test_a_version_1_store_still_opens(stores):
