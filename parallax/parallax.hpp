@@ -52,6 +52,8 @@ struct Options {
     std::string platform;
     /// False if the job starts at once, so that `pin` need not keep its image for days.
     bool job_may_queue = true;
+    /// For a job that starts only once: `pin` makes a pin of its own, which `acquire` removes.
+    std::string pin_token;
     /// The Lustre layout of new image files; 0 keeps the directory's.
     int stripe_count = 0;
     long stripe_size = 0;

@@ -250,7 +250,7 @@ Pin Wanted::protect(const std::string& digest) const {
     for (const auto& [store, record] : search_.every_platform(digest)) {
         pin.state = Pin::State::stored;
         if (options_.job_may_queue) {
-            mark_queued(store, record.digest);
+            mark_queued(store, record.digest, options_.pin_token);
         }
     }
     if (const auto image = search_.by_digest(digest)) {
@@ -341,6 +341,9 @@ HeldImage acquire(const std::string& source, const std::string& pinned_digest,
     }
     Wanted wanted(source, pinned_digest, options);
     if (const auto found = wanted.find()) {
+        if (!options.pin_token.empty()) {
+            unmark_queued(found->image.store, found->image.record.digest, options.pin_token);
+        }
         return held(*found);
     }
     wanted.refuse_forbidden_pull();

@@ -31,6 +31,7 @@ parallax::HeldImage find_image(const Request& request, const join::Step& step,
         variables[name] = value;
     }
     parallax::Options options = image_options(site, variables);
+    options.pin_token = request.pin;
     if (!request.pull.empty()) {
         options.pull = parallax::parse_pull_policy(request.pull);
     }

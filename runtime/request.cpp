@@ -66,6 +66,11 @@ void set_field(Request& request, std::string_view key, const std::string& value)
             damaged("a wrong digest");
         }
         request.digest = value;
+    } else if (key == "pin") {
+        if (value.find_first_not_of("0123456789abcdef") != std::string::npos) {
+            damaged("a wrong pin");
+        }
+        request.pin = value;
     } else if (key == "name") {
         check_container_name(request.name = value);
     } else if (key == "pull") {
@@ -110,6 +115,7 @@ std::string encode(const Request& request) {
         text += value.empty() ? "" : fmt::format(" {}={}", key, escape(value));
     };
     add("digest", request.digest);
+    add("pin", request.pin);
     add("name", request.name);
     add("pull", request.pull);
     add("remap-root", request.remap_root ? "1" : "");

@@ -13,6 +13,8 @@ struct Request {
     edf::Environment environment;
     /// The image as it was at submission; empty if that could not be settled.
     std::string digest;
+    /// Names the pin that keeps the image until the job starts; empty if it must last longer.
+    std::string pin;
     /// Keeps the container for the job's later steps.
     std::string name;
     /// Empty for the site's pull policy.

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "base/atomic_file.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -107,6 +108,9 @@ void pin_image(Request& request, const Submission& submission, const edf::Site& 
     parallax::Options options = image_options(site, submission.context.variables);
     options.job_may_queue =
         !submission.context.variables.contains("SLURM_JOB_ID") || submission.is_job;
+    // A job that srun makes has one step and is never requeued, so its start can end its pin.
+    request.pin = options.job_may_queue && !submission.is_job ? random_token() : "";
+    options.pin_token = request.pin;
     if (!request.pull.empty()) {
         options.pull = parallax::parse_pull_policy(request.pull);
     }
@@ -127,7 +131,12 @@ void pin_image(Request& request, const Submission& submission, const edf::Site& 
                         "when it starts: {}",
                         quote(*source), pin.problem));
     } else if (pin.state == parallax::Pin::State::in_registry && site.images.import_at_submission) {
-        pin.config = parallax::acquire(*source, pin.digest, options).image.config;
+        const parallax::HeldImage held = parallax::acquire(*source, pin.digest, options);
+        pin.config = held.image.config;
+        // The nodes could not import it again.
+        if (!options.import_store.empty()) {
+            parallax::pin(held.image.digest, options);
+        }
         request.pull = "never";
     }
     if (pin.config) {

@@ -54,11 +54,16 @@ void Hold::renew() const {
     }
 }
 
-void mark_queued(const Store& store, const std::string& digest) {
+void mark_queued(const Store& store, const std::string& digest, const std::string& token) {
     // In a public store, somebody else may have taken the usual name.
-    if (const std::string name = mark_name(digest, "queued"); !leave_mark(store, name)) {
-        leave_mark(store, name + ",," + random_token());
+    if (const std::string name = mark_name(digest, "queued");
+        !token.empty() || !leave_mark(store, name)) {
+        leave_mark(store, name + ",," + (token.empty() ? random_token() : token));
     }
+}
+
+void unmark_queued(const Store& store, const std::string& digest, const std::string& token) {
+    unlink(store.path(mark_name(digest, "queued") + ",," + token).c_str());
 }
 
 std::map<std::string, Usage> read_usage(const Store& store, time_t now, const std::string& only) {

@@ -33,8 +33,10 @@ private:
     const std::string name_;
 };
 
-/// Marks an image as wanted by a job that may wait in the queue.
-void mark_queued(const Store& store, const std::string& digest);
+/// Marks an image as wanted by a job that may wait in the queue. With a `token`, the mark is that
+/// job's alone; without, it is shared by all of the user's jobs.
+void mark_queued(const Store& store, const std::string& digest, const std::string& token);
+void unmark_queued(const Store& store, const std::string& digest, const std::string& token);
 
 /// What the marks say about one image.
 struct Usage {

@@ -142,8 +142,26 @@ def test_import_at_submission_for_nodes_with_no_network(stores):
     name = stores.behind(proxy, busybox_saying(cluster, "carried in"))
     job = cluster.submit("cat /says", "--hold", f"--environment={cluster.edf(image=name)}")
     proxy.close()
+    assert "may still be queued" in stores.brolga("gc", "--max-size=0").stdout
     cluster.run(["scontrol", "release", job])
     assert cluster.wait(job).output.endswith("carried in")
+
+
+def test_srun_pins_its_image_only_until_it_starts(stores):
+    cluster = stores.cluster
+    name = cluster.push(busybox_saying(cluster, "ran"))
+    stores.brolga("pull", name)
+    waiting = cluster.start(srun(cluster, name, "--hold", "--job-name=pinned"))
+    listing = ["squeue", "-h", "-o%i", "--name=pinned"]
+    wait_until(lambda: cluster.run(listing).stdout, "the job to be queued")
+    assert cluster.run(srun(cluster, name)).stdout == "ran"
+    wait_until(lambda: not stores.images()[0]["running"], "the other job's end")
+    assert "may still be queued" in stores.brolga("rmi", name).stdout
+    cluster.run(["scontrol", "release", cluster.run(listing).stdout.strip()])
+    assert waiting.communicate()[0] == "ran"
+    wait_until(lambda: not stores.images()[0]["running"], "the job's end")
+    stores.brolga("gc")
+    assert stores.images() == []
 
 
 @pytest.mark.parametrize("store", ["void", "/proc/cannot/be/made"])
