@@ -39,4 +39,13 @@ struct Wiring {
 /// Works out which features are on. Throws if one that was asked for is unknown to this node.
 Wiring wire(const Launch& launch);
 
+/// What the hooks left in a container's root, which an image saved from it must not keep.
+struct Residue {
+    std::vector<std::string> added;
+    /// The contents that changed files should have again.
+    std::map<std::string, std::string> restored;
+};
+
+Residue residue_in(const std::string& root);
+
 }  // namespace brolga::hooks

@@ -8,6 +8,7 @@
 #include "base/atomic_file.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "hooks/hooks.hpp"
 #include "parallax/convert/image_file.hpp"
 
 namespace brolga::runtime {
@@ -18,8 +19,11 @@ void save_container(const Container& container, const std::string& path) {
     Process writer = fork_process([&] {
         join::enter_namespaces(container.keeper);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        hooks::Residue residue = hooks::residue_in(container.root);
+        residue.added.insert(residue.added.end(), container.furnishings.begin(),
+                             container.furnishings.end());
         parallax::convert_directory(container.root, container.image.config, file.fd(), {},
-                                    container.furnishings);
+                                    residue.added, residue.restored);
         return 0;
     });
     if (writer.wait(Deadline::never()) != 0) {

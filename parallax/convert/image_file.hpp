@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,9 +29,10 @@ ConvertResult rewrite_image_file(const Image& image, int out_fd,
 
 /// Writes the tree under `root` as an image. Of anything mounted below `root`, only an empty
 /// directory or file is kept. `left_out` names paths to omit, as the image would see them
-/// ("/tmp/x").
+/// ("/tmp/x"), and `replaced` gives other contents for regular files.
 ConvertResult convert_directory(const std::string& root, const ImageConfig& config, int out_fd,
                                 const ConvertSettings& settings = {},
-                                const std::vector<std::string>& left_out = {});
+                                const std::vector<std::string>& left_out = {},
+                                const std::map<std::string, std::string>& replaced = {});
 
 }  // namespace brolga::parallax

@@ -120,8 +120,9 @@ Xattrs xattrs_of(int fd) {
 
 class DirectoryWalk {
 public:
-    DirectoryWalk(Snapshot& snapshot, const std::vector<std::string>& left_out, int out_fd)
-        : snapshot_(snapshot) {
+    DirectoryWalk(Snapshot& snapshot, const std::vector<std::string>& left_out,
+                  const std::map<std::string, std::string>& replaced, int out_fd)
+        : snapshot_(snapshot), replaced_(replaced) {
         for (const std::string& path : left_out) {
             left_out_.insert(normalise_path(path));
         }
@@ -192,6 +193,12 @@ private:
                 return;
             }
             header.xattrs = xattrs_of(fd.get());
+            if (const auto other = replaced_.find("/" + path); other != replaced_.end()) {
+                fd = make_memory_file();
+                write_all(fd.get(), other->second, quote(other->first));
+                lseek(fd.get(), 0, SEEK_SET);
+                header.size = other->second.size();
+            }
         } else if (S_ISLNK(status.stx_mode)) {
             header.kind = Kind::symlink;
             header.link.resize(PATH_MAX);
@@ -219,6 +226,7 @@ private:
     }
 
     Snapshot& snapshot_;
+    const std::map<std::string, std::string>& replaced_;
     std::set<std::string> left_out_;
     struct stat output_ {};
 };
@@ -251,9 +259,10 @@ ConvertResult rewrite_image_file(const Image& image, int out_fd, const ConvertSe
 
 ConvertResult convert_directory(const std::string& root, const ImageConfig& config, int out_fd,
                                 const ConvertSettings& settings,
-                                const std::vector<std::string>& left_out) {
+                                const std::vector<std::string>& left_out,
+                                const std::map<std::string, std::string>& replaced) {
     Snapshot snapshot(out_fd, settings, [] {});
-    DirectoryWalk(snapshot, left_out, out_fd).add_root(root);
+    DirectoryWalk(snapshot, left_out, replaced, out_fd).add_root(root);
     return snapshot.finish(config);
 }
 

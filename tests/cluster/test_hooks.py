@@ -159,6 +159,24 @@ def test_the_cache_is_one_that_ldconfig_reads_and_rebuilds(site):
     assert lines[0].endswith(f"=> {site.lib}/libfoo.so.1") and lines[1] == "host"
 
 
+@pytest.mark.parametrize("command", ["true", "ldconfig"])
+def test_a_saved_image_works_with_the_features_off(site, command):
+    library(site.lib / "libfoo.so.1.2", "host")
+    site.feature("foo", search=[site.lib], libraries=["libfoo.so.1"], programs=["getent"])
+    library(site.root / "apps/libfoo.so.1.1", "image")  # found only through the cache
+    (site.root / "etc").mkdir()
+    (site.root / "etc/ld.so.conf").write_text("include /etc/ld.so.conf.d/*.conf\n/apps\n")
+    ldconfig(site.root)
+    (site.root / "bin").mkdir()
+    shutil.copy("/sbin/ldconfig", site.root / "bin")
+    saved = site.cluster.dir / "saved.sqsh"
+    step = site.srun(site.edf(site.image(), "foo", "com.hooks.slurm"), f"--container-save={saved}",
+                     "sh", "-c", f"{command} && test -s /usr/bin/getent && probe libfoo.so.1")
+    assert step.stdout == "host\n"
+    assert site.output(site.edf(saved), "sh", "-c", "probe libfoo.so.1; ls -d /.brolga-host "
+                       "/usr/bin/getent /etc/ld.so.conf.d/*; true") == ["image"]
+
+
 def test_links_in_the_image_lead_nowhere_outside(site):
     library(site.lib / "libfoo.so.1", "host")
     outside = site.cluster.mkdir("outside")
