@@ -54,11 +54,21 @@ def equip_host(site: Site) -> None:
     site.feature("mps", options={"program": "true"})
 
 
+def fuse_work(bench: Bench) -> dict[str, float]:
+    """What the image's server has done so far. Unlike times, the counts ignore other load."""
+    server, = bench.processes("squashfuse_ll")
+    counts = dict(line.split(": ")
+                  for line in Path(f"/proc/{server.pid}/io").read_text().splitlines())
+    nanoseconds = Path(f"/proc/{server.pid}/schedstat").read_text().split()[0]
+    return {"FUSE replies": int(counts["syscw"]), "FUSE kB read": int(counts["rchar"]) / 1e3,
+            "FUSE CPU ms": int(nanoseconds) / 1e6}
+
+
 def added_ms(results: dict[str, Result], name: str) -> float:
     """Runs of one round share the machine's mood, so they are compared in pairs."""
     return 1000 * statistics.median(
         on.seconds - off.seconds
-        for on, off in zip(results[name].samples, results["no hooks"].samples))
+        for on, off in zip(results[name].samples, results["no feature"].samples))
 
 
 def run(bench: Bench) -> None:
@@ -68,7 +78,7 @@ def run(bench: Bench) -> None:
     bench.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "key"])
     injecting = ["nvidia", "dcgm", "nccl", "mpi", "glibc", "pytorch"]
     choices: dict[str, list[str]] = {
-        "no hooks": [], "variables alone": ["pytorch"], "all libraries": injecting,
+        "no feature": [], "variables alone": ["pytorch"], "all libraries": injecting,
         "with SSH and MPS": [*injecting, "ssh", "mps"]}
 
     def start_up(features: list[str]) -> Contender:
@@ -77,14 +87,16 @@ def run(bench: Bench) -> None:
             **{f"{feature}.enabled": "true" for feature in features}})
 
         def measure() -> Sample:
-            process = bench.start(["brolga", "run", edf, "--", "echo"], node="node1")
+            process = bench.start(["brolga", "run", edf, "--", "sh", "-c", "echo; read _"],
+                                  node="node1")
             began = time.perf_counter()
             assert process.stdout is not None
             first_line = process.stdout.readline()
             started = time.perf_counter()
-            errors = process.communicate("", 60)[1]
+            work = fuse_work(bench) if first_line else {}
+            errors = process.communicate("\n", 60)[1]
             assert first_line == "\n" and "warning" not in errors, errors
-            return Sample(started - began, extra={"to the end s": time.perf_counter() - began})
+            return Sample(started - began, extra=work)
         return measure
 
     results = bench.compare("From brolga run to the command's first output", {
