@@ -39,6 +39,10 @@ struct Wiring {
 /// Works out which features are on. Throws if one that was asked for is unknown to this node.
 Wiring wire(const Launch& launch);
 
+/// Reads what the hook will read, and changes nothing. Run while Podman starts, it fills the
+/// kernel's caches, so that the hook need not wait for FUSE. Faults are left to the hook to report.
+void read_ahead(const Launch& launch) noexcept;
+
 /// What the hooks left in a container's root, which an image saved from it must not keep.
 struct Residue {
     std::vector<std::string> added;

@@ -177,6 +177,14 @@ Wiring wire(const Launch& launch) {
     return wiring;
 }
 
+void read_ahead(const Launch& launch) noexcept try {
+    Catalogue catalogue = Catalogue::of_site(launch.site_directory);
+    Image image(launch.root, launch.variables);
+    make_plan(catalogue, {.annotations = launch.annotations, .variables = launch.variables}, image);
+} catch (const std::exception&) {
+    return;
+}
+
 std::string standard_definition(const std::string& site_directory) {
     const json switches{{R"(\.enabled$|^com\.pyxis\.)", "^(true|auto)$"}};
     return definition("precreate", {site_directory, ""}, {{"annotations", switches}});

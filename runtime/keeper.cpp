@@ -82,6 +82,7 @@ public:
         assignment_.report_phase("waiting for Podman, its hooks or the image's entrypoint",
                                  site_.timeouts.start);
         run_podman(listener.get());
+        reader_ = {};
         timer.finished("podman");
         unmask_kernel_files();
     }
@@ -186,6 +187,12 @@ private:
         }
         launch.site_hooks_directories = site_.podman.hooks_dirs;
         hooks::Wiring wiring = hooks::wire(launch);
+        if (!wiring.hooks_directory.empty()) {
+            reader_ = fork_process([&] {
+                hooks::read_ahead(launch);
+                return 0;
+            });
+        }
 
         // Podman and the OCI runtime take orders from annotations, which are not the user's to
         // give.
@@ -322,6 +329,8 @@ private:
     PodmanRun run_;
     Container container_;
     std::string hook_log_;
+    /// Reads ahead for the hook.
+    Process reader_;
     Process podman_;
     /// The anchor, and with it the container, lives as long as this connection.
     Fd anchor_;
