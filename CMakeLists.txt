@@ -25,6 +25,7 @@ pkg_check_modules(TOML REQUIRED IMPORTED_TARGET tomlplusplus)
 
 include_directories(${PROJECT_SOURCE_DIR})
 
+add_subdirectory(cmake/embedded)
 add_subdirectory(base)
 add_subdirectory(edf)
 add_subdirectory(parallax)

@@ -22,10 +22,18 @@ struct {
     bool force = false;
 } given;
 
-/// Jobs search the stores in order, so an earlier one may still give them something else.
-void warn_if_hidden(const std::string& name, const parallax::Pulled& pulled,
-                    const parallax::Options& options) {
-    const auto first = parallax::Search(options).by_name(parallax::parse_source(name));
+/// Says so if jobs will not simply get what was pulled: an earlier store may have the name, or the
+/// name may be tied to one digest.
+void explain_name(const std::string& name, bool just_given, const parallax::Pulled& pulled,
+                  const parallax::Options& options) {
+    const parallax::SourceName source = parallax::parse_source(name);
+    const auto first = parallax::Search(options).by_name(source);
+    if (first && first->record.given && !just_given && source.reference.digest.empty()) {
+        log::info(
+            fmt::format("{0} is a given name, so it stays at one digest; to move it: brolga pull "
+                        "--name {0} {1}",
+                        first->record.name, first->record.origin));
+    }
     if (first && first->image && first->record.digest != pulled.digest) {
         log::warn(
             fmt::format("jobs will find another {} first, in {}; to run this one, write "
@@ -52,18 +60,8 @@ void pull_one(const std::string& text, const parallax::Options& options) {
     } else if (source.kind == Kind::file) {
         log::info("a path always runs in place; to run this copy, give it a name with --name");
     }
-    if (const auto named =
-            name.empty() && source.kind == Kind::registry && source.reference.digest.empty()
-                ? parallax::Search(options).by_name(source)
-                : std::nullopt;
-        named && named->record.given) {
-        log::info(
-            fmt::format("{0} is a given name, so it stays at one digest; to move it: brolga pull "
-                        "--name {0} {1}",
-                        named->record.name, named->record.origin));
-    }
     if (!name.empty() || source.kind == Kind::registry) {
-        warn_if_hidden(name.empty() ? text : name, pulled, options);
+        explain_name(name.empty() ? text : name, !name.empty(), pulled, options);
     }
     if (!pulled.imported) {
         log::info(fmt::format("{} is already in {}", pulled.name, pulled.image.store.directory()));

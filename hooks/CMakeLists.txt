@@ -4,7 +4,7 @@ target_link_libraries(brolga_hooks PUBLIC brolga_base
   PRIVATE PkgConfig::TOML nlohmann_json::nlohmann_json)
 
 add_executable(brolga-hook programs/hook.cpp)
-target_link_libraries(brolga-hook PRIVATE brolga_hooks)
+target_link_libraries(brolga-hook PRIVATE brolga_hooks brolga_embedded_fmt brolga_embedded_toml)
 brolga_place(brolga-hook libexec/brolga)
 
 file(GLOB features CONFIGURE_DEPENDS features/*.toml)

@@ -43,6 +43,10 @@ Wiring wire(const Launch& launch);
 /// kernel's caches, so that the hook need not wait for FUSE. Faults are left to the hook to report.
 void read_ahead(const Launch& launch) noexcept;
 
+/// For a later step in a running container. `added` is what the hooks set for the first step; the
+/// variables among them that describe a step are replaced by this one's.
+void renew_step_variables(const Launch& launch, Variables& added);
+
 /// What the hooks left in a container's root, which an image saved from it must not keep.
 struct Residue {
     std::vector<std::string> added;

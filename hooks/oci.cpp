@@ -185,6 +185,28 @@ void read_ahead(const Launch& launch) noexcept try {
     return;
 }
 
+void renew_step_variables(const Launch& launch, Variables& added) {
+    if (added.contains("PET_NNODES")) {
+        const Variables any_step{{"SLURM_STEP_NODELIST", "node"}, {"SLURM_NTASKS", "2"}};
+        for (const auto& [name, value] : pytorch_variables(any_step, ephemeral_ports())) {
+            added.erase(name);
+        }
+    }
+    Catalogue catalogue = Catalogue::of_site(launch.site_directory);
+    Tree host("/");
+    for (const Choice& choice :
+         Selector(catalogue, host, launch.annotations).select(launch.variables)) {
+        if (choice.feature->action != "pytorch") {
+            continue;
+        }
+        for (const auto& [name, value] : pytorch_variables(launch.variables, ephemeral_ports())) {
+            if (!launch.variables.contains(name) && !contains(launch.user_variables, name)) {
+                added.emplace(name, value);
+            }
+        }
+    }
+}
+
 std::string standard_definition(const std::string& site_directory) {
     const json switches{{R"(\.enabled$|^com\.pyxis\.)", "^(true|auto)$"}};
     return definition("precreate", {site_directory, ""}, {{"annotations", switches}});

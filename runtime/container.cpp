@@ -154,6 +154,22 @@ Variables starting_variables(const edf::Environment& resolved, const Variables& 
     return variables;
 }
 
+hooks::Launch describe_for_hooks(const edf::Environment& resolved, const edf::Site& site,
+                                 Variables variables) {
+    hooks::Launch launch{.site_directory = site.directory, .variables = std::move(variables)};
+    launch.site_hooks_directories = site.podman.hooks_dirs;
+    for (const auto& [key, setting] : resolved.annotations) {
+        launch.annotations[key] = setting.value;
+    }
+    for (const auto& device : resolved.devices) {
+        launch.devices.push_back(device.value);
+    }
+    for (const auto& [name, setting] : resolved.env) {
+        launch.user_variables.push_back(name);
+    }
+    return launch;
+}
+
 join::Ticket make_ticket(const edf::Environment& resolved, const join::Step& step,
                          const Container& container) {
     join::Ticket ticket{.pid = container.anchor};

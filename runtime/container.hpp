@@ -5,6 +5,7 @@
 
 #include "base/wire.hpp"
 #include "edf/environment.hpp"
+#include "hooks/hooks.hpp"
 #include "join/protocol.hpp"
 #include "join/ticket.hpp"
 #include "parallax/image.hpp"
@@ -39,6 +40,10 @@ Container unpack_container(std::string_view bytes);
 /// The variables that a step's container starts with, before any hook or entrypoint.
 Variables starting_variables(const edf::Environment& resolved, const Variables& job,
                              const parallax::Image& image);
+
+/// All of a launch that the hooks need but its directories.
+hooks::Launch describe_for_hooks(const edf::Environment& resolved, const edf::Site& site,
+                                 Variables variables);
 
 /// How a step's tasks enter a container. Throws if the working directory is not there.
 join::Ticket make_ticket(const edf::Environment& resolved, const join::Step& step,

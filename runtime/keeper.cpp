@@ -171,20 +171,10 @@ private:
     }
 
     void wire_hooks() {
-        hooks::Launch launch{.site_directory = site_.directory,
-                             .state_directory = run_.directory + "/hooks",
-                             .root = run_.root,
-                             .variables = run_.variables};
+        hooks::Launch launch = describe_for_hooks(plan_.environment, site_, run_.variables);
+        launch.state_directory = run_.directory + "/hooks";
+        launch.root = run_.root;
         fs::create_directory(launch.state_directory);
-        for (const auto& [key, setting] : plan_.environment.annotations) {
-            launch.annotations[key] = setting.value;
-        }
-        for (const auto& device : plan_.environment.devices) {
-            launch.devices.push_back(device.value);
-        }
-        for (const auto& [name, setting] : plan_.environment.env) {
-            launch.user_variables.push_back(name);
-        }
         launch.site_hooks_directories = site_.podman.hooks_dirs;
         hooks::Wiring wiring = hooks::wire(launch);
         if (!wiring.hooks_directory.empty()) {

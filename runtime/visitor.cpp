@@ -132,6 +132,11 @@ void visit_named_container(const Assignment& assignment) {
     const Mounts own = step_mounts(step, view.mounts);
     added.insert(added.end(), own.begin(), own.end());
 
+    hooks::renew_step_variables(
+        describe_for_hooks(resolved, assignment.site,
+                           starting_variables(resolved, step.variables, container.image)),
+        view.additions.set);
+
     Filesystems filesystems(assignment.site);
     if (!added.empty()) {
         add_mounts(added, container, filesystems);

@@ -217,6 +217,16 @@ def test_pytorch_variables(site):
     assert site.srun(site.edf(image), *show).stdout == "\n"
 
 
+def test_pytorch_variables_follow_each_step_of_a_named_container(site):
+    edf = site.edf(site.image("busybox"), "pytorch")
+    show = "sh -c 'echo $RANK $WORLD_SIZE $MASTER_ADDR $OMP_NUM_THREADS'"
+    job = site.cluster.sbatch(f"""srun -n4 --environment={edf} --environment-name=c true
+srun -N1 -n1 -wnode2 --environment-name=c {show}
+MASTER_ADDR=mine srun -n2 --environment-name=c {show} | sort
+""", "-N2", "-n4")
+    assert job.output.splitlines()[-3:] == ["0 1 node2", "0 2 mine", "1 2 mine"]
+
+
 def test_the_self_check_reports_what_is_missing(site):
     done = site.cluster.run(["python3", BUILD / "share/brolga/self_check.py", "--provider=tcp"],
                             check=False)

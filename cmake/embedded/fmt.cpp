@@ -1,5 +1,4 @@
-// The parts of fmt that Brolga's libraries call, compiled in so that the plugin does not load
-// libfmt.so and the C++ runtime behind it.
+// The parts of fmt that Brolga's libraries call.
 #include <fmt/format-inl.h>
 
 template char fmt::detail::decimal_point_impl<char>(locale_ref);
