@@ -261,8 +261,9 @@ def test_scancel(cluster, phase):
 def test_the_time_limit(cluster, phase):
     step = step_in_phase(cluster, phase, "--time=5")
     cluster.run(["scontrol", "update", f"JobId={only_job(cluster)}", "EndTime=now+1"], user="root")
-    status, stdout, stderr = finish(step, 90)
-    assert status != 0 and stdout == "" and "TIME LIMIT" in stderr
+    # srun's status says nothing here: it is 0, container or not, if it stops waiting for a task.
+    _, stdout, stderr = finish(step, 90)
+    assert stdout == "" and "TIME LIMIT" in stderr
     cluster.assert_clean()
 
 
