@@ -11,7 +11,8 @@ file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} test_*.py)
 foreach(suite IN LISTS suites)
   string(REGEX REPLACE ".*/test_(.*)\\.py" "cluster.\\1" name ${suite})
   add_test(NAME ${name} COMMAND ${cluster} test --quiet ${suite})
-  # pytest ends with 5 when every test in the file is marked slow.
-  set_tests_properties(${name} PROPERTIES LABELS cluster TIMEOUT 900 SKIP_RETURN_CODE 5
+  # A suite counts as skipped if pytest's last line counts nothing else.
+  set_tests_properties(${name} PROPERTIES LABELS cluster TIMEOUT 900
+    SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in [0-9.]+s"
     FIXTURES_REQUIRED sandbox RESOURCE_LOCK sandbox)
 endforeach()

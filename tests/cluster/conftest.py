@@ -6,6 +6,11 @@ from .harness import Cluster
 from .stores import Stores
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and "slow" not in item.config.option.markexpr:
+        pytest.skip("too slow for CI: ./dev cluster test -m slow")
+
+
 @pytest.fixture
 def cluster(request):
     """The sandbox (harness.py). Any test that drains a node fails."""
