@@ -323,6 +323,32 @@ sbatch chain.sh
     assert (cluster.dir / "links").read_text() == "1 inside\n2 inside\n3 inside\n"
 
 
+CHANGE_THE_ROOT = ("echo more >> /etc/os-release && rm /bin/tar && rm -r /usr/bin && "
+                   "mkdir /usr/bin && ls /usr/bin /bin/tar 2> /dev/null; "
+                   "awk '$2 == \"/\" {print $3}' /proc/mounts")
+
+
+def test_a_layer_without_user_attributes_gets_fuse_overlayfs(cluster):
+    # ramfs has none, like tmpfs before Linux 6.6.
+    layers = cluster.mkdir("layers")
+    cluster.run(["mount", "-n", "-t", "ramfs", "-o", "mode=1777", "layers", layers], user="root",
+                node="node1")
+    cluster.callback(cluster.run, ["umount", "-nl", layers], user="root", node="node1")
+    cluster.site(f'[runtime]\nwritable_dir = "{layers}"\n')
+    step = cluster.run(["srun", "-wnode1", busybox(cluster), "sh", "-c", CHANGE_THE_ROOT])
+    assert step.stdout.split() == ["/usr/bin:", "fuse.fuse-overlayfs"]
+    assert cluster.run(["ls", layers], node="node1").stdout == ""
+
+
+def test_an_image_file_with_other_owners_is_writable(cluster):
+    cluster.run(["brolga", "convert", cluster.image("busybox"), "own.sqsh"])
+    cluster.run(["unsquashfs", "-q", "-n", "-d", "tree", "own.sqsh"])
+    cluster.run(["mksquashfs", "tree", "foreign.sqsh", "-force-uid", "1000", "-force-gid", "42"])
+    step = cluster.run(["srun", busybox(cluster, image=cluster.dir / "foreign.sqsh"), "sh", "-c",
+                        CHANGE_THE_ROOT])
+    assert step.stdout.split() == ["/usr/bin:", "overlay"]
+
+
 def test_odd_session_variables_do_no_harm(cluster):
     cluster.run(["brolga", "pull", cluster.image("busybox")])
     temporary = cluster.mkdir("t" * 150)
