@@ -25,8 +25,9 @@ def test_stdin_and_exit_codes(cluster):
 def test_process_state_is_that_of_a_bare_step(cluster):
     show = ("umask; ulimit -n; ulimit -s; ulimit -c; cat /proc/self/oom_score_adj; "
             "grep -E '^(Cpus_allowed_list|SigBlk|SigIgn|CapEff|Seccomp:)' /proc/self/status; "
-            "echo $CUDA_VISIBLE_DEVICES; echo /proc/$$/fd/* | sed s/$$//g; "
-            "cat /proc/$PPID/comm /proc/$$/task/$$/children | tr -d 0-9; ls /sys/kernel/mm")
+            "echo $CUDA_VISIBLE_DEVICES; cat /proc/$PPID/comm; ls /sys/kernel/mm; "
+            # With builtins alone: a pipeline's own pipes and processes would sometimes show.
+            "cd /proc/$$/fd; echo *; read kids < ../task/$$/children; echo children: $kids")
 
     def state(*options):
         return lines(cluster.run([
