@@ -4,6 +4,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "base/percent.hpp"
 #include "base/text.hpp"
 #include "edf/edf.hpp"
 #include "edf/faults.hpp"
@@ -32,29 +33,15 @@ void refuse_oversize(size_t bytes) {
 }
 
 std::string encode(std::string_view text) {
-    std::string out;
-    for (const char letter : text) {
-        const auto byte = static_cast<unsigned char>(letter);
-        out += byte > 127 || letter == '%' ? fmt::format("%{:02x}", byte) : std::string(1, letter);
-    }
-    return out;
+    return percent_encode(text, [](unsigned char byte) { return byte <= 127; });
 }
 
 std::string decode(std::string_view text) {
-    std::string out;
-    for (size_t at = 0; at < text.size(); ++at) {
-        if (text[at] != '%') {
-            out += text[at];
-            continue;
-        }
-        const auto byte = parse_number<unsigned char>(text.substr(at + 1, 2), 16);
-        if (!byte) {
-            throw Error("the job's environment is damaged: a \"%\" lacks its digits");
-        }
-        out += static_cast<char>(*byte);
-        at += 2;
+    auto decoded = percent_decode(text);
+    if (!decoded) {
+        throw Error("the job's environment is damaged: a \"%\" lacks its digits");
     }
-    return out;
+    return std::move(*decoded);
 }
 
 class Writer {

@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/layout.hpp"
+#include "base/percent.hpp"
 #include "base/text.hpp"
 #include "edf/edf.hpp"
 #include "parallax/parallax.hpp"
@@ -33,30 +34,15 @@ void check_size(size_t size) {
 }
 
 std::string escape(std::string_view text) {
-    std::string escaped;
-    for (const char letter : text) {
-        const auto byte = static_cast<unsigned char>(letter);
-        const bool plain = byte > ' ' && byte < 0x7f && letter != '%';
-        escaped += plain ? std::string(1, letter) : fmt::format("%{:02x}", byte);
-    }
-    return escaped;
+    return percent_encode(text, [](unsigned char byte) { return byte > ' ' && byte < 0x7f; });
 }
 
 std::string unescape(std::string_view text) {
-    std::string plain;
-    for (size_t at = 0; at < text.size(); ++at) {
-        if (text[at] != '%') {
-            plain += text[at];
-            continue;
-        }
-        const auto byte = parse_number<unsigned char>(text.substr(at + 1, 2), 16);
-        if (!byte || *byte == 0 || at + 2 >= text.size()) {
-            damaged("a wrong escape");
-        }
-        plain += static_cast<char>(*byte);
-        at += 2;
+    auto plain = percent_decode(text);
+    if (!plain || plain->find('\0') != std::string::npos) {
+        damaged("a wrong escape");
     }
-    return plain;
+    return std::move(*plain);
 }
 
 void set_field(Request& request, std::string_view key, const std::string& value) {
