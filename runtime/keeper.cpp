@@ -175,7 +175,6 @@ private:
         launch.state_directory = run_.directory + "/hooks";
         launch.root = run_.root;
         fs::create_directory(launch.state_directory);
-        launch.site_hooks_directories = site_.podman.hooks_dirs;
         hooks::Wiring wiring = hooks::wire(launch);
         if (!wiring.hooks_directory.empty()) {
             reader_ = fork_process([&] {
@@ -227,8 +226,7 @@ private:
         if (!report) {
             explain_failure(said);
         }
-        if (!said.empty() &&
-            (log::verbose() || plan_.environment.switched_on("com.pyxis.entrypoint_log"))) {
+        if (!said.empty() && (log::verbose() || run_.direct_output)) {
             fmt::print(stderr, "{}\n", said);
         }
         container_.anchor = wire::peer_of(anchor_.get()).pid;

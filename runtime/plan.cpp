@@ -23,6 +23,13 @@ edf::Environment with_site(const edf::Environment& requested, const join::Step& 
     return edf::apply_site(requested, site, {user_variables(step), step.directory});
 }
 
+edf::Environment resolve_and_check(edf::Environment environment, const join::Step& step,
+                                   const edf::Site& site, const Variables& image) {
+    edf::Environment resolved = edf::resolve(std::move(environment), step.variables, image);
+    edf::check(resolved, site, edf::Place::node);
+    return resolved;
+}
+
 parallax::HeldImage find_image(const Request& request, const join::Step& step,
                                const edf::Site& site, const std::function<void()>& before_import) {
     const std::string source = edf::resolve_image(request.environment, site, step.variables);
@@ -64,21 +71,19 @@ join::Step local_step(const Request& request) {
 Plan make_plan(const join::Step& step, const edf::Site& site,
                const std::function<void()>& before_import) {
     Plan plan{.request = decode_request(step.request)};
+    // First, as a refusal should not cost an import.
+    edf::Environment environment = with_site(plan.request.environment, step, site);
     if (plan.request.environment.image) {
-        with_site(plan.request.environment, step, site);  // A refusal should not cost an import.
         plan.held = find_image(plan.request, step, site, before_import);
     }
     plan.environment =
-        resolve_environment(plan.request.environment, step, site, plan.image().config.env);
+        resolve_and_check(std::move(environment), step, site, plan.image().config.env);
     return plan;
 }
 
 edf::Environment resolve_environment(const edf::Environment& requested, const join::Step& step,
                                      const edf::Site& site, const Variables& image) {
-    edf::Environment resolved =
-        edf::resolve(with_site(requested, step, site), step.variables, image);
-    edf::check(resolved, site, edf::Place::node);
-    return resolved;
+    return resolve_and_check(with_site(requested, step, site), step, site, image);
 }
 
 }  // namespace brolga::runtime
