@@ -8,16 +8,21 @@ import platform
 import re
 import shutil
 import sys
+import time
 import traceback
 from contextlib import closing
 from pathlib import Path
+from typing import Any, Optional
 
-from tests.cluster.sandbox.layout import BUILD
+from tests.cluster.sandbox.layout import BUILD, PROJECT
 
+from . import charts
 from .harness import Bench
 
 NAMES = sorted(path.stem for path in Path(__file__).parent.glob("[a-z]*.py")
                if "\ndef run(" in path.read_text())
+RESULTS = BUILD / "bench"
+PAGE_CHARTS = PROJECT / "docs/charts"
 
 
 def hardware() -> str:
@@ -27,14 +32,39 @@ def hardware() -> str:
             f"{memory:.0f} GiB, Linux {platform.release()}")
 
 
-def save(name: str, report: object) -> None:
+def save(path: Path, text: str) -> None:
     """The files belong to whoever owns the build tree, who may have come through sudo."""
-    path = BUILD / "bench" / f"{name}.json"
     path.parent.mkdir(exist_ok=True)
-    path.write_text(json.dumps(report, indent=2) + "\n")
+    path.write_text(text)
     for made in (path.parent, path):
         os.chown(made, BUILD.stat().st_uid, BUILD.stat().st_gid)
-    print(f"\nSaved in {path}")
+    print(f"Saved {path}")
+
+
+def run_one(name: str, build_type: str, repetitions: Optional[int]) -> bool:
+    """Whether it succeeded. What it measured before a failure is saved too."""
+    report: dict[str, Any] = {"hardware": hardware(), "build": build_type,
+                              "load": os.getloadavg()[0], "error": None}
+    started = time.monotonic()
+    bench = Bench(name, repetitions)
+    try:
+        with closing(bench):
+            try:
+                importlib.import_module(f"tests.bench.{name}").run(bench)
+            finally:
+                bench.reset()
+    except Exception as error:
+        traceback.print_exc()
+        report["error"] = f"{type(error).__name__}: {error}"
+    shutil.rmtree(bench.dir, ignore_errors=True)
+    report |= {"took s": round(time.monotonic() - started), **bench.report}
+    print(f"\n{name} took {report['took s']} s")
+    save(RESULTS / f"{name}.json", json.dumps(report, indent=2) + "\n")
+    if report["charts"] and not report["error"]:
+        # Only a run by the documented method may change the performance page.
+        for_page = build_type == "Release" and repetitions is None
+        save((PAGE_CHARTS if for_page else RESULTS) / f"{name}.svg", charts.draw(report["charts"]))
+    return not report["error"]
 
 
 def main() -> int:
@@ -54,16 +84,8 @@ def main() -> int:
     failed = []
     for name in options.names or NAMES:
         print(f"\n== {name} ==", flush=True)
-        context = {"hardware": hardware(), "build": build_type, "load": os.getloadavg()[0]}
-        with closing(Bench(name, options.repetitions)) as bench:
-            try:
-                importlib.import_module(f"tests.bench.{name}").run(bench)
-                save(name, context | bench.report)
-            except Exception:
-                traceback.print_exc()
-                failed.append(name)
-            bench.reset()
-        shutil.rmtree(bench.dir)
+        if not run_one(name, build_type, options.repetitions):
+            failed.append(name)
     if failed:
         print(f"error: failed: {', '.join(failed)}", file=sys.stderr)
     return 1 if failed else 0

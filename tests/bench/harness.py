@@ -4,9 +4,11 @@ import statistics
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Callable, Mapping, Optional
+from typing import Any, Callable, Mapping, Optional, Union
 
 from tests.cluster.harness import Argv, Cluster
+
+from .charts import Bar, Chart, number
 
 
 @dataclass
@@ -35,10 +37,16 @@ class Result:
     def peak_mb(self) -> float:
         return max(sample.peak_mb for sample in self.samples)
 
-    def columns(self) -> dict[str, float]:
+    @property
+    def quartiles(self) -> tuple[float, float]:
         times = [sample.seconds for sample in self.samples]
         low, _, high = (statistics.quantiles(times, method="inclusive") if len(times) > 1
                         else times * 3)
+        return low, high
+
+    def columns(self) -> dict[str, float]:
+        times = [sample.seconds for sample in self.samples]
+        low, high = self.quartiles
         return {"median s": self.median, "IQR s": high - low, "min s": min(times),
                 "max s": max(times),
                 "CPU s": statistics.median(sample.cpu_seconds for sample in self.samples),
@@ -55,7 +63,8 @@ class Bench(Cluster):
 
     def __init__(self, name: str, repetitions: Optional[int] = None):
         super().__init__(name)
-        self.report: dict[str, list[Any]] = {"comparisons": [], "figures": [], "notes": []}
+        self.report: dict[str, list[Any]] = {"comparisons": [], "figures": [], "notes": [],
+                                             "charts": []}
         self._repetitions = repetitions
         self._stopwatch = self.dir / ".stopwatch"
         subprocess.run(["gcc", "-O2", Path(__file__).with_name("stopwatch.c"), "-o",
@@ -100,9 +109,25 @@ class Bench(Cluster):
             verdict = f"at least {at_least:g}{unit}: {'met' if value >= at_least else 'MISSED'}"
         elif at_most is not None:
             verdict = f"at most {at_most:g}{unit}: {'met' if value <= at_most else 'MISSED'}"
-        print(f"  {name}: {_number(value)}{unit}" + (f" (target {verdict})" if verdict else ""))
+        print(f"  {name}: {number(value)}{unit}" + (f" (target {verdict})" if verdict else ""))
         self.report["figures"].append(
             {"name": name, "value": value, "unit": unit.strip(), "target": verdict or None})
+
+    def chart(self, title: str, bars: Mapping[str, Union[Result, float]], unit: str = "s",
+              less: float = 0) -> None:
+        """A panel of the benchmark's picture; labels that start with "Brolga" are in colour.
+
+        A Result shows its median and quartiles, `less` some seconds, in "s" or "ms".
+        """
+        def bar(label: str, shown: Union[Result, float]) -> Bar:
+            if not isinstance(shown, Result):
+                return Bar(label=label, value=shown, spread=None)
+            median, low, high = ((seconds - less) * {"s": 1, "ms": 1000}[unit]
+                                 for seconds in (shown.median, *shown.quartiles))
+            return Bar(label=label, value=median, spread=(low, high))
+
+        self.report["charts"].append(
+            Chart(title=title, unit=unit, bars=[bar(*each) for each in bars.items()]))
 
     def note(self, text: str) -> None:
         """What a reader must know: a peer that was not found, or the state of the caches."""
@@ -110,15 +135,11 @@ class Bench(Cluster):
         self.report["notes"].append(text)
 
 
-def _number(value: float) -> str:
-    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
 def _table(results: Mapping[str, Mapping[str, float]]) -> str:
     headings = list(dict.fromkeys(name for row in results.values() for name in row
                                   if row[name] or name == "median s"))
     rows = [["", *headings]] + [
-        [name, *(_number(row[heading]) if row.get(heading) else "-" for heading in headings)]
+        [name, *(number(row[heading]) if row.get(heading) else "-" for heading in headings)]
         for name, row in results.items()]
     widths = [max(map(len, column)) for column in zip(*rows)]
     return "\n".join("  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:],
