@@ -8,6 +8,7 @@ from tests.support import images
 
 from . import lifecycle
 from .layout import LOGIN, MACHINES, REGISTRY, STATE, USERS, SandboxError
+from .variant import Variant
 
 USUAL_IMAGES = ["busybox", "static", "mpi"]
 PYTHON = [sys.executable, "-B"]
@@ -18,6 +19,11 @@ def parse(words: list[str]) -> argparse.Namespace:
     verbs = parser.add_subparsers(dest="verb", required=True)
     up = verbs.add_parser("up", help="start the sandbox and fill its registry")
     up.add_argument("--cgroups", action="store_true", help="let Slurm track steps with cgroups")
+    up.add_argument("--runc", action="store_true", help="take crun away, so that Podman uses runc")
+    up.add_argument("--podman", default="", type=lambda path: path and os.path.abspath(path),
+                    metavar="PREFIX", help="use the Podman in PREFIX/bin, and its conmon and runc")
+    up.add_argument("--installed", action="store_true",
+                    help="use the installed Brolga, with /etc/brolga and plugstack.conf")
     up.add_argument("--images", nargs="*", default=USUAL_IMAGES, choices=images.names(),
                     help=f"the images to provide (default: {' '.join(USUAL_IMAGES)})")
     run = verbs.add_parser("run", help="run a command, or a shell, in the project's root")
@@ -39,7 +45,8 @@ def main(options: argparse.Namespace) -> int:
     for name in getattr(options, "images", ()):
         images.provide(name)
     if options.verb == "up":
-        lifecycle.up(options.cgroups)
+        lifecycle.up(Variant(cgroups=options.cgroups, installed=options.installed,
+                             runc=options.runc, podman=options.podman))
         status = lifecycle.run([*PYTHON, "-m", "tests.cluster.sandbox.registry", *options.images],
                                "root")
         provided = " ".join(f"{REGISTRY}/{name}" for name in options.images)

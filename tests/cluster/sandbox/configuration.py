@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .layout import (CONTROL, LOGIN, LOGS, MACHINES, NODES, PLUGIN, PLUGSTACK, PROJECT_GID,
                      PROJECT_GROUP, REGISTRY, SCRATCH, SLURM_CONF, SUBORDINATE_IDS, USERS)
+from .variant import Variant
 
 REGISTRY_CONF = Path("/etc/docker/registry/config.yml")
 NO_PLUGIN = "# The plugin has not been built.\n"
@@ -49,21 +50,25 @@ def write(path: os.PathLike[str] | str, text: str) -> None:
     Path(path).write_text(text)
 
 
-def write_all(cgroups: bool) -> None:
-    for directory in ("/etc/slurm", "/etc/munge", "/etc/brolga", "/etc/cdi"):
+def write_all(variant: Variant) -> None:
+    brolgas = () if variant.installed else ("/etc/slurm", "/etc/brolga")
+    for directory in ("/etc/munge", "/etc/cdi", *brolgas):
         shutil.rmtree(directory, ignore_errors=True)
-    Path("/etc/brolga/brolga.d").mkdir(parents=True)
+    Path("/etc/brolga/brolga.d").mkdir(parents=True, exist_ok=True)
     write("/etc/hosts", "".join(f"127.0.0.1 {name}\n" for name in ("localhost", *MACHINES)))
     write("/etc/resolv.conf", "")
     write("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
     _write_accounts()
     _write_munge()
-    _write_slurm(cgroups)
+    _write_slurm(variant.cgroups)
+    if not variant.installed:
+        write(PLUGSTACK, NO_PLUGIN)
+        load_plugin_once_built()
     _write_containers()
 
 
 def load_plugin_once_built() -> None:
-    if PLUGIN.exists() and PLUGSTACK.read_text() == NO_PLUGIN:
+    if PLUGIN.exists() and PLUGSTACK.exists() and PLUGSTACK.read_text() == NO_PLUGIN:
         PLUGSTACK.write_text(f"required {PLUGIN}\n")
 
 
@@ -111,8 +116,6 @@ def _write_slurm(cgroups: bool) -> None:
     write(SLURM_CONF, "\n".join(lines) + "\n")
     if cgroups:
         write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\nConstrainRAMSpace=yes\n")
-    write(PLUGSTACK, NO_PLUGIN)
-    load_plugin_once_built()
     _owned_directory(Path(SLURM["StateSaveLocation"]), "slurm")
 
 

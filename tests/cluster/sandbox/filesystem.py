@@ -16,8 +16,8 @@ def inside(root: Path, path: linux.AnyPath) -> Path:
     return root / Path(path).relative_to("/")
 
 
-def make_root(cache: Path) -> None:
-    """Builds the tree and moves into it. The caller is alone in a new mount namespace."""
+def make_root(cache: Path) -> Path:
+    """Builds the tree. The caller is alone in a new mount namespace."""
     root = STATE / "root"
     linux.mount("", "/", flags=linux.REC | linux.SLAVE)
     root.mkdir()
@@ -43,6 +43,10 @@ def make_root(cache: Path) -> None:
     inside(root, CONTROL).mkdir()
     for tree in _checkouts():
         _show_checkout(tree, inside(root, tree))
+    return root
+
+
+def enter_root(root: Path) -> None:
     linux.pivot_root(root)
     # As under systemd. Nothing reaches the host, of whose mounts these are slaves.
     linux.mount("", "/", flags=linux.REC | linux.SHARED)
@@ -69,7 +73,7 @@ def make_node_local() -> None:
 
 
 def _checkouts() -> list[Path]:
-    return [PROJECT] if BUILD.is_relative_to(PROJECT) else [PROJECT, BUILD]
+    return [PROJECT] if BUILD.is_relative_to(PROJECT) or not BUILD.exists() else [PROJECT, BUILD]
 
 
 def _show_checkout(tree: Path, target: Path) -> None:

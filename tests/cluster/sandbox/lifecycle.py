@@ -17,6 +17,7 @@ from tests.support import images
 
 from . import cgroups, configuration, daemons, filesystem, linux, machines
 from .layout import BUILD, LOGIN, MACHINES, PROJECT, STATE, SYSTEM_PATH, SandboxError
+from .variant import Variant
 
 NAMESPACES = linux.NEWNS | linux.NEWNET | linux.NEWUTS | linux.NEWIPC
 RECORD = STATE / "init.json"
@@ -32,21 +33,22 @@ def init_pid() -> Optional[int]:
     return int(record["pid"]) if linux.start_time(record["pid"]) == record["started"] else None
 
 
-def up(with_cgroups: bool = False) -> bool:
+def up(variant: Variant = Variant()) -> bool:
     """Returns whether it had to start the sandbox."""
     with _locked():
         if init_pid():
-            if with_cgroups and not json.loads(RECORD.read_text())["cgroups"]:
-                raise SandboxError("the sandbox is up without cgroups; take it down first")
+            if variant != Variant() and json.loads(RECORD.read_text())["variant"] != vars(variant):
+                raise SandboxError("the sandbox is up with other options; take it down first")
             return False
+        variant.check()
         _remove()
         shutil.rmtree(STATE / "log", ignore_errors=True)
         (STATE / "log").mkdir()
         images.CACHE.mkdir(parents=True, exist_ok=True)
-        trees = cgroups.subtrees() if with_cgroups else []
+        trees = cgroups.subtrees() if variant.cgroups else []
         ready, announce = os.pipe()
         if os.fork() == 0:
-            _launch(trees, announce)
+            _launch(variant, trees, announce)
         os.close(announce)
         os.wait()
         with open(ready) as pipe:
@@ -134,19 +136,20 @@ def _remove() -> None:
     subprocess.run(["rm", "-rf", "--one-file-system", STATE / "root"], check=True)
 
 
-def _launch(trees: list[Path], announce: int) -> NoReturn:
+def _launch(variant: Variant, trees: list[Path], announce: int) -> NoReturn:
     with _ending_process(announce):
         os.setsid()
         linux.unshare(linux.NEWPID)
         pid = os.fork()
         if pid == 0:
-            _be_init(trees, announce)
+            _be_init(variant, trees, announce)
         RECORD.write_text(json.dumps({"pid": pid, "started": linux.start_time(pid),
-                                      "cgroups": [str(tree) for tree in trees]}))
+                                      "cgroups": [str(tree) for tree in trees],
+                                      "variant": vars(variant)}))
         os._exit(0)
 
 
-def _be_init(trees: list[Path], announce: int) -> NoReturn:
+def _be_init(variant: Variant, trees: list[Path], announce: int) -> NoReturn:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     log = os.open(STATE / "log/startup.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(log, 1)
@@ -160,11 +163,13 @@ def _be_init(trees: list[Path], announce: int) -> NoReturn:
         cgroups.enter(trees)
     linux.unshare(NAMESPACES)
     socket.sethostname(LOGIN)
-    filesystem.make_root(images.CACHE)
+    root = filesystem.make_root(images.CACHE)
+    variant.replace_programs(root)
+    filesystem.enter_root(root)
     if trees:
         cgroups.mount()
     _make_network()
-    configuration.write_all(cgroups=bool(trees))
+    configuration.write_all(variant)
     for machine in MACHINES[1:]:
         machines.create(machine)
     daemons.start_all()
@@ -190,13 +195,7 @@ def _execute(argv: list[str], user: str, machine: str) -> NoReturn:
         variables |= {"BROLGA_BUILD_DIR": str(BUILD), "BROLGA_IMAGE_CACHE": str(images.CACHE),
                       "PYTHONDONTWRITEBYTECODE": "1"}
     machines.become(user, machine, PROJECT)
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    try:
-        os.execvpe(argv[0], argv, variables)
-    except OSError as error:
-        print(f"error: cannot run {argv[0]}: {error.strerror}", file=sys.stderr, flush=True)
-        os._exit(127)
+    linux.execute(argv, variables)
 
 
 def _wait_for(child: int) -> int:

@@ -4,9 +4,10 @@ import ctypes
 import os
 import select
 import signal
+import sys
 import time
 from pathlib import Path
-from typing import Callable, Optional, Union
+from typing import Callable, NoReturn, Optional, Union
 
 from .layout import SandboxError
 
@@ -63,6 +64,16 @@ def pivot_root(root: Path) -> None:
     _check(_libc.pivot_root(b".", b"."), f"make {root} the root")
     _check(_libc.umount2(b".", 2), "detach the host's root")  # MNT_DETACH
     os.chdir("/")
+
+
+def execute(argv: list[str], variables: dict[str, str]) -> NoReturn:
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(argv[0], argv, variables)
+    except OSError as error:
+        print(f"error: cannot run {argv[0]}: {error.strerror}", file=sys.stderr, flush=True)
+        os._exit(127)
 
 
 def start_time(pid: int) -> Optional[str]:

@@ -1,0 +1,108 @@
+"""Other Debian systems in which `./dev` and the sandbox run as on a host: `./dev root`."""
+
+import argparse
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NoReturn, Sequence
+
+from tests.support.images import BuildError, call
+
+from . import filesystem, linux
+from .layout import PROJECT, STATE, SYSTEM_PATH, SandboxError
+
+ROOTS = Path("/var/lib/brolga-roots")
+HOST_RELEASE = platform.freedesktop_os_release().get("VERSION_CODENAME", "")
+PASSED_ON = ("TERM", "NO_COLOR", "http_proxy", "https_proxy")
+
+
+def location(name: str) -> Path:
+    if not name.replace("-", "").isalnum():
+        raise SandboxError(f"a root's name is made of letters, digits and dashes: {name}")
+    return ROOTS / name
+
+
+def create(name: str, release: str) -> None:
+    """A minimal system from the host's mirror. One that exists is left as it is."""
+    if location(name).exists():
+        return
+    mirrors = call("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian",
+                   f"Codename: {HOST_RELEASE}").split()
+    if not mirrors:
+        raise SandboxError("apt knows no mirror of Debian; run apt-get update")
+    print(f"Installing Debian {release} in {location(name)}", file=sys.stderr, flush=True)
+    ROOTS.mkdir(0o700, exist_ok=True)
+    partial = ROOTS / f"{name}.partial"
+    _delete(partial)
+    # debootstrap mounts /proc, which must not outlive an interruption.
+    call("unshare", "--mount", "debootstrap", "--variant=minbase", release, partial, mirrors[0])
+    (partial / "etc/apt/apt.conf.d/00proxy").write_text(
+        call("apt-config", "dump", "Acquire::http", "Acquire::https"))
+    (partial / "etc/dpkg/dpkg.cfg.d/unsafe-io").write_text("force-unsafe-io\n")
+    no_services = partial / "usr/sbin/policy-rc.d"
+    no_services.write_text("#!/bin/sh\nexit 101\n")
+    no_services.chmod(0o755)
+    partial.rename(location(name))
+
+
+def enter(name: str, argv: Sequence[str], shared: Sequence[Path] = ()) -> NoReturn:
+    """Becomes the command, as root in the checkout, which builds into a tree of the root's own."""
+    root = location(name)
+    if not root.exists():
+        raise SandboxError(f"there is no root named {name}; make it: ./dev root create {name}")
+    for file in ("etc/resolv.conf", "etc/hosts"):
+        (root / file).unlink(missing_ok=True)
+        shutil.copy(Path("/", file), root / file)
+    linux.unshare(linux.NEWNS)
+    linux.mount("", "/", flags=linux.REC | linux.SLAVE)
+    linux.bind(root, root)
+    for path in ("/proc", "/sys", "/dev", PROJECT, *(each.resolve() for each in shared)):
+        linux.bind(path, filesystem.inside(root, path))
+    linux.pivot_root(root)
+    os.chdir(PROJECT)
+    variables = {name: os.environ[name] for name in PASSED_ON if name in os.environ}
+    variables |= {"PATH": f"/usr/local/sbin:{SYSTEM_PATH}", "HOME": "/root", "LANG": "C.UTF-8",
+                  "DEBIAN_FRONTEND": "noninteractive",
+                  "BROLGA_BUILD_DIR": str(PROJECT / f"build-{name}")}
+    linux.execute(list(argv), variables)
+
+
+def remove(name: str) -> None:
+    if any(filesystem.inside(location(name), STATE.parent).glob("*/init.json")):
+        raise SandboxError(f"a sandbox is up in it; first: ./dev root run {name} ./dev cluster down")
+    _delete(location(name))
+
+
+def _delete(tree: Path) -> None:
+    subprocess.run(["rm", "-rf", "--one-file-system", tree], check=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev root")
+    verbs = parser.add_subparsers(dest="verb", required=True)
+    make = verbs.add_parser("create", help="install a minimal Debian, unless it is there")
+    make.add_argument("--release", default=HOST_RELEASE, help="such as trixie (default: the host's)")
+    run = verbs.add_parser("run", help="run a command, or a shell, in it, in the checkout")
+    run.add_argument("--share", action="append", default=[], type=Path, metavar="PATH",
+                     help="show this path of the host's too")
+    for verb in (make, run, verbs.add_parser("remove", help="delete it")):
+        verb.add_argument("name")
+    run.add_argument("command", nargs=argparse.REMAINDER)
+    options = parser.parse_args()
+    if options.verb == "create":
+        create(options.name, options.release)
+    elif options.verb == "run":
+        enter(options.name, options.command or ["bash"], options.share)
+    else:
+        remove(options.name)
+
+
+if __name__ == "__main__":
+    os.umask(0o022)
+    try:
+        main()
+    except (SandboxError, BuildError) as error:
+        sys.exit(f"error: {error}")
