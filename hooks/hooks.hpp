@@ -29,7 +29,8 @@ struct Launch {
 struct Wiring {
     /// Holds the OCI hook definitions for this launch; empty if no feature is on.
     std::string hooks_directory;
-    std::map<std::string, std::string> annotations;
+    /// The names of those that are.
+    std::vector<std::string> features;
     /// Device nodes and CDI names.
     std::vector<std::string> devices;
     /// Hooks write "warning:", "error:" and "hint:" lines here, as Podman drops their stderr.

@@ -157,6 +157,9 @@ Wiring wire(const Launch& launch) {
     if (choices.empty()) {
         return wiring;
     }
+    for (const Choice& choice : choices) {
+        wiring.features.push_back(choice.feature->name);
+    }
     wiring.devices = with_cdi(host, choices, launch.devices);
     wiring.hooks_directory = launch.state_directory + "/hooks.d";
     wiring.log_file = log_file(launch.state_directory);

@@ -1,8 +1,10 @@
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/stat.h>
 
 #include "base/error.hpp"
 #include "runtime/keeper.hpp"
+#include "runtime/namespaces.hpp"
 
 namespace brolga::runtime {
 
@@ -10,6 +12,13 @@ using namespace std::chrono_literals;
 
 void Assignment::report_phase(const std::string& activity, std::chrono::seconds limit) const {
     wire::send(channel, {"phase", activity, std::to_string(limit.count())});
+}
+
+std::string Assignment::enter_isolation() const {
+    isolate();
+    wire::send(channel, {"isolated"}, {open_namespace(getpid(), "user").get()});
+    umask(022);
+    return make_private_directory();
 }
 
 void Assignment::report_ready(const join::Ticket& ticket, const Container& container,

@@ -25,6 +25,8 @@ struct Assignment {
 
     /// Tells the supervisor what is being done, for its time-out and the message that goes with it.
     void report_phase(const std::string& activity, std::chrono::seconds limit) const;
+    /// Moves the keeper into namespaces of its own, and gives its private directory there.
+    std::string enter_isolation() const;
     void report_ready(const join::Ticket& ticket, const Container& container,
                       bool needs_graceful_stop) const;
     /// Until a stop is asked for. Throws if the container or one of its filesystems ends first.

@@ -68,7 +68,7 @@ public:
                 limit = std::chrono::seconds(parse_number<long>(words.at(2)).value_or(0));
                 importing_ = activity.starts_with("importing");
             } else if (words[0] == "holding") {
-                image_mark_ = words.at(1);
+                image_marks_.push_back(words.at(1));
             } else if (words[0] == "isolated") {
                 user_namespace_ = std::move(message.fds.at(0));
             } else {
@@ -183,8 +183,10 @@ private:
             kill_namespace(user_namespace_.get(), Deadline::after(site_.timeouts.stop));
         }
         keeper_.stop();
-        // A keeper that is killed cannot let go of its image itself.
-        unlink(image_mark_.c_str());
+        // A keeper that is killed cannot let go of its images itself.
+        for (const std::string& mark : image_marks_) {
+            unlink(mark.c_str());
+        }
         reap_orphans();
     }
 
@@ -197,7 +199,7 @@ private:
     Fd user_namespace_;
     join::Ticket ticket_;
     std::string description_;
-    std::string image_mark_;
+    std::vector<std::string> image_marks_;
     bool importing_ = false;
     bool graceful_ = false;
 };

@@ -1,0 +1,220 @@
+#include "runtime/launch.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/mount.h>
+
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "base/layout.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "guest/guest.hpp"
+#include "hooks/hooks.hpp"
+#include "runtime/furnish.hpp"
+#include "runtime/hook_log.hpp"
+#include "runtime/launch_variables.hpp"
+#include "runtime/namespaces.hpp"
+
+namespace brolga::runtime {
+
+namespace fs = std::filesystem;
+
+Launch::Launch(const Assignment& assignment, const Plan& plan, Filesystems& filesystems, Role role)
+    : assignment_(assignment),
+      step_(assignment.step),
+      site_(assignment.site),
+      plan_(plan),
+      filesystems_(filesystems),
+      role_(role),
+      mounts_(effective_mounts(plan.environment.mounts)),
+      run_{.account = own_account(),
+           .remap_root = plan.request.remap_root,
+           .writable = plan.environment.writable.value},
+      container_{
+          .keeper = getpid(), .request = step_.request, .image = plan.image(), .mounts = mounts_} {
+    if (role == Role::main && !assignment.held) {
+        const Mounts own = step_mounts(step_, mounts_);
+        mounts_.insert(mounts_.end(), own.begin(), own.end());
+        mounts_ = effective_mounts(mounts_);
+    }
+}
+
+void Launch::mount(const std::string& directory, const std::string& layer) {
+    container_.directory = run_.directory = directory;
+    container_.root = run_.root = filesystems_.mount_root(plan_.image(), directory, layer);
+    run_.bindings = stage(mounts_, directory, filesystems_);
+}
+
+void Launch::prepare() {
+    run_.variables = podman_variables(plan_, step_, run_.account.home);
+    furnish();
+    install_guest();
+    wire_hooks();
+}
+
+void Launch::start() {
+    run_.direct_output = plan_.environment.switched_on("com.pyxis.entrypoint_log");
+    Command command = podman_command(run_, site_);
+    log::debug(shell_words(command.argv));
+    podman_output_ = make_memory_file();
+    command.fds = {{1, podman_output_.get()}, {2, podman_output_.get()}};
+    podman_ = spawn(command);
+}
+
+void Launch::await() {
+    const bool reported = wait_readable({listener_.get(), podman_.fd()}, Deadline::never()) == 0;
+    anchor_ = reported ? wire::accept_own(listener_.get()) : Fd();
+    const auto report = anchor_ ? wire::receive(anchor_.get(), Deadline::never()) : std::nullopt;
+    const std::string said(trim(read_tail(podman_output_.get(), 64 << 10)));
+    relay_hook_log(hook_log_);
+    if (!report) {
+        explain_failure(said);
+    }
+    if (!said.empty() && (log::verbose() || run_.direct_output)) {
+        fmt::print(stderr, "{}\n", said);
+    }
+    container_.anchor = wire::peer_of(anchor_.get()).pid;
+    container_.additions = find_additions(
+        plan_, step_, run_.variables, join::unpack_variables(report->words[0]), run_.account.home);
+    reader_ = {};
+    listener_.reset();
+    podman_output_.reset();
+    unmask_kernel_files();
+}
+
+join::Ticket Launch::admit() {
+    join::Ticket ticket = make_ticket(plan_.environment, step_, container_);
+    container_.variables = step_.variables;
+    join::changes_for(ticket, step_.variables).apply_to(container_.variables);
+    container_.working_directory = ticket.directory;
+    return ticket;
+}
+
+bool Launch::needs_graceful_stop() const {
+    return has_poststop_hooks(run_.hooks_directories);
+}
+
+void Launch::stop(Deadline deadline) {
+    anchor_.reset();
+    podman_.wait(deadline);
+}
+
+void Launch::furnish() {
+    const Fd root = open_file(run_.root, O_PATH | O_DIRECTORY);
+    check_targets(root.get(), container_.mounts);
+    add_account(root.get(), run_.account, run_.variables["HOME"]);
+    for (const std::string& path : add_scratch_directories(root.get(), run_.variables)) {
+        if (!run_.writable && !is_under_mount(path, mounts_)) {
+            // A bind of the layer's own directory stays writable when the root does not.
+            const Fd directory = open_in_root(root.get(), path, O_PATH);
+            run_.bindings.push_back(
+                {fs::read_symlink(fmt::format("/proc/self/fd/{}", directory.get())), path});
+        }
+    }
+    if (role_ == Role::main && step_.job != 0 && site_.runtime.slurm_commands) {
+        container_.furnishings = add_slurm_commands(root.get());
+    }
+    const std::string& workdir = plan_.image().config.workdir;
+    run_.working_directory = workdir.starts_with('/') ? workdir : "/";
+    make_directories_in_root(root.get(), run_.working_directory);
+}
+
+void Launch::install_guest() {
+    const auto outside = [&](const char* path) { return run_.directory + path; };
+    fs::create_directory(outside(guest::directory));
+    // A copy, so that an upgrade of Brolga does not change a running container.
+    fs::copy_file(installed_path("libexec/brolga/brolga-guest"), outside(guest::program));
+    listener_ = wire::make_socket();
+    if (!wire::listen_on(listener_.get(), outside(guest::anchor_socket)) ||
+        (role_ == Role::main &&
+         !wire::listen_on(assignment_.host_socket, outside(guest::host_socket)))) {
+        throw SystemError("cannot make the container's sockets");
+    }
+    run_.bindings.push_back({outside(guest::directory), guest::directory, {"ro"}});
+    container_.furnishings.emplace_back(guest::directory);
+
+    const parallax::ImageConfig& config = plan_.image().config;
+    run_.command = config.launcher;
+    if (runs_entrypoint()) {
+        run_.command.insert(run_.command.end(), config.entrypoint.begin(), config.entrypoint.end());
+    }
+    run_.command.insert(run_.command.end(), {guest::program, "anchor"});
+}
+
+bool Launch::runs_entrypoint() const {
+    const auto& entrypoint = plan_.image().config.entrypoint;
+    return plan_.environment.entrypoint.value && !entrypoint.empty() && !entrypoint[0].empty();
+}
+
+void Launch::wire_hooks() {
+    hooks::Launch launch = describe_for_hooks(plan_.environment, site_, run_.variables);
+    launch.state_directory = run_.directory + "/hooks";
+    launch.root = run_.root;
+    fs::create_directory(launch.state_directory);
+    hooks::Wiring wiring = hooks::wire(launch);
+    if (!wiring.hooks_directory.empty()) {
+        reader_ = fork_process([&] {
+            hooks::read_ahead(launch);
+            return 0;
+        });
+    }
+
+    // Podman and the OCI runtime take orders from annotations, which are not the user's to
+    // give.
+    std::erase_if(launch.annotations, [](const auto& entry) {
+        return entry.first.starts_with("run.oci.") || entry.first.starts_with("io.podman.") ||
+               entry.first.starts_with("io.brolga.");
+    });
+    run_.annotations = std::move(launch.annotations);
+    run_.devices = std::move(launch.devices);
+    for (const std::string& device : wiring.devices) {
+        if (std::count(run_.devices.begin(), run_.devices.end(), device) == 0) {
+            run_.devices.push_back(device);
+        }
+    }
+    run_.hooks_directories = site_.podman.hooks_dirs;
+    if (!wiring.hooks_directory.empty()) {
+        run_.hooks_directories.push_back(wiring.hooks_directory);
+    }
+    std::erase_if(run_.hooks_directories, [](const auto& path) { return !fs::exists(path); });
+    if (run_.hooks_directories.empty()) {
+        // Given none, Podman would fall back on its default.
+        run_.hooks_directories.push_back(run_.directory + guest::directory);
+    }
+    features_ = std::move(wiring.features);
+    hook_log_ = std::move(wiring.log_file);
+}
+
+void Launch::explain_failure(const std::string& output) {
+    const int status = podman_.wait(Deadline::after(site_.timeouts.stop)).value_or(-1);
+    const std::string shown =
+        output.empty()
+            ? ""
+            : ":\n" + output.substr(output.size() - std::min<size_t>(output.size(), 4000));
+    // Podman's own failures are 125 to 127.
+    if (runs_entrypoint() && status >= 0 && status < 125) {
+        throw Error(fmt::format("the image's entrypoint ({}) ended with status {} without "
+                                "running its arguments{}",
+                                shell_words(plan_.image().config.entrypoint), status, shown),
+                    "set entrypoint = false, or end the entrypoint with: exec \"$@\"");
+    }
+    throw Error(
+        fmt::format("Podman could not start the container (exit status {}){}", status, shown),
+        "\"brolga run -v EDF\" shows Podman's command line");
+}
+
+/// Rootless Podman always covers /sys/kernel, where programs look for huge pages.
+void Launch::unmask_kernel_files() const {
+    if (is_under_mount("/sys/kernel", mounts_)) {
+        return;
+    }
+    const Fd inside = open_namespace(container_.anchor, "mnt");
+    const Fd outside = open_namespace(getpid(), "mnt");
+    enter_namespace(inside.get());
+    umount2("/sys/kernel", MNT_DETACH | UMOUNT_NOFOLLOW);
+    enter_namespace(outside.get());
+}
+
+}  // namespace brolga::runtime

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/keeper.hpp"
+#include "runtime/plan.hpp"
+#include "runtime/podman.hpp"
+
+namespace brolga::runtime {
+
+/// One container's start. The stages come in the order below; between `start` and `await` Podman
+/// works by itself, so a keeper can have several containers starting at once.
+class Launch {
+public:
+    /// Slurm's tasks join the main container, so it alone gets Slurm's commands and files.
+    enum class Role { main, companion };
+
+    /// Before `isolate`, which changes what the host's paths show.
+    Launch(const Assignment& assignment, const Plan& plan, Filesystems& filesystems,
+           Role role = Role::main);
+
+    /// `directory` is private to this container; `layer` is as for `Filesystems::mount_root`.
+    void mount(const std::string& directory, const std::string& layer);
+    void prepare();
+    void start();
+    /// Until the anchor reports. Throws with the output of Podman and the hooks if it never will.
+    void await();
+
+    /// How the step's tasks enter it. Completes `container()`.
+    join::Ticket admit();
+    const Container& container() const { return container_; }
+    /// The hooks' features that are on.
+    const std::vector<std::string>& features() const { return features_; }
+
+    bool needs_graceful_stop() const;
+    /// Lets the anchor go, and waits for Podman.
+    void stop(Deadline deadline);
+
+private:
+    void furnish();
+    void install_guest();
+    bool runs_entrypoint() const;
+    void wire_hooks();
+    [[noreturn]] void explain_failure(const std::string& output);
+    void unmask_kernel_files() const;
+
+    const Assignment& assignment_;
+    const join::Step& step_;
+    const edf::Site& site_;
+    const Plan& plan_;
+    Filesystems& filesystems_;
+    Role role_;
+    Mounts mounts_;
+    PodmanRun run_;
+    Container container_;
+    std::vector<std::string> features_;
+    std::string hook_log_;
+    /// Reads ahead for the hook.
+    Process reader_;
+    Process podman_;
+    Fd podman_output_;
+    /// On which the anchor will report.
+    Fd listener_;
+    /// The anchor, and with it the container, lives as long as this connection.
+    Fd anchor_;
+};
+
+}  // namespace brolga::runtime
