@@ -85,6 +85,7 @@ std::vector<Key> keys_of(Site& site) {
         {"runtime.squashfuse", &site.runtime.squashfuse, program},
         {"runtime.writable_dir", &site.runtime.writable_dir, absolute_or_empty},
         {"runtime.slurm_commands", &site.runtime.slurm_commands},
+        {"runtime.syslog_socket", &site.runtime.syslog_socket, absolute_or_empty},
         {"images.site_stores", &site.images.site_stores, absolute},
         {"images.project_stores", &site.images.project_stores, path_with_variables},
         {"images.user_stores", &site.images.user_stores, path_with_variables},

@@ -28,6 +28,8 @@ struct Site {
         std::string writable_dir;
         /// Whether Slurm's commands work inside containers.
         bool slurm_commands = true;
+        /// Gets one line for each launch; empty for none.
+        std::string syslog_socket = "/dev/log";
     } runtime;
 
     struct Images {

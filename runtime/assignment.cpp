@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "runtime/keeper.hpp"
 #include "runtime/namespaces.hpp"
 
@@ -12,6 +13,10 @@ using namespace std::chrono_literals;
 
 void Assignment::report_phase(const std::string& activity, std::chrono::seconds limit) const {
     wire::send(channel, {"phase", activity, std::to_string(limit.count())});
+}
+
+void Assignment::record(const std::string& key, const std::string& value) const {
+    wire::send(channel, {"record", key, value});
 }
 
 std::string Assignment::enter_isolation() const {
@@ -56,6 +61,13 @@ void Assignment::watch(const Container& container, std::vector<Server>& servers,
     throw Error(fmt::format("the FUSE process that serves {} has died, so the container is stopped",
                             servers[*event - 1].subject),
                 hint);
+}
+
+void Phases::finished(const std::string& phase) {
+    const auto now = std::chrono::steady_clock::now();
+    const std::chrono::duration<double, std::milli> elapsed = now - std::exchange(start_, now);
+    log::debug(fmt::format("phase {}: {:.1f} ms", phase, elapsed.count()));
+    assignment_.record(phase + "_ms", fmt::format("{:.1f}", elapsed.count()));
 }
 
 }  // namespace brolga::runtime

@@ -24,6 +24,12 @@ std::string own_prefix(uint32_t job) {
 
 }  // namespace
 
+std::string step_label(uint32_t step) {
+    return step == join::batch_step         ? "batch"
+           : step == join::interactive_step ? "interactive"
+                                            : std::to_string(step);
+}
+
 Fd advertise(uint32_t job, const std::string& kind, const std::string& label) {
     const auto now = std::chrono::duration_cast<std::chrono::microseconds>(
         Deadline::Clock::now().time_since_epoch());

@@ -17,6 +17,9 @@ inline constexpr const char* step_kind = "step";
 inline constexpr const char* named_kind = "name";
 inline constexpr const char* holder_kind = "holder";
 
+/// A step as Slurm's commands name it.
+std::string step_label(uint32_t step);
+
 Fd advertise(uint32_t job, const std::string& kind, const std::string& label);
 
 struct Advert {

@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "base/log.hpp"
+#include "base/text.hpp"
 #include "runtime/launch.hpp"
 
 namespace brolga::runtime {
@@ -18,7 +19,7 @@ void allow_interruption() {
     sigprocmask(SIG_UNBLOCK, &terminate, nullptr);
 }
 
-void keep_one(const Assignment& assignment, const Plan& plan, log::PhaseTimer& timer) {
+void keep_one(const Assignment& assignment, const Plan& plan, Phases& timer) {
     const edf::Site::Timeouts& timeouts = assignment.site.timeouts;
     Filesystems filesystems(assignment.site);
     Launch launch(assignment, plan, filesystems);
@@ -26,6 +27,7 @@ void keep_one(const Assignment& assignment, const Plan& plan, log::PhaseTimer& t
     timer.finished("mount");
 
     launch.prepare();
+    assignment.record("features", joined(launch.features(), ","));
     timer.finished("prepare");
 
     assignment.report_phase("waiting for Podman, its hooks or the image's entrypoint",
@@ -46,7 +48,7 @@ void keep_one(const Assignment& assignment, const Plan& plan, log::PhaseTimer& t
 
 void keep_container(const Assignment& assignment) {
     const edf::Site& site = assignment.site;
-    log::PhaseTimer timer;
+    Phases timer(assignment);
     assignment.report_phase("looking for the image in the stores", site.timeouts.start);
     const Plan plan = make_plan(assignment.step, site, [&] {
         assignment.report_phase("importing the image", site.timeouts.import);
@@ -57,6 +59,8 @@ void keep_container(const Assignment& assignment) {
     if (plan.environment.switched_on("com.sarus.perfmon")) {
         log::set_verbose(true);
     }
+    assignment.record("image", plan.image().name);
+    assignment.record("digest", plan.image().digest);
     timer.finished("image");
     if (!plan.environment.image) {
         assignment.report_ready(make_ticket(plan.environment, assignment.step, {}), {}, false);

@@ -25,6 +25,8 @@ struct Assignment {
 
     /// Tells the supervisor what is being done, for its time-out and the message that goes with it.
     void report_phase(const std::string& activity, std::chrono::seconds limit) const;
+    /// Adds to the launch's line in the system's log.
+    void record(const std::string& key, const std::string& value) const;
     /// Moves the keeper into namespaces of its own, and gives its private directory there.
     std::string enter_isolation() const;
     void report_ready(const join::Ticket& ticket, const Container& container,
@@ -32,6 +34,19 @@ struct Assignment {
     /// Until a stop is asked for. Throws if the container or one of its filesystems ends first.
     void watch(const Container& container, std::vector<Server>& servers,
                const std::function<void()>& hourly = {}) const;
+};
+
+/// Times a launch's consecutive phases, for `-v` and for the system's log.
+class Phases {
+public:
+    explicit Phases(const Assignment& assignment) : assignment_(assignment) {}
+
+    /// Ends the phase that began at the previous call, or at construction.
+    void finished(const std::string& phase);
+
+private:
+    const Assignment& assignment_;
+    std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
 /// Starts the step's own container, and keeps it until it is told to stop.

@@ -47,12 +47,6 @@ void take_whole_step(const Variables& variables) {
     syscall(SYS_set_mempolicy, 0, nullptr, 0);
 }
 
-std::string step_label(uint32_t step) {
-    return step == join::batch_step         ? "batch"
-           : step == join::interactive_step ? "interactive"
-                                            : std::to_string(step);
-}
-
 /// Waits for the command. The terminal signals it directly; what is sent to us is passed on.
 int wait_in_foreground(Process& command) {
     const Fd signals = catch_signals({SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2});

@@ -12,6 +12,7 @@
 #include "base/layout.hpp"
 #include "base/text.hpp"
 #include "runtime/host_commands.hpp"
+#include "runtime/launch_record.hpp"
 #include "runtime/layer_directory.hpp"
 #include "runtime/namespaces.hpp"
 #include "runtime/save.hpp"
@@ -24,9 +25,10 @@ using namespace std::chrono_literals;
 
 class Supervisor {
 public:
-    Supervisor(Supervision& supervision, const edf::Site& site)
+    Supervisor(Supervision& supervision, const edf::Site& site, LaunchRecord& record)
         : task_(supervision),
           site_(site),
+          record_(record),
           layer_(site.runtime.writable_dir),
           host_socket_(wire::make_socket()) {}
     Supervisor(const Supervisor&) = delete;
@@ -67,6 +69,8 @@ public:
                 activity = words.at(1);
                 limit = std::chrono::seconds(parse_number<long>(words.at(2)).value_or(0));
                 importing_ = activity.starts_with("importing");
+            } else if (words[0] == "record") {
+                record_.add(words.at(1), words.at(2));
             } else if (words[0] == "holding") {
                 image_marks_.push_back(words.at(1));
             } else if (words[0] == "isolated") {
@@ -91,6 +95,7 @@ public:
         if (ticket_.pid == 0) {
             return;
         }
+        record_.send(site_.runtime.syslog_socket, "started");
         const int host_socket = user_namespace_ ? host_socket_.get() : -1;
         while (true) {
             const auto event = wait_readable(
@@ -192,6 +197,7 @@ private:
 
     Supervision& task_;
     const edf::Site& site_;
+    LaunchRecord& record_;
     LayerDirectory layer_;
     Fd host_socket_;
     Process keeper_;
@@ -230,12 +236,16 @@ void supervise(Supervision supervision) {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     try {
         const edf::Site site = edf::load_site(supervision.step.site_directory);
-        Supervisor supervisor(supervision, site);
+        LaunchRecord record(supervision.step);
+        Supervisor supervisor(supervision, site, record);
         try {
             if (supervisor.start()) {
                 supervisor.serve();
+            } else {
+                record.send(site.runtime.syslog_socket, "cancelled");
             }
         } catch (const std::exception& error) {
+            record.send(site.runtime.syslog_socket, "failed", error.what());
             // Before the clean-up, which kills the tasks and so ends the step's output.
             report(error, supervision);
         }

@@ -123,6 +123,9 @@ void visit_named_container(const Assignment& assignment) {
     const Container container =
         find_named_container(assignment, request.name, request.environment.image.has_value());
 
+    assignment.record("joins", request.name);
+    assignment.record("image", container.image.name);
+    assignment.record("digest", container.image.digest);
     assignment.report_phase("adding the step's mounts", assignment.site.timeouts.start);
     const edf::Environment resolved = resolve_environment(
         step_environment(request, container), step, assignment.site, container.image.config.env);
