@@ -31,7 +31,8 @@ def enter(trees: list[Path]) -> None:
 
 
 def mount() -> None:
-    """Hides the host's hierarchies, and shows the subtrees in their place."""
+    """Shows the subtrees in place of the host's hierarchies."""
+    linux.detach(ROOT)  # runc would still find them in the mount table if they were only covered
     linux.mount_new("tmpfs", ROOT, "mode=755")
     for name in CONTROLLERS:
         linux.mount_new("cgroup", ROOT / name, name)

@@ -58,11 +58,15 @@ def bind(source: AnyPath, target: AnyPath, read_only: bool = False) -> None:
         mount("", target, flags=BIND | REMOUNT | RDONLY)
 
 
+def detach(target: AnyPath) -> None:
+    _check(_libc.umount2(os.fsencode(target), 2), f"detach {target}")  # MNT_DETACH
+
+
 def pivot_root(root: Path) -> None:
     """Unlike chroot, this leaves users free to make user namespaces."""
     os.chdir(root)
     _check(_libc.pivot_root(b".", b"."), f"make {root} the root")
-    _check(_libc.umount2(b".", 2), "detach the host's root")  # MNT_DETACH
+    detach(".")  # the host's root
     os.chdir("/")
 
 
