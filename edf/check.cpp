@@ -106,6 +106,9 @@ private:
         if (const auto target = known(mount.target)) {
             enforce_mount_target(*target, mount.origin, site_);
         }
+        if (mount.kind == Mount::Kind::tmpfs && place_ != Place::submission) {
+            refuse_new_kernel_file(known(mount.target).value_or(""));
+        }
         const auto source = known(mount.source);
         if (!source || mount.kind == Mount::Kind::tmpfs || mount.kind == Mount::Kind::umount) {
             return;
@@ -117,7 +120,7 @@ private:
         }
         enforce_mount_source(*source, mount.origin, site_);
         if (code == 0 && place_ != Place::submission) {
-            refuse_new_device(known(mount.target).value_or(""));
+            refuse_new_kernel_file(known(mount.target).value_or(""));
             inspect_nesting(mount, S_ISDIR(status.st_mode) || mount.kind == Mount::Kind::squashfs);
         }
         if (code == 0 && mount.kind == Mount::Kind::squashfs) {
@@ -180,6 +183,26 @@ private:
                                     "made in {}",
                                     brief(target->first), brief(nearest.string())),
                         "choose a target that exists there, or one outside the other mount");
+        }
+    }
+
+    /// Nothing can be made in /dev, /proc or /sys, except within another mount.
+    void refuse_new_kernel_file(const std::string& target) const {
+        for (fs::path above = fs::path(target).parent_path(); above.has_relative_path();
+             above = above.parent_path()) {
+            const auto outer = shown_.find(above);
+            if (outer != shown_.end() && outer->second->source != above) {
+                return;
+            }
+        }
+        refuse_new_device(target);
+        for (const char* tree : {"/proc", "/sys"}) {
+            if (is_within(target, tree) && access(target.c_str(), F_OK) != 0) {
+                throw Error(
+                    fmt::format("{} cannot be made, as the container's {} is the kernel's",
+                                brief(target), tree),
+                    fmt::format("choose a target that exists there, or one outside {}", tree));
+            }
         }
     }
 
