@@ -48,17 +48,33 @@ bool hides_a_file(const edf::Mount& umount, const Mounts& mounts) {
     return parent && fs::is_regular_file(*parent / target.filename(), absent);
 }
 
+/// A path in slurm.conf may hold the node's name and its host name.
+std::string on_this_node(std::string path, const Variables& variables) {
+    const std::string host = host_name();
+    for (const auto& [mark, name] : {std::pair("%h", host.substr(0, host.find('.'))),
+                                     std::pair("%n", value_or(variables, "SLURMD_NODENAME"))}) {
+        if (const size_t at = path.find(mark); at != std::string::npos) {
+            path.replace(at, 2, name);
+        }
+    }
+    return path;
+}
+
 std::vector<std::string> step_paths(const join::Step& step) {
     const Variables& variables = step.variables;
     std::vector<std::string> paths{value_or(variables, "PMIX_SERVER_TMPDIR"),
                                    value_or(variables, "PALS_SPOOL_DIR")};
-    if (!paths[0].empty()) {
+    // Its numbers are those of a heterogeneous job's first component, and so not always ours.
+    constexpr std::string_view pmix_prefix = "slurm.pmix.";
+    if (const std::string name = value_or(variables, "PMIX_NAMESPACE");
+        name.starts_with(pmix_prefix)) {
+        const std::string numbers = name.substr(pmix_prefix.size());
         // Slurm does not say where this one is, and has named it in two ways.
-        for (const std::string& base : {value_or(variables, "SLURM_PMIX_TMPDIR"),
-                                        step.temporary_directory, std::string("/tmp")}) {
-            paths.push_back(fmt::format("{}/spmix_appdir_{}.{}", base, step.job, step.step));
-            paths.push_back(
-                fmt::format("{}/spmix_appdir_{}_{}.{}", base, getuid(), step.job, step.step));
+        for (const std::string& base :
+             {value_or(variables, "SLURM_PMIX_TMPDIR"),
+              on_this_node(step.temporary_directory, variables), std::string("/tmp")}) {
+            paths.push_back(fmt::format("{}/spmix_appdir_{}", base, numbers));
+            paths.push_back(fmt::format("{}/spmix_appdir_{}_{}", base, getuid(), numbers));
         }
     }
     if (step.step == join::batch_step) {
