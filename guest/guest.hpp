@@ -14,6 +14,12 @@ inline constexpr const char* host_socket = "/.brolga/host.sock";
 /// The container's own process: reports its variables, then waits until it is let go.
 int anchor(const std::vector<std::string>& variables);
 
+/// Executes a command in a new user namespace, in which the container's root has these ids.
+int execute_as(const std::string& uid, const std::string& gid, char** argv);
+
+/// Does what slurmstepd does when Slurm starts it as "slurm_script_launcher".
+int launch_script(const char* path, char** argv);
+
 /// Stands in for a command of the host: has it run outside with our descriptors, passes signals on,
 /// and ends as it did.
 int relay(const std::vector<std::string>& argv, const std::vector<std::string>& variables);

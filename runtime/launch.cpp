@@ -189,6 +189,7 @@ void Launch::wire_hooks() {
 
 void Launch::explain_failure(const std::string& output) {
     const int status = podman_.wait(Deadline::after(site_.timeouts.stop)).value_or(-1);
+    refuse_unknown_cdi_devices(output, plan_.environment);
     const std::string shown =
         output.empty()
             ? ""

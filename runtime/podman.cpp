@@ -2,10 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
+#include "guest/guest.hpp"
 #include "runtime/request.hpp"
 
 namespace brolga::runtime {
@@ -18,7 +21,7 @@ void append(Words& words, const Words& more) {
     words.insert(words.end(), more.begin(), more.end());
 }
 
-/// Podman reads --mount and --annotation as CSV, so any text can be quoted.
+/// Podman reads --mount as CSV, so any text can be quoted.
 std::string csv_field(const std::string& text) {
     const bool plain = text.find_first_of(",\"\r\n") == std::string::npos;
     return plain ? text : '"' + joined(split(text, '"', true), "\"\"") + '"';
@@ -41,12 +44,29 @@ std::string mount_argument(const Binding& binding) {
     return "--mount=" + joined(fields, ",");
 }
 
-/// Variables go in here because a command line is public, and an env file cannot hold newlines.
-std::string configuration(const PodmanRun& run) {
-    std::string entries;
-    for (const std::string& entry : variable_entries(run.variables)) {
-        entries += "  " + toml_string(entry) + ",\n";
+std::string toml_lines(const Words& entries) {
+    std::string lines;
+    for (const std::string& entry : entries) {
+        lines += "  " + toml_string(entry) + ",\n";
     }
+    return lines;
+}
+
+Words annotation_entries(const PodmanRun& run) {
+    Words entries;
+    for (const auto& [key, value] : run.annotations) {
+        if (is_utf8(key) && is_utf8(value)) {
+            entries.push_back(fmt::format("{}={}", key, value));
+        } else {
+            log::warn(fmt::format("the annotation {} is left out: it is not UTF-8", quote(key)));
+        }
+    }
+    return entries;
+}
+
+/// Variables go in here because a command line is public, and an env file cannot hold newlines.
+/// Annotations do because Podman 4 reads --annotation as CSV, and Podman 5 does not.
+std::string configuration(const PodmanRun& run) {
     // File locks, as the default ones are in memory that all of a user's steps would share.
     return fmt::format(R"([containers]
 pids_limit = 0
@@ -56,12 +76,15 @@ http_proxy = false
 default_sysctls = []
 env = [
 {}]
+annotations = [
+{}]
 [engine]
 cgroup_manager = "cgroupfs"
 events_logger = "none"
 lock_type = "file"
 )",
-                       entries);
+                       toml_lines(variable_entries(run.variables)),
+                       toml_lines(annotation_entries(run)));
 }
 
 Words global_arguments(const PodmanRun& run, const edf::Site& site) {
@@ -78,9 +101,21 @@ Words global_arguments(const PodmanRun& run, const edf::Site& site) {
     return words;
 }
 
-Words run_arguments(const PodmanRun& run) {
-    const uid_t uid = run.remap_root ? 0 : run.account.uid;
-    const gid_t gid = run.remap_root ? 0 : run.account.gid;
+/// Podman prefers crun to any other runtime that it finds.
+bool uses_crun(const edf::Site& site) {
+    const auto names_runtime = [](const std::string& word) {
+        return word.starts_with("--runtime");
+    };
+    if (std::any_of(site.podman.options.begin(), site.podman.options.end(), names_runtime)) {
+        return false;
+    }
+    return site.podman.runtime.empty() ? find_program("crun", system_path).has_value()
+                                       : site.podman.runtime.ends_with("crun");
+}
+
+Words run_arguments(const PodmanRun& run, bool as_root) {
+    const uid_t uid = as_root ? 0 : run.account.uid;
+    const gid_t gid = as_root ? 0 : run.account.gid;
     Words words{"run", fmt::format("--uidmap={}:0:1", uid), fmt::format("--gidmap={}:0:1", gid),
                 fmt::format("--user={}:{}", uid, gid), "--passwd=false",
                 // Slurm owns the cgroups, and MPI needs the host's namespaces.
@@ -103,9 +138,6 @@ Words run_arguments(const PodmanRun& run) {
             words.push_back("--device=" + csv_field(device));
         }
     }
-    for (const auto& [key, value] : run.annotations) {
-        words.push_back("--annotation=" + csv_field(fmt::format("{}={}", key, value)));
-    }
     return words;
 }
 
@@ -125,9 +157,16 @@ Command podman_command(const PodmanRun& run, const edf::Site& site) {
     std::filesystem::create_directory(run.directory + "/run");
 
     Command command{.argv = global_arguments(run, site), .directory = "/", .die_with_parent = true};
-    append(command.argv, run_arguments(run));
+    // runc refuses a user namespace that has no root, and a user has only one id to map. So there
+    // the container starts as root, and the guest turns that into the user before anything runs.
+    const bool guest_maps_ids = !run.remap_root && !uses_crun(site);
+    append(command.argv, run_arguments(run, run.remap_root || guest_maps_ids));
     append(command.argv, site.podman.run_options);
     append(command.argv, {"--rootfs", run.root});
+    if (guest_maps_ids) {
+        append(command.argv, {guest::program, "as", std::to_string(run.account.uid),
+                              std::to_string(run.account.gid)});
+    }
     append(command.argv, run.command);
     // Told that it is in its user namespace already, Podman needs no subordinate ids, no pause
     // process and no session. Nothing of the job's reaches it.
@@ -136,10 +175,36 @@ Command podman_command(const PodmanRun& run, const edf::Site& site) {
                    {"TMPDIR", run.directory},
                    {"XDG_RUNTIME_DIR", run.directory + "/run"},
                    {"CONTAINERS_CONF", configuration_file},
+                   {"PODMAN_IGNORE_CGROUPSV1_WARNING", "1"},
                    {"_CONTAINERS_USERNS_CONFIGURED", "done"},
                    {"_CONTAINERS_ROOTLESS_UID", std::to_string(run.account.uid)},
                    {"_CONTAINERS_ROOTLESS_GID", std::to_string(run.account.gid)}};
     return command;
+}
+
+void refuse_unknown_cdi_devices(const std::string& output, const edf::Environment& environment) {
+    constexpr std::string_view complaint = "unresolvable CDI devices ";
+    const size_t found = output.rfind(complaint);
+    if (found == std::string::npos) {
+        return;
+    }
+    const size_t start = found + complaint.size();
+    std::string place;
+    Words names;
+    for (const std::string& word :
+         split(output.substr(start, output.find('\n', start) - start), ',')) {
+        const std::string_view name = trim(word);
+        names.push_back(quote(name));
+        for (const auto& device : environment.devices) {
+            if (place.empty() && device.value == name) {
+                place = device.origin.to_string() + ": ";
+            }
+        }
+    }
+    // Podman 4 lists the known devices too.
+    throw Error(fmt::format("{}no CDI file that Podman can read describes {}{}", place,
+                            names.size() > 1 ? "one or more of " : "", joined(names, ", ")),
+                "check the name; \"brolga doctor\" on the node checks its CDI files");
 }
 
 bool has_poststop_hooks(const std::vector<std::string>& hooks_directories) {

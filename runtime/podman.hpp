@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/process.hpp"
+#include "edf/environment.hpp"
 #include "edf/site.hpp"
 #include "runtime/account.hpp"
 #include "runtime/bindings.hpp"
@@ -36,6 +37,9 @@ bool podman_can_carry(const std::string& name, const std::string& value);
 
 /// Writes Podman's configuration into the private directory, and gives the command to run there.
 Command podman_command(const PodmanRun& run, const edf::Site& site);
+
+/// Throws a clear error if Podman's output says that it does not know some CDI devices.
+void refuse_unknown_cdi_devices(const std::string& output, const edf::Environment& environment);
 
 /// Whether some hook runs after a container stops, so that Podman must be let to finish.
 bool has_poststop_hooks(const std::vector<std::string>& hooks_directories);
