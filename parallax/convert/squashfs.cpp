@@ -135,6 +135,22 @@ int SqfsFile::check(int result) {
         fmt::format("its SquashFS structure is not valid (libsquashfs error {})", result));
 }
 
+sqfs_super_t read_superblock(SqfsFile& file) {
+    sqfs_super_t super{};
+    const uint64_t size = file.size();
+    const int result = sqfs_super_read(&super, &file);
+    if (result == SFQS_ERROR_SUPER_VERSION) {
+        throw BadInput("it is not SquashFS version 4", "make it again with a current mksquashfs");
+    }
+    if (result == SQFS_ERROR_OUT_OF_BOUNDS || (result == 0 && super.bytes_used > size)) {
+        throw BadInput(fmt::format("it is cut short, at {} of its {} bytes", size,
+                                   std::max<uint64_t>(super.bytes_used, sizeof super)),
+                       "copy it again, and check the disk quota");
+    }
+    file.check(result);
+    return super;
+}
+
 Compressor parse_compressor(const std::string& name) {
     for (const CompressorFacts& facts : compressors) {
         if (name == facts.name) {

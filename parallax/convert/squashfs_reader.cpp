@@ -109,17 +109,7 @@ private:
 };
 
 SquashfsReader::SquashfsReader(int fd, const std::string& name, uint64_t start, uint64_t size)
-    : file_(fd, name, start, size) {
-    const int result = sqfs_super_read(&super_, &file_);
-    if (result == SFQS_ERROR_SUPER_VERSION) {
-        throw BadInput("it is not SquashFS version 4", "make it again with a current mksquashfs");
-    }
-    if (result == SQFS_ERROR_OUT_OF_BOUNDS || (result == 0 && super_.bytes_used > size)) {
-        throw BadInput(fmt::format("it is cut short, at {} of its {} bytes", size,
-                                   std::max<uint64_t>(super_.bytes_used, sizeof super_)),
-                       "copy it again, and check the disk quota");
-    }
-    file_.check(result);
+    : file_(fd, name, start, size), super_(read_superblock(file_)) {
     decompressor_ = make_decompressor(super_);
     listings_.push_back(new_listing());
 }
