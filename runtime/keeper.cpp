@@ -21,7 +21,7 @@ void allow_interruption() {
 
 void keep_one(const Assignment& assignment, const Plan& plan, Phases& timer) {
     const edf::Site::Timeouts& timeouts = assignment.site.timeouts;
-    Filesystems filesystems(assignment.site);
+    Filesystems filesystems(assignment.site, &assignment.step);
     Launch launch(assignment, plan, filesystems);
     launch.mount(assignment.enter_isolation(), assignment.layer);
     timer.finished("mount");

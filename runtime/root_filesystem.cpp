@@ -12,18 +12,13 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/mount_point.hpp"
 #include "base/text.hpp"
+#include "runtime/kernel_mount.hpp"
 
 namespace brolga::runtime {
 
 namespace {
-
-/// Asks the kernel alone, as the server may not be answering yet.
-bool is_mount_point(const std::string& path) {
-    struct statx status {};
-    return statx(AT_FDCWD, path.c_str(), AT_STATX_DONT_SYNC, 0, &status) == 0 &&
-           (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
-}
 
 /// The kernel's overlay marks directories with these. tmpfs has them only from Linux 6.6.
 bool has_user_attributes(const std::string& directory) {
@@ -65,6 +60,9 @@ void Filesystems::serve(std::vector<std::string> argv, const std::string& target
 
 void Filesystems::mount_image(const parallax::Image& image, const std::string& target) {
     std::filesystem::create_directories(target);
+    if (step_ != nullptr && mount_through_kernel(image, target, *step_, site_)) {
+        return;
+    }
     std::string program = site_.runtime.squashfuse;
     std::string options = fmt::format("ro,offset={}", image.offset);
     if (!image.owned_by_root) {

@@ -5,6 +5,7 @@
 
 #include "base/process.hpp"
 #include "edf/site.hpp"
+#include "join/protocol.hpp"
 #include "parallax/image.hpp"
 
 namespace brolga::runtime {
@@ -15,10 +16,12 @@ struct Server {
     std::string subject;
 };
 
-/// The FUSE mounts of one container. For use after `isolate`; they end with this object.
+/// The mounts of one container. For use after `isolate`; they end with this object.
 class Filesystems {
 public:
-    explicit Filesystems(const edf::Site& site) : site_(site) {}
+    /// With a `step`, the kernel may mount an image in place of FUSE.
+    explicit Filesystems(const edf::Site& site, const join::Step* step = nullptr)
+        : site_(site), step_(step) {}
 
     /// Mounts a SquashFS on the new directory `target`, with every file the user's.
     void mount_image(const parallax::Image& image, const std::string& target);
@@ -35,6 +38,7 @@ private:
                const std::string& subject);
 
     const edf::Site& site_;
+    const join::Step* step_;
     std::vector<Server> servers_;
 };
 

@@ -92,6 +92,10 @@ def _make_dev(dev: Path) -> None:
     for name, number in DEVICES.items():
         os.mknod(dev / name, stat.S_IFCHR, os.makedev(*number))
         (dev / name).chmod(0o666)
+    # For root alone. No devtmpfs is here to add a loop device's node when the kernel makes one.
+    os.mknod(dev / "loop-control", stat.S_IFCHR | 0o600, os.makedev(10, 237))
+    for minor in range(256):
+        os.mknod(dev / f"loop{minor}", stat.S_IFBLK | 0o600, os.makedev(7, minor))
     (dev / "fd").symlink_to("/proc/self/fd")
     for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
         (dev / name).symlink_to(f"/proc/self/fd/{descriptor}")
