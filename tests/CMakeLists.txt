@@ -1,4 +1,5 @@
 add_subdirectory(unit)
+add_subdirectory(fuzz)
 if(BROLGA_WITH_SLURM)
   add_subdirectory(cluster)
 endif()

@@ -1,0 +1,140 @@
+"""Well-formed inputs for each fuzzer to start from. Each function may use a scratch directory."""
+
+import io
+import json
+import platform
+import struct
+import subprocess
+import tarfile
+from pathlib import Path
+from typing import Callable, Iterator
+
+Seeds = Iterator[bytes]
+DIGEST = "sha256:" + "0123456789abcdef" * 4
+
+
+def output_of(*argv: object) -> bytes:
+    return subprocess.run(list(map(str, argv)), check=True, stdout=subprocess.PIPE).stdout
+
+
+def elf(scratch: Path) -> Seeds:
+    (scratch / "mpi.c").write_text('int puts(const char*);\n'
+                                   'int MPI_Init(void) { return puts(""); }\n'
+                                   'int main(void) { return MPI_Init(); }\n')
+    (scratch / "versions").write_text("MPI_1 { global: MPI_Init; };\n")
+    library = f"-shared -Wl,-soname,libmpi.so.12,--version-script={scratch}/versions,-rpath,/a:/b"
+    for options in (f"{library},--hash-style=gnu", f"{library},--hash-style=sysv",
+                    f"{library},--disable-new-dtags", "-pie"):
+        output_of("cc", "-Os", "-s", "-fPIC", "-nostartfiles", *options.split(),
+                  "-Wl,-e,main,--build-id,-z,noseparate-code,-z,norelro", scratch / "mpi.c",
+                  "-o", scratch / "elf")
+        yield (scratch / "elf").read_bytes()
+
+
+def loader_cache(scratch: Path) -> Seeds:
+    native = 0x0a03 if platform.machine() == "aarch64" else 0x0303
+    entries = [("libz.so.1", native, 0), ("libmpi.so.12", native, 1 << 62),
+               ("libmpi.so.12", native, 0), ("libmpi.so.2", 3, 0), ("libc.so.6", native, 0)]
+    records = strings = b""
+    for name, flags, hwcap in entries:
+        path = 48 + 24 * len(entries) + len(strings)
+        records += struct.pack("<iIIIQ", flags, path + len("/lib/"), path, 0, hwcap)
+        strings += f"/lib/{name}\0".encode()
+    header = struct.pack("<20sIIB19x", b"glibc-ld.so.cache1.1", len(entries), len(strings), 2)
+    yield header + records + strings
+    yield struct.pack("<12sI16x", b"ld.so-1.7.0", 1) + header + records + strings
+
+
+def mount(scratch: Path) -> Seeds:
+    yield from map(str.encode, [
+        "/data", "/a:/b:ro+nofail", "./in:./out:rbind,x-create=dir", "~/x:/x", "../../a:/b/../c",
+        "tmpfs:/tmp", "umount:/sys", "a.sqsh:/a:sqsh", "$EMPTY", "${ODD}:/$$x:$FLAG", "/a:/b/$UP",
+        "${NONE:-/a}:/j/${SLURM_JOB_ID}", "$SLURM_SUBMIT_DIR:/${SLURM_UP-${HOME}$}}"])
+
+
+def reference(scratch: Path) -> Seeds:
+    yield from map(str.encode, [
+        "ubuntu", "a/b-c__d:1.0", f"example.org:5000/a:b@{DIGEST}", "docker://me@example.org#a/b",
+        "[::1]:5000/a", "index.docker.io/a", "localhost/a", DIGEST, "./a.sqsh", "a.sif", "oci:d:t",
+        "oci-archive:/a", "docker-archive:a", "containers-storage:a", "podman://a", "a@sha512:0"])
+
+
+def request(scratch: Path) -> Seeds:
+    def setting(value: object) -> dict[str, object]:
+        return {"value": value, "at": [0, 1]}
+
+    least = {"version": 1, "files": ["a.toml"], "entrypoint": setting(False),
+             "writable": setting(True)}
+    most = least | {
+        "image": setting("example.org/a:${SLURM_JOB_ID}"), "workdir": setting("${W:-/w}"),
+        "mounts": [{"kind": "bind", "source": "/%C3%A9", "target": "/b", "flags": ["ro"],
+                    "at": [0, 2]}],
+        "devices": [setting("/dev/fuse:/dev/f:rw"), setting("nvidia.com/gpu=all")],
+        "env": {"PATH": setting("/a:$PATH"), "RANK": setting("$SLURM_PROCID")},
+        "annotations": {"com.hooks.cxi.enabled": setting("true")}}
+    fields = (f"digest={DIGEST} pin=0a name=n pull=never remap-root=1 store-variable=A=/b%20c "
+              "job-option=--edf=a job-directory=/d")
+    yield f"1 {json.dumps(least)}".encode()
+    yield f"1 {fields} {json.dumps(most)}".encode()
+
+
+def sif(scratch: Path) -> Seeds:
+    def squashfs(name: str, files: dict[str, str], *options: str) -> bytes:
+        for path, text in files.items():
+            (scratch / name / path).parent.mkdir(parents=True, exist_ok=True)
+            (scratch / name / path).write_text(text)
+        output_of("mksquashfs", scratch / name, scratch / "image", "-noappend", "-nopad", "-quiet",
+                  "-no-progress", "-all-root", "-mem", "64M", *options)
+        return (scratch / "image").read_bytes()
+
+    def wrapped(filesystem: bytes) -> bytes:
+        config = b'{"Entrypoint": ["/init"], "Env": ["A=1"], "WorkingDir": "/w"}'
+        data = 128 + 2 * 585
+        return (struct.pack("<32x10s3s3s40xQQ24x", b"SIF_MAGIC", b"01", b"02", 2, 128)
+                + struct.pack("<I?12xQQ40x512s", 0x4006, True, data, len(config),
+                              b"oci-config.json")
+                + struct.pack("<I?12xQQ168xII376x", 0x4004, True, data + len(config),
+                              len(filesystem), 1, 2) + config + filesystem)
+
+    # Uncompressed, so that mutations reach the tables and the scripts.
+    plain = ("-noI", "-noD", "-noF", "-noX")
+    apptainer = {".singularity.d/runscript": "OCI_ENTRYPOINT='\"/init\"'\n",
+                 ".singularity.d/env/10-a.sh": 'export A="${A:-"\\$1 x"}" # c\nB=$PATH:\'b\'\n',
+                 ".singularity.d/env/90-b.sh": "export C=$(date)\n"}
+    enroot = {"etc/environment": "A=1\nexport B='2'\n",
+              "etc/rc": 'cd "/w" && unset OLDPWD || exit 1\nexec \'a\' "$@"\nexec \'a\' "b c"\n'}
+    yield wrapped(squashfs("apptainer", apptainer, *plain))
+    yield wrapped(squashfs("apptainer", apptainer, "-comp", "zstd"))
+    yield squashfs("enroot", enroot, *plain, "-no-fragments")
+    yield squashfs("enroot", enroot, "-comp", "lzo")
+    yield squashfs("ours", {".brolga-image.json": '{"config": {"Cmd": ["a"]}}'}, *plain)
+
+
+def tar(scratch: Path) -> Seeds:
+    def unsealed(archive: bytes) -> bytes:
+        """tar.cpp fills in a checksum that starts with "?"."""
+        blocks = [archive[at:at + 512] for at in range(0, len(archive), 512)]
+        return b"".join(block[:148] + b"?" + block[149:] if block[257:262] == b"ustar" else block
+                        for block in blocks if any(block))
+
+    for layout in (tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
+        output = io.BytesIO()
+        with tarfile.open(fileobj=output, mode="w", format=layout) as archive:
+            file, link = tarfile.TarInfo("d" * 90 + "/../" + "f" * 20), tarfile.TarInfo("./link")
+            file.size, file.pax_headers = 4, {"SCHILY.xattr.user.a": "b", "mtime": "1.5"}
+            link.type = tarfile.SYMTYPE
+            link.linkname = "t" * (9 if layout == tarfile.USTAR_FORMAT else 101)
+            archive.addfile(link)
+            archive.addfile(file, io.BytesIO(b"data"))
+        yield unsealed(output.getvalue())
+    (scratch / "sparse").write_bytes((bytes(1024) + b"x" * 512) * 5)
+    for option in ("--format=gnu", "--sparse-version=0.0", "--sparse-version=0.1",
+                   "--sparse-version=1.0"):
+        with open(scratch / "sparse", "ab") as sparse:
+            sparse.truncate(1 << 20)
+        yield unsealed(output_of("tar", "-cS", "--hole-detection=raw", "--format=posix", option,
+                                 "-C", scratch, "sparse"))
+
+
+FOR_FUZZER: dict[str, Callable[[Path], Seeds]] = {
+    make.__name__: make for make in (elf, loader_cache, mount, reference, request, sif, tar)}

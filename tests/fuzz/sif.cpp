@@ -1,0 +1,15 @@
+// An image file: SIF's tables, the SquashFS behind them, and the scripts that configure it.
+#include <fmt/core.h>
+
+#include "base/fd.hpp"
+#include "parallax/convert/image_file.hpp"
+#include "tests/fuzz/fuzz.hpp"
+
+void brolga::fuzz::try_input(std::string_view input) {
+    const Fd file = make_memory_file(input);
+    const auto image = unless_refused(
+        [&] { return parallax::open_image_file(fmt::format("/proc/self/fd/{}", file.get())); });
+    if (image) {
+        require(input.substr(image->offset).starts_with("hsqs"), "what is mounted is a SquashFS");
+    }
+}
