@@ -66,6 +66,12 @@ bool is_image_file(std::string_view image) {
            (has_suffix && image.find(':') == npos);
 }
 
+/// Anything else that starts with "sha256:" names a repository or a host, and would be fetched.
+bool is_digest(std::string_view image) {
+    return image.starts_with("sha256:") && image.size() == 7 + 64 &&
+           image.find_first_not_of("0123456789abcdef", 7) == npos;
+}
+
 struct ReferenceParts {
     /// Empty in a short name.
     std::string_view registry;
@@ -75,10 +81,10 @@ struct ReferenceParts {
 
 /// Nothing for an image that no registry serves.
 std::optional<ReferenceParts> split_reference(std::string_view image) {
-    constexpr std::array<std::string_view, 5> local{"containers-storage:", "dockerd://",
-                                                    "docker-daemon:", "podman://", "sha256:"};
+    constexpr std::array<std::string_view, 4> local{"containers-storage:", "dockerd://",
+                                                    "docker-daemon:", "podman://"};
     const auto starts = [&](std::string_view prefix) { return image.starts_with(prefix); };
-    if (image_path(image) || std::any_of(local.begin(), local.end(), starts)) {
+    if (image_path(image) || is_digest(image) || std::any_of(local.begin(), local.end(), starts)) {
         return std::nullopt;
     }
     image.remove_prefix(starts("docker://") ? std::string_view("docker://").size() : 0);

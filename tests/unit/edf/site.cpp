@@ -171,6 +171,15 @@ TEST_CASE_METHOD(Fixture, "The registry is read from every spelling") {
     }
 }
 
+TEST_CASE_METHOD(Fixture, "A name that only starts like a digest is held to the registries") {
+    configure("[policy]\nallowed_registries = ['reg.example']");
+    for (const std::string image : {"sha256:tag", "sha256:5000/a"}) {
+        CHECK_THAT(failure([&] { launched("image = '" + image + "'", {}); }),
+                   Contains("this site does not allow"));
+    }
+    CHECK(failure([&] { launched("image = 'sha256:" + std::string(64, 'a') + "'", {}); }).empty());
+}
+
 TEST_CASE_METHOD(Fixture, "Mount sources are compared after resolving links") {
     write("open/x", "");
     write("opened/x", "");
