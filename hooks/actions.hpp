@@ -6,6 +6,7 @@
 #include "hooks/injector.hpp"
 
 // The few things that a feature's file cannot describe, and names with its `action` key.
+// Each is in action_NAME.cpp.
 namespace brolga::hooks {
 
 /// If the image has a newer CUDA driver library that suits the host's kernel module, has the loader

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "hooks/compatibility.hpp"
 #include "hooks/machine.hpp"
 
 namespace brolga::hooks {
@@ -13,46 +14,6 @@ namespace brolga::hooks {
 namespace {
 
 using Kind = Verdict::Kind;
-
-/// The parts of glibc share private symbols, so they all come from one side.
-bool is_libc_part(const std::string& name) {
-    static const Names stems{"libc",    "libm",   "libpthread", "libdl",    "librt",
-                             "libutil", "libanl", "libmvec",    "libresolv"};
-    return name == file_name_of(machine::glibc_loader) ||
-           contains(stems, name.substr(0, name.find(".so")));
-}
-
-/// A symbol or version that `user` takes from the host's `name` and that `other` does not have.
-std::string shortfall(const Elf& user, const std::string& name, const Elf& hosts, const Elf& other,
-                      bool with_versions) {
-    if (const auto versions = user.needed_versions.find(name);
-        with_versions && versions != user.needed_versions.end()) {
-        for (const std::string& version : versions->second) {
-            if (!other.defines_version(version)) {
-                return version;
-            }
-        }
-        // Where symbols have versions, new ones come with a new version.
-        return {};
-    }
-    for (const std::string_view symbol : user.needed_symbols()) {
-        if (hosts.defines_symbol(symbol) && !other.defines_symbol(symbol)) {
-            return std::string(symbol);
-        }
-    }
-    return {};
-}
-
-LibraryName name_of(const std::string& path) {
-    return LibraryName::parse(file_name_of(path)).value_or(LibraryName());
-}
-
-/// True unless the image's file shows that it has something that the host's lacks.
-bool can_stand_in(const Binary& hosts, const Binary& images) {
-    return std::all_of(images.elf->versions.begin(), images.elf->versions.end(),
-                       [&](const std::string& each) { return hosts.elf->defines_version(each); }) &&
-           name_of(hosts.path).version >= name_of(images.path).version;
-}
 
 std::string expand_origin(std::string entry, const std::string& file) {
     for (const std::string_view token : {"${ORIGIN}", "$ORIGIN"}) {
@@ -80,61 +41,11 @@ void Injector::add_library(const std::string& name) {
     }
     const Announced& announced = *announced_.at(name);
     const HostLibrary& library = announced.library;
-    const Names covers = copies_to_cover(announced);
+    const Names covers =
+        copies_to_cover(library, announced.feature, announced.abi, *image_, plan.warnings);
     inject({Kind::injected, announced.feature, library.names, library.file.path, covers,
             covers.empty() ? "the image has none" : "ABI check: " + announced.abi});
     follow({library.file, announced.feature, !covers.empty()});
-}
-
-Names Injector::copies_to_cover(const Announced& announced) {
-    const Binary& file = announced.library.file;
-    const LibraryName hosts = name_of(file.path);
-    const LibraryName soname = name_of(file.elf->soname.empty() ? file.path : file.elf->soname);
-    const std::string& abi = announced.abi;
-    const auto mismatch = [&](const std::string& copy, std::string_view problem) {
-        return fmt::format("the host's {} {} the image's {}", file.path, problem, copy);
-    };
-    Names stems;
-    for (const std::string& name : announced.library.names) {
-        add_once(stems, name_of(name).stem);
-    }
-    Names covers;
-    Names others;
-    for (const std::string& stem : stems) {
-        for (const std::string& copy : image_->copies(stem)) {
-            LibraryName images = name_of(copy);
-            if (images.version.empty() || images.number(0) != soname.number(0)) {
-                // A file's name need not carry its major version; its SONAME does.
-                const std::optional<Binary> binary = image_->tree().binary(copy);
-                if (!binary) {
-                    continue;
-                }
-                const LibraryName real = name_of(binary->elf->soname);
-                if (abi != "none" && !real.version.empty() && !soname.version.empty() &&
-                    real.number(0) != soname.number(0)) {
-                    others.push_back(copy);
-                    continue;
-                }
-            }
-            if (abi == "strict" && images.number(1) != hosts.number(1)) {
-                throw Error(mismatch(copy, "has another minor version than"),
-                            fmt::format("build the image with the host's version, or set the "
-                                        "annotation {}.abi = \"major\"",
-                                        announced.feature));
-            }
-            if (abi == "full" && images.number(1) > hosts.number(1)) {
-                plan.warnings.push_back(mismatch(copy, "is older than"));
-            }
-            add_once(covers, copy);
-        }
-    }
-    if (covers.empty() && !others.empty() && announced.library.required) {
-        throw Error(mismatch(others[0], "has another major version than"),
-                    fmt::format("build the image with {}, or set the annotation {}.enabled = "
-                                "\"false\" to use its own",
-                                announced.library.names[0], announced.feature));
-    }
-    return covers;
 }
 
 void Injector::add_closure(const Binary& file, const std::string& feature) {
@@ -152,8 +63,8 @@ void Injector::follow(const User& user) {
     }
     // The C library comes first: if it is too old, that is the cause to report.
     for (const std::string& name : user.file.elf->needed) {
-        if (is_libc_part(name)) {
-            check_libc(user, name);
+        if (is_libc_part(name) && !host_glibc_) {
+            check_libc(user.file, name, *host_, *image_);
         }
     }
     for (const std::string& name : user.file.elf->needed) {
@@ -162,48 +73,6 @@ void Injector::follow(const User& user) {
         } else if (!is_libc_part(name) && !plan.libraries.contains(name)) {
             add_dependency(user, name);
         }
-    }
-}
-
-void Injector::check_libc(const User& user, const std::string& name) {
-    const Elf& elf = *user.file.elf;
-    const std::string who = "the host's " + file_name_of(user.file.path);
-    if (image_->libc() == Image::Libc::musl) {
-        // musl answers to most of glibc's names, and ignores symbol versions.
-        const std::optional<Binary> hosts = host_->system_library(name);
-        const bool is_alias = name.starts_with("lib") && !name.starts_with("libmvec") &&
-                              !name.starts_with("libresolv") && !name.starts_with("libanl");
-        const std::string missing =
-            !is_alias ? name
-            : hosts   ? shortfall(elf, name, *hosts->elf, *image_->libc_file().elf, false)
-                      : "";
-        if (!missing.empty()) {
-            throw Error(fmt::format("{} needs glibc's {}; the image has musl", who, missing),
-                        "use an image with glibc, such as Debian or Ubuntu");
-        }
-        return;
-    }
-    if (host_glibc_) {
-        return;
-    }
-    const std::string hint =
-        "use a newer image, or set the annotation glibc.enabled = \"true\" to use the host's glibc";
-    const std::optional<Binary> part =
-        name == file_name_of(machine::glibc_loader)
-            ? image_->tree().binary(std::string(machine::glibc_loader))
-            : image_->library(name);
-    if (!part) {
-        throw Error(fmt::format("{} needs {}, which the image's glibc lacks", who, name), hint);
-    }
-    const auto versions = elf.needed_versions.find(name);
-    Names missing = versions == elf.needed_versions.end() ? Names() : versions->second;
-    std::erase_if(missing, [&](const auto& each) { return part->elf->defines_version(each); });
-    if (!missing.empty()) {
-        const std::string highest = highest_glibc(missing);
-        throw Error(
-            fmt::format("{} needs {}; the image has glibc {}", who,
-                        highest.empty() ? missing[0] : "GLIBC_" + highest, image_->glibc_release()),
-            hint);
     }
 }
 

@@ -62,9 +62,7 @@ private:
 
     void follow(const User& user);
     void add_dependency(const User& user, const std::string& name);
-    void check_libc(const User& user, const std::string& name);
     std::optional<Found> find_on_host(const User& user, const std::string& name);
-    Names copies_to_cover(const Announced& announced);
     void inject(Verdict verdict);
     void record(const Verdict& verdict);
     std::string expose_directory(const std::string& directory);

@@ -1,15 +1,13 @@
 #include "hooks/plan.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "hooks/actions.hpp"
-#include "hooks/hooks.hpp"
 #include "hooks/injector.hpp"
 #include "hooks/selection.hpp"
+#include "hooks/variants.hpp"
 
 namespace brolga::hooks {
 
@@ -40,7 +38,7 @@ public:
         std::vector<Part> parts;
         for (const Choice& choice : selector_.select(request_.variables)) {
             attempt(choice, [&] {
-                for (const std::string& variant : choose_variants(*choice.feature)) {
+                for (const std::string& variant : variants_for(*choice.feature)) {
                     parts.push_back(prepare(choice, variant));
                 }
             });
@@ -135,74 +133,13 @@ private:
         return part;
     }
 
-    bool image_has(const std::string& sign) {
-        if (const size_t equals = sign.find('='); equals != std::string::npos) {
-            return matches(sign.substr(equals + 1),
-                           value_or(request_.variables, sign.substr(0, equals)));
-        }
-        const Names copies = image_.copies(LibraryName::parse(sign).value_or(LibraryName()).stem);
-        return std::any_of(copies.begin(), copies.end(), [&](const std::string& copy) {
-            // A file that is named after the SONAME need not be read.
-            if ((file_name_of(copy) + ".").starts_with(sign + ".")) {
-                return true;
-            }
-            const std::optional<Binary> file = image_.tree().binary(copy);
-            return file && file->elf->soname == sign;
-        });
-    }
-
-    /// The variants that suit the image, the best first: the earlier a sign is in its list, the
-    /// better, and those that name no signs come last.
-    Names suited_variants(const Feature& feature) {
-        image_.search_also(feature.recipe.image_search);
-        std::multimap<size_t, std::string> ranked;
-        for (const auto& [name, recipe] : feature.variants) {
-            const Names& signs = recipe.image_has;
-            const auto sign = std::find_if(signs.begin(), signs.end(),
-                                           [&](const auto& each) { return image_has(each); });
-            if (sign != signs.end() || signs.empty()) {
-                ranked.emplace(signs.empty() ? SIZE_MAX : sign - signs.begin(), name);
-            }
-        }
-        Names names;
-        for (const auto& entry : ranked) {
-            names.push_back(entry.second);
-        }
-        return names;
-    }
-
     /// A feature that has no variants has the one with no name.
-    Names choose_variants(const Feature& feature) {
+    Names variants_for(const Feature& feature) {
         if (feature.variants.empty()) {
             return {""};
         }
-        const Names offered = selector_.variants(feature);
-        const std::string hint =
-            fmt::format("this node has {}; choose with the annotation {}.variant",
-                        joined(offered, ", "), feature.name);
-        std::string asked = feature.option("variant", request_.annotations);
-        asked = asked.empty() ? feature.option("type", request_.annotations) : asked;
-        const Names suited = asked.empty() ? suited_variants(feature) : Names{asked};
-        Names chosen;
-        Names absent;
-        for (const std::string& name : suited) {
-            (contains(offered, name) ? chosen : absent).push_back(name);
-        }
-        if (suited.empty()) {
-            throw Error("nothing in the image shows which variant suits it", hint);
-        }
-        if (chosen.empty()) {
-            throw Error(asked.empty() ? "the image needs the variant " + joined(suited, " or ")
-                                      : "this node has no variant " + quote(asked),
-                        hint);
-        }
-        if (feature.all_variants && !absent.empty()) {
-            injector_.plan.warnings.push_back(
-                fmt::format("{}: the image's {} stays, as this node has none", feature.name,
-                            joined(absent, " and ")));
-        }
-        chosen.resize(feature.all_variants ? chosen.size() : 1);
-        return chosen;
+        return choose_variants(feature, selector_.variants(feature), request_, image_,
+                               injector_.plan.warnings);
     }
 
     void add(const Part& part) {
@@ -296,86 +233,7 @@ private:
     Injector injector_;
 };
 
-/// Makes a new file in place of whatever is at `path`, so that a link there is not followed.
-void replace_file(Tree& tree, const std::string& path, std::string_view contents) {
-    const Fd directory = make_directories_in_root(tree.fd(), directory_of(path));
-    const std::string name = file_name_of(path);
-    unlinkat(directory.get(), name.c_str(), 0);
-    const Fd file(
-        openat(directory.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
-    if (!file) {
-        throw SystemError("cannot write " + quote(path) + " in the container");
-    }
-    write_all(file.get(), contents, quote(path));
-}
-
-constexpr const char* cache_file = "/etc/ld.so.cache";
-constexpr const char* configuration_file = "/etc/ld.so.conf.d/000-brolga.conf";
-
-/// The notes from which `residue_in` works.
-std::string note_path(std::string_view kind, std::string_view file) {
-    return fmt::format("{}/{}-{}", our_directory, kind, file_name_of(file));
-}
-
-void replace_loader_file(Tree& tree, const std::string& path, std::string_view contents) {
-    if (const auto original = tree.read(path)) {
-        replace_file(tree, note_path("original", path), *original);
-    }
-    replace_file(tree, note_path("written", path), contents);
-    replace_file(tree, path, contents);
-}
-
-void note_mount_points(const Plan& plan, Tree& tree) {
-    std::string points;
-    for (const Bind& bind : plan.mounts) {
-        if (!is_within(bind.target, our_directory) && !tree.resolve(bind.target)) {
-            const std::string parent = directory_of(bind.target);
-            points += tree.resolve(parent).value_or(parent) + "/" + file_name_of(bind.target);
-            points += '\0';
-        }
-    }
-    if (!points.empty()) {
-        replace_file(tree, note_path("new", "mount-points"), points);
-    }
-}
-
-/// A cache that ldconfig has rebuilt lists our link before the image's own copy.
-std::map<std::string, std::string> shadowed_libraries(const LoaderCache& cache) {
-    std::map<std::string, std::string> own;
-    for (const LoaderCache::Entry& entry : cache.entries()) {
-        if (is_within(entry.path, our_directory)) {
-            for (const std::string& path : cache.find(entry.name)) {
-                if (!is_within(path, our_directory)) {
-                    own.emplace(entry.name, path);
-                }
-            }
-        }
-    }
-    return own;
-}
-
 }  // namespace
-
-Residue residue_in(const std::string& root) {
-    Tree tree(root);
-    Residue residue{split(tree.read(note_path("new", "mount-points")).value_or(""), '\0')};
-    residue.added.insert(residue.added.end(), {std::string(our_directory), configuration_file});
-    for (const std::string& path : {std::string(cache_file), Image::musl_path_file()}) {
-        const std::optional<std::string> written = tree.read(note_path("written", path));
-        if (!written || written != tree.read(path)) {
-            continue;
-        }
-        if (const auto original = tree.read(note_path("original", path))) {
-            residue.restored[path] = *original;
-        } else {
-            residue.added.push_back(path);
-        }
-    }
-    if (const auto own = shadowed_libraries(tree.cache()); !own.empty()) {
-        residue.restored.emplace(cache_file, tree.cache().with(own));
-    }
-    return residue;
-}
 
 const Feature* Plan::acting(std::string_view action) const {
     const auto step = std::find_if(features.begin(), features.end(), [&](const Step& each) {
@@ -386,44 +244,6 @@ const Feature* Plan::acting(std::string_view action) const {
 
 Plan make_plan(Catalogue& catalogue, const Request& request, Image& image) {
     return Planner(catalogue, request, image).plan();
-}
-
-std::string links_directory() {
-    return fmt::format("{}/lib", our_directory);
-}
-
-void register_libraries(const Plan& plan, Image& image) {
-    Tree& tree = image.tree();
-    note_mount_points(plan, tree);
-    if (plan.libraries.empty()) {
-        return;
-    }
-    const std::string links = links_directory();
-    const Fd directory = make_directories_in_root(tree.fd(), links);
-    const std::string exposed_system = fmt::format("{}/root", our_directory);
-    Tree host("/");
-    std::map<std::string, std::string> entries;
-    for (const auto& [name, path] : plan.libraries) {
-        if (symlinkat(path.c_str(), directory.get(), name.c_str()) != 0 &&
-            (unlinkat(directory.get(), name.c_str(), 0) != 0 ||
-             symlinkat(path.c_str(), directory.get(), name.c_str()) != 0)) {
-            throw SystemError(fmt::format("cannot make {}/{} in the container", links, name));
-        }
-        // $ORIGIN is where the loader found a library. It should lead to the rest of a library's
-        // own installation, but not to everything in the host's system directories.
-        const bool is_system =
-            path.starts_with(exposed_system) &&
-            contains(host.system_directories(), directory_of(path).substr(exposed_system.size()));
-        entries[name] = is_system ? fmt::format("{}/{}", links, name) : path;
-    }
-    if (image.libc() == Image::Libc::musl) {
-        replace_loader_file(tree, Image::musl_path_file(),
-                            fmt::format("{}\n{}\n", links, joined(image.musl_directories(), "\n")));
-        return;
-    }
-    replace_loader_file(tree, cache_file, tree.cache().with(entries));
-    // So that the libraries outlast a later ldconfig, such as a package manager's.
-    replace_file(tree, configuration_file, links + "\n");
 }
 
 }  // namespace brolga::hooks

@@ -1,0 +1,55 @@
+// Starting and stopping NVIDIA's Multi-Process Service.
+
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "base/process.hpp"
+#include "base/text.hpp"
+#include "hooks/actions.hpp"
+
+namespace brolga::hooks {
+
+namespace {
+
+Output control_mps(const std::string& program, const std::string& state_directory,
+                   const Names& arguments, std::string_view input) {
+    // With no CUDA_VISIBLE_DEVICES, the daemon serves all the step's GPUs and not one task's.
+    Command command{.argv = {program}, .env = mps_variables(state_directory)};
+    command.env["PATH"] = fmt::format("{}:{}", directory_of(program), system_path);
+    command.argv.insert(command.argv.end(), arguments.begin(), arguments.end());
+    return run(command, Deadline::after(std::chrono::seconds(20)), input);
+}
+
+}  // namespace
+
+std::string mps_directory(const std::string& state_directory) {
+    return state_directory + "/mps";
+}
+
+Variables mps_variables(const std::string& state_directory) {
+    return {{"CUDA_MPS_PIPE_DIRECTORY", mps_directory(state_directory)},
+            {"CUDA_MPS_LOG_DIRECTORY", mps_directory(state_directory)}};
+}
+
+void start_mps(const Feature& feature, const std::string& state_directory) {
+    const std::string name = value_or(feature.options, "program");
+    const std::string program = find_host_program(name, {}).value_or(name);
+    std::filesystem::create_directories(mps_directory(state_directory));
+    const Output output = control_mps(program, state_directory, {"-d"}, {});
+    if (output.status != 0) {
+        throw Error(fmt::format("{}: {} failed: {}", feature.name, program,
+                                trim(output.err.empty() ? output.out : output.err)),
+                    "check that the step has a GPU");
+    }
+    write_file(state_directory + "/mps-program", program);
+}
+
+void stop_mps(const std::string& state_directory) {
+    if (const auto program = read_file_if_exists(state_directory + "/mps-program", 4096)) {
+        control_mps(*program, state_directory, {}, "quit\n");
+    }
+}
+
+}  // namespace brolga::hooks

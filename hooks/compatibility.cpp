@@ -1,0 +1,136 @@
+#include "hooks/compatibility.hpp"
+
+#include <fmt/core.h>
+
+#include "base/error.hpp"
+#include "hooks/machine.hpp"
+
+namespace brolga::hooks {
+
+bool is_libc_part(const std::string& name) {
+    static const Names stems{"libc",    "libm",   "libpthread", "libdl",    "librt",
+                             "libutil", "libanl", "libmvec",    "libresolv"};
+    return name == file_name_of(machine::glibc_loader) ||
+           contains(stems, name.substr(0, name.find(".so")));
+}
+
+std::string shortfall(const Elf& user, const std::string& name, const Elf& hosts, const Elf& other,
+                      bool with_versions) {
+    if (const auto versions = user.needed_versions.find(name);
+        with_versions && versions != user.needed_versions.end()) {
+        for (const std::string& version : versions->second) {
+            if (!other.defines_version(version)) {
+                return version;
+            }
+        }
+        // Where symbols have versions, new ones come with a new version.
+        return {};
+    }
+    for (const std::string_view symbol : user.needed_symbols()) {
+        if (hosts.defines_symbol(symbol) && !other.defines_symbol(symbol)) {
+            return std::string(symbol);
+        }
+    }
+    return {};
+}
+
+LibraryName name_of(const std::string& path) {
+    return LibraryName::parse(file_name_of(path)).value_or(LibraryName());
+}
+
+bool can_stand_in(const Binary& hosts, const Binary& images) {
+    return std::all_of(images.elf->versions.begin(), images.elf->versions.end(),
+                       [&](const std::string& each) { return hosts.elf->defines_version(each); }) &&
+           name_of(hosts.path).version >= name_of(images.path).version;
+}
+
+void check_libc(const Binary& file, const std::string& name, Tree& host, Image& image) {
+    const Elf& elf = *file.elf;
+    const std::string who = "the host's " + file_name_of(file.path);
+    if (image.libc() == Image::Libc::musl) {
+        // musl answers to most of glibc's names, and ignores symbol versions.
+        const std::optional<Binary> hosts = host.system_library(name);
+        const bool is_alias = name.starts_with("lib") && !name.starts_with("libmvec") &&
+                              !name.starts_with("libresolv") && !name.starts_with("libanl");
+        const std::string missing =
+            !is_alias ? name
+            : hosts   ? shortfall(elf, name, *hosts->elf, *image.libc_file().elf, false)
+                      : "";
+        if (!missing.empty()) {
+            throw Error(fmt::format("{} needs glibc's {}; the image has musl", who, missing),
+                        "use an image with glibc, such as Debian or Ubuntu");
+        }
+        return;
+    }
+    const std::string hint =
+        "use a newer image, or set the annotation glibc.enabled = \"true\" to use the host's glibc";
+    const std::optional<Binary> part = name == file_name_of(machine::glibc_loader)
+                                           ? image.tree().binary(std::string(machine::glibc_loader))
+                                           : image.library(name);
+    if (!part) {
+        throw Error(fmt::format("{} needs {}, which the image's glibc lacks", who, name), hint);
+    }
+    const auto versions = elf.needed_versions.find(name);
+    Names missing = versions == elf.needed_versions.end() ? Names() : versions->second;
+    std::erase_if(missing, [&](const auto& each) { return part->elf->defines_version(each); });
+    if (!missing.empty()) {
+        const std::string highest = highest_glibc(missing);
+        throw Error(
+            fmt::format("{} needs {}; the image has glibc {}", who,
+                        highest.empty() ? missing[0] : "GLIBC_" + highest, image.glibc_release()),
+            hint);
+    }
+}
+
+Names copies_to_cover(const HostLibrary& library, const std::string& feature,
+                      const std::string& abi, Image& image, Names& warnings) {
+    const Binary& file = library.file;
+    const LibraryName hosts = name_of(file.path);
+    const LibraryName soname = name_of(file.elf->soname.empty() ? file.path : file.elf->soname);
+    const auto mismatch = [&](const std::string& copy, std::string_view problem) {
+        return fmt::format("the host's {} {} the image's {}", file.path, problem, copy);
+    };
+    Names stems;
+    for (const std::string& name : library.names) {
+        add_once(stems, name_of(name).stem);
+    }
+    Names covers;
+    Names others;
+    for (const std::string& stem : stems) {
+        for (const std::string& copy : image.copies(stem)) {
+            LibraryName images = name_of(copy);
+            if (images.version.empty() || images.number(0) != soname.number(0)) {
+                // A file's name need not carry its major version; its SONAME does.
+                const std::optional<Binary> binary = image.tree().binary(copy);
+                if (!binary) {
+                    continue;
+                }
+                const LibraryName real = name_of(binary->elf->soname);
+                if (abi != "none" && !real.version.empty() && !soname.version.empty() &&
+                    real.number(0) != soname.number(0)) {
+                    others.push_back(copy);
+                    continue;
+                }
+            }
+            if (abi == "strict" && images.number(1) != hosts.number(1)) {
+                throw Error(mismatch(copy, "has another minor version than"),
+                            fmt::format("build the image with the host's version, or set the "
+                                        "annotation {}.abi = \"major\"",
+                                        feature));
+            }
+            if (abi == "full" && images.number(1) > hosts.number(1)) {
+                warnings.push_back(mismatch(copy, "is older than"));
+            }
+            add_once(covers, copy);
+        }
+    }
+    if (covers.empty() && !others.empty() && library.required) {
+        throw Error(mismatch(others[0], "has another major version than"),
+                    fmt::format("build the image with {}, or set the annotation {}.enabled = "
+                                "\"false\" to use its own",
+                                library.names[0], feature));
+    }
+    return covers;
+}
+
+}  // namespace brolga::hooks
