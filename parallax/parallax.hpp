@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -94,8 +95,9 @@ struct HeldImage {
 
 /// Finds `source` in the stores, or imports it once for all who ask. With a `pinned_digest` from
 /// `pin`, gives exactly that image. Leaves no thread running. A throwaway copy has no name, and
-/// its path works only while the calling process lives.
+/// its path works only while the calling process lives. `before_import` is called once no store has
+/// proved to hold the image.
 HeldImage acquire(const std::string& source, const std::string& pinned_digest,
-                  const Options& options);
+                  const Options& options, const std::function<void()>& before_import = {});
 
 }  // namespace brolga::parallax

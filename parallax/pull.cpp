@@ -335,7 +335,7 @@ void HeldImage::renew() const {
 }
 
 HeldImage acquire(const std::string& source, const std::string& pinned_digest,
-                  const Options& options) {
+                  const Options& options, const std::function<void()>& before_import) {
     if (const SourceName name = parse_source(source); name.kind == Kind::file) {
         return {open_image_file(name.location)};
     }
@@ -347,6 +347,9 @@ HeldImage acquire(const std::string& source, const std::string& pinned_digest,
         return held(*found);
     }
     wanted.refuse_forbidden_pull();
+    if (before_import) {
+        before_import();
+    }
     std::optional<Store> store;
     try {
         if (!options.import_store.empty()) {

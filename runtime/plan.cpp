@@ -1,6 +1,5 @@
 #include "runtime/plan.hpp"
 
-#include "base/error.hpp"
 #include "runtime/account.hpp"
 #include "runtime/image_options.hpp"
 
@@ -42,20 +41,7 @@ parallax::HeldImage find_image(const Request& request, const join::Step& step,
     if (!request.pull.empty()) {
         options.pull = parallax::parse_pull_policy(request.pull);
     }
-    // Looking in the stores first keeps a stalled one from being taken for a long import.
-    if (options.pull == parallax::PullPolicy::missing || !request.digest.empty()) {
-        parallax::Options stored_only = options;
-        stored_only.pull = parallax::PullPolicy::never;
-        try {
-            return parallax::acquire(source, request.digest, stored_only);
-        } catch (const Error&) {
-            // If the cause was anything but a missing image, the import will meet it again.
-        }
-    }
-    if (before_import && options.pull != parallax::PullPolicy::never) {
-        before_import();
-    }
-    return parallax::acquire(source, request.digest, options);
+    return parallax::acquire(source, request.digest, options, before_import);
 }
 
 }  // namespace
