@@ -167,6 +167,9 @@ std::optional<Response> RegistryClient::attempt(Connection& connection, const Re
             return std::nullopt;
         }
     }
+    for (const std::string& text : parse_warnings(response->header("warning"))) {
+        log::warn(fmt::format("the registry {} says {}", quote(host_), quote(text)));
+    }
     if (response->ok()) {
         return response;
     }

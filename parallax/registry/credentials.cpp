@@ -174,6 +174,17 @@ std::optional<Credentials> from_enroot(const Reference& image, const std::string
     return std::nullopt;
 }
 
+/// Reads part of a header from `at`, and leaves that beyond the `end` that follows it.
+std::string read_value(std::string_view header, size_t& at, char end) {
+    std::string value;
+    for (; at < header.size() && header[at] != end; ++at) {
+        at += end == '"' && header[at] == '\\' && at + 1 < header.size() ? 1 : 0;
+        value += header[at];
+    }
+    ++at;
+    return value;
+}
+
 }  // namespace
 
 std::string Credentials::basic() const {
@@ -243,13 +254,9 @@ Challenge parse_challenge(std::string_view header) {
             offered.push_back({word});
             continue;
         }
-        std::string value;
         const bool quoted = header.substr(++at).starts_with('"');
-        for (at += quoted ? 1 : 0; at < header.size() && header[at] != (quoted ? '"' : ','); ++at) {
-            at += quoted && header[at] == '\\' && at + 1 < header.size() ? 1 : 0;
-            value += header[at];
-        }
-        ++at;
+        at += quoted ? 1 : 0;
+        const std::string value = read_value(header, at, quoted ? '"' : ',');
         if (!offered.empty()) {
             offered.back().parameters[word] = value;
         }
@@ -284,6 +291,18 @@ std::string error_summary(std::string_view body) {
     } catch (const Error&) {
         return {};
     }
+}
+
+std::vector<std::string> parse_warnings(std::string_view header) {
+    constexpr std::string_view opening = "299 - \"";
+    constexpr size_t limit = 4096;  // The distribution specification's, for all together.
+    header = header.substr(0, limit);
+    std::vector<std::string> texts;
+    for (size_t at = 0; (at = header.find(opening, at)) != npos;) {
+        at += opening.size();
+        texts.push_back(read_value(header, at, '"'));
+    }
+    return texts;
 }
 
 std::string base64_encode(std::string_view data) {

@@ -57,6 +57,8 @@ struct Token {
 Token parse_token(std::string_view body);
 /// A short, printable account of a registry's error body; empty if it is not in the usual form.
 std::string error_summary(std::string_view body);
+/// The texts in a Warning header that a registry means for the user.
+std::vector<std::string> parse_warnings(std::string_view header);
 
 std::string base64_encode(std::string_view data);
 std::optional<std::string> base64_decode(std::string_view text);

@@ -11,6 +11,7 @@
 
 #include "base/fd.hpp"
 #include "base/layout.hpp"
+#include "base/percent.hpp"
 #include "base/text.hpp"
 #include "parallax/convert/convert.hpp"
 #include "parallax/errors.hpp"
@@ -201,12 +202,9 @@ std::optional<Url> parse_url(std::string_view text, const Url& base) {
 }
 
 std::string url_encode(std::string_view text) {
-    std::string encoded;
-    for (const unsigned char c : text) {
-        const bool plain = (c < 0x80 && std::isalnum(c) != 0) || c == '-' || c == '.' || c == '_';
-        encoded += plain ? std::string(1, static_cast<char>(c)) : fmt::format("%{:02X}", c);
-    }
-    return encoded;
+    return percent_encode(text, [](unsigned char c) {
+        return (c < 0x80 && std::isalnum(c) != 0) || c == '-' || c == '.' || c == '_';
+    });
 }
 
 std::string Response::header(const std::string& name) const {

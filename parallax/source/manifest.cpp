@@ -65,6 +65,13 @@ Manifest read_manifest(const Json& root) {
     }
     Manifest manifest;
     manifest.is_index = root.contains("manifests");
+    // Tools that go by Content-Type could take the same digest for another image than we do.
+    const Descriptor stated{text_of(root, "mediaType")};
+    if (manifest.is_index ? root.contains("layers") || root.contains("config")
+                          : stated.is_index()) {
+        throw Error("the image's manifest is both an index and an image, so its meaning is unclear",
+                    "push it again with a current tool");
+    }
     if (manifest.is_index) {
         for (const Json& entry : root.at("manifests")) {
             if (leads_to_image(entry)) {
