@@ -1,11 +1,10 @@
 #include "base/error.hpp"
 
-#include <unistd.h>
-
 #include <cstdio>
 #include <system_error>
 
 #include "base/log.hpp"
+#include "base/report.hpp"
 
 namespace brolga {
 
@@ -52,8 +51,7 @@ int guarded_main(const std::function<int()>& body) noexcept {
         }
         return status;
     } catch (const std::exception& error) {
-        std::fflush(stdout);
-        std::fputs(describe(error, wants_colour(STDERR_FILENO)).c_str(), stderr);
+        report_error(error);
         return dynamic_cast<const UsageError*>(&error) != nullptr ? 2 : 1;
     }
 }

@@ -14,6 +14,7 @@
 #include <cstdio>
 
 #include "base/error.hpp"
+#include "base/report.hpp"
 #include "base/text.hpp"
 
 namespace brolga {
@@ -261,7 +262,7 @@ int execute(const std::vector<std::string>& argv, const Variables& env) {
         execve(found.value_or(name).c_str(), c_strings(argv).data(), c_strings(entries).data());
     }
     const int code = errno;
-    std::fputs(describe(SystemError("cannot run " + quote(name), code)).c_str(), stderr);
+    report_error(SystemError("cannot run " + quote(name), code));
     return code == ENOENT ? 127 : 126;
 }
 

@@ -6,12 +6,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <nlohmann/json.hpp>
-#include <set>
 
 #include "base/layout.hpp"
-#include "base/log.hpp"
 #include "base/text.hpp"
 #include "ctl/command.hpp"
 
@@ -19,83 +15,7 @@ namespace brolga::ctl::doctor {
 
 using namespace std::chrono_literals;
 
-bool Check::run(Findings& findings, const std::string& name,
-                const std::function<void(Check&)>& body) {
-    Check check(findings, name);
-    check.attempt([&] { body(check); });
-    return !check.failed_;
-}
-
-void Check::attempt(const std::function<void()>& part) {
-    try {
-        part();
-    } catch (const ErrorList& list) {
-        for (const Error& error : list.errors()) {
-            add(Status::error, error.what(), error.hint());
-        }
-    } catch (const Error& error) {
-        add(Status::error, error.what(), error.hint());
-    } catch (const std::exception& error) {
-        add(Status::error, error.what());
-    }
-}
-
-void Check::warn(const std::string& message, const std::string& fix) {
-    add(Status::warning, message, fix);
-}
-
-void Check::skip(const std::string& why) {
-    add(Status::skipped, why);
-}
-
-void Check::pass(const std::string& message) {
-    if (!failed_) {
-        add(Status::ok, message);
-    }
-}
-
-void Check::add(Status status, const std::string& message, const std::string& fix) {
-    const bool is_error = status == Status::error;
-    failed_ = failed_ || is_error;
-    findings_.push_back({host_name(), name_, status, message,
-                         is_error && fix.empty() ? "correct what the message names" : fix});
-}
-
-Output ask(const std::vector<std::string>& argv) {
-    log::debug(shell_words(argv));
-    return run({.argv = argv, .env = current_variables()}, Deadline::after(30s));
-}
-
-Error complaint(const std::string& context, const Output& output, const std::string& fix) {
-    std::vector<std::string> said;
-    std::vector<std::string> fixes;
-    for (std::string line : split(output.err, '\n')) {
-        for (const std::string_view prefix : {"brolga: ", "error: "}) {
-            line.erase(0, line.starts_with(prefix) ? prefix.size() : 0);
-        }
-        if (!line.starts_with("hint: ")) {
-            said.push_back(line);
-        } else if (line.find("brolga doctor") == std::string::npos) {
-            fixes.push_back(line.substr(6));
-        }
-    }
-    fixes.push_back(fix);
-    const std::string status = fmt::format("exit status {}", output.status);
-    return Error(context + ": " + (said.empty() ? status : joined(said, "\n")),
-                 joined(fixes, "; "));
-}
-
-std::string find_tool(const std::string& name) {
-    const std::string path = value_or(current_variables(), "PATH") + ":" + std::string(system_path);
-    return find_program(name, path).value_or("");
-}
-
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-constexpr std::array status_names{"ok", "skipped", "warning", "error"};
-constexpr std::array status_colours{Colour::green, Colour::dim, Colour::yellow, Colour::red};
 
 struct {
     std::string partition;
@@ -150,23 +70,6 @@ std::vector<std::string> own_command() {
         argv.push_back("--image=" + options.image);
     }
     return argv;
-}
-
-Findings parse_report(const Output& output) {
-    const Json report = Json::parse(output.out, nullptr, false);
-    if (!report.is_array()) {
-        throw complaint("\"brolga doctor\" did not run", output,
-                        "install Brolga at the same path on every node, readable by all users");
-    }
-    Findings findings;
-    for (const Json& each : report) {
-        const auto status = std::find(status_names.begin(), status_names.end() - 1,
-                                      each.at("status").get<std::string>());
-        findings.push_back({each.at("node"), each.at("check"),
-                            static_cast<Status>(status - status_names.begin()), each.at("message"),
-                            each.at("fix")});
-    }
-    return findings;
 }
 
 /// Root passes checks that users fail, so it has them made by a user.
@@ -235,59 +138,13 @@ Findings examine() {
     return findings;
 }
 
-void print_json(const Findings& findings) {
-    Json report = Json::array();
-    for (const Finding& finding : findings) {
-        report.push_back({{"node", finding.node},
-                          {"check", finding.check},
-                          {"status", status_names.at(static_cast<size_t>(finding.status))},
-                          {"message", finding.message},
-                          {"fix", finding.fix}});
-    }
-    fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
-}
-
-void print_finding(const Finding& finding) {
-    const auto status = static_cast<size_t>(finding.status);
-    const std::string text = finding.message + (finding.fix.empty() ? "" : "\nfix: " + finding.fix);
-    fmt::print("{} {:16} {}\n",
-               paint(fmt::format("{:8}", status_names.at(status)), status_colours.at(status),
-                     wants_colour(STDOUT_FILENO)),
-               finding.check, joined(split(text, '\n'), "\n" + std::string(26, ' ')));
-}
-
-/// Only what needs attention, and what many nodes share only once.
-void print_partition(const Findings& findings) {
-    std::map<std::pair<std::string, std::string>, std::pair<Finding, std::vector<std::string>>>
-        shared;
-    std::set<std::string> nodes;
-    std::set<std::string> unready;
-    for (const Finding& finding : findings) {
-        nodes.insert(finding.node);
-        if (finding.status == Status::error ||
-            (finding.status == Status::warning && finding.check == "node")) {
-            unready.insert(finding.node);
-        }
-        if (finding.status >= Status::warning) {
-            auto& [first, where] = shared[{finding.check, finding.message}];
-            first = finding;
-            where.push_back(finding.node);
-        }
-    }
-    for (auto& [key, group] : shared) {
-        group.first.message = joined(group.second, ",") + ": " + group.first.message;
-        print_finding(group.first);
-    }
-    fmt::print("{} of {} nodes are ready.\n", nodes.size() - unready.size(), nodes.size());
-}
-
 int diagnose() {
     if (options.user.empty() && geteuid() == 0) {
         options.user = value_or(current_variables(), "SUDO_USER", "nobody");
     }
     const Findings findings = examine();
     if (options.json) {
-        print_json(findings);
+        print_report(findings);
     } else if (options.partition.empty()) {
         std::for_each(findings.begin(), findings.end(), print_finding);
     } else {

@@ -24,6 +24,8 @@ struct Finding {
 
 using Findings = std::vector<Finding>;
 
+// doctor_check.cpp
+
 /// One check's findings, as it makes them.
 class Check {
 public:
@@ -53,6 +55,15 @@ Output ask(const std::vector<std::string>& argv);
 Error complaint(const std::string& context, const Output& output, const std::string& fix);
 /// The path of a program on the user's or the system's PATH; empty if there is none.
 std::string find_tool(const std::string& name);
+
+// doctor_report.cpp
+
+/// As JSON, which `parse_report` reads from another doctor's output.
+void print_report(const Findings& findings);
+Findings parse_report(const Output& output);
+void print_finding(const Finding& finding);
+/// Only what needs attention, and what many nodes share only once.
+void print_partition(const Findings& findings);
 
 // doctor_host.cpp
 

@@ -1,12 +1,12 @@
 #include <fmt/core.h>
 
 #include <filesystem>
-#include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "ctl/command.hpp"
+#include "ctl/json.hpp"
 #include "ctl/table.hpp"
 #include "hooks/oci.hpp"
 #include "hooks/selection.hpp"
@@ -19,7 +19,6 @@ namespace brolga::ctl {
 
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Rows = std::vector<std::vector<std::string>>;
 
 struct {
@@ -27,10 +26,6 @@ struct {
     std::string edf;
     bool json = false;
 } options;
-
-void print_json(const Json& value) {
-    fmt::print("{}\n", value.dump(2, ' ', false, Json::error_handler_t::replace));
-}
 
 void list_features(const edf::Site& site) {
     hooks::Catalogue catalogue = hooks::Catalogue::of_site(site.directory);

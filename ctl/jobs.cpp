@@ -5,10 +5,10 @@
 #include <fmt/core.h>
 
 #include <filesystem>
-#include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
 #include "ctl/command.hpp"
+#include "ctl/json.hpp"
 #include "ctl/table.hpp"
 
 namespace brolga::ctl {
@@ -22,8 +22,8 @@ std::string label;
 std::string output;
 std::vector<std::string> command;
 
-nlohmann::json text_or_null(const std::string& text) {
-    return text.empty() ? nlohmann::json() : nlohmann::json(text);
+Json text_or_null(const std::string& text) {
+    return text.empty() ? Json() : Json(text);
 }
 
 int list_containers() {
@@ -31,7 +31,7 @@ int list_containers() {
     for (const std::string& text : job_ids) {
         jobs.merge(runtime::own_running_jobs(runtime::parse_job_id(text)));
     }
-    auto list = nlohmann::json::array();
+    auto list = Json::array();
     std::vector<std::vector<std::string>> rows{{"JOB", "NODE", "STEP", "NAME", "IMAGE"}};
     for (const auto& each : runtime::running_containers(jobs)) {
         list.push_back({{"job", each.job},
@@ -45,7 +45,7 @@ int list_containers() {
                         each.image.empty() ? "(starting)" : each.image});
     }
     if (as_json) {
-        fmt::print("{}\n", list.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+        print_json(list);
     } else {
         print_table(rows);
     }

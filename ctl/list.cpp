@@ -1,18 +1,15 @@
 #include <fmt/core.h>
 
-#include <nlohmann/json.hpp>
-
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "ctl/command.hpp"
+#include "ctl/json.hpp"
 #include "ctl/table.hpp"
 #include "edf/edf.hpp"
 
 namespace brolga::ctl {
 
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 bool as_json = false;
 
@@ -36,7 +33,7 @@ int list() {
         rows.push_back({name, image, path});
     }
     if (as_json) {
-        fmt::print("{}\n", entries.dump(2, ' ', false, Json::error_handler_t::replace));
+        print_json(entries);
     } else if (entries.empty()) {
         log::info("there is no NAME.toml in " + joined(edf::search_path(context, site), ", "));
     } else {

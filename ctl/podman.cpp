@@ -1,8 +1,7 @@
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include "base/fd.hpp"
-#include "base/text.hpp"
+#include "base/process.hpp"
 #include "ctl/stores.hpp"
 #include "edf/site.hpp"
 #include "parallax/podman/view.hpp"
@@ -29,16 +28,11 @@ int run() {
         return 0;
     }
     // Podman takes our place, so that it gets the terminal, signals and descriptors unchanged.
-    setenv("CONTAINERS_STORAGE_CONF", path.c_str(), 1);
+    Variables variables = current_variables();
+    variables["CONTAINERS_STORAGE_CONF"] = path;
     given.words.insert(given.words.begin(), site.podman.path);
-    std::vector<char*> argv;
-    argv.reserve(given.words.size() + 1);
-    for (std::string& word : given.words) {
-        argv.push_back(word.data());
-    }
-    argv.push_back(nullptr);
-    execvp(argv[0], argv.data());
-    throw SystemError("cannot run " + quote(site.podman.path));
+    execute(given.words, variables);
+    return 1;
 }
 
 const Registration registration({

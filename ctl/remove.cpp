@@ -5,9 +5,11 @@
 #include "base/fd.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "ctl/json.hpp"
 #include "ctl/stores.hpp"
 #include "parallax/import.hpp"
 #include "parallax/pull.hpp"
+#include "parallax/quantity.hpp"
 #include "parallax/store/removal.hpp"
 #include "parallax/sync_list.hpp"
 
@@ -40,21 +42,18 @@ parallax::RemovalRules rules() {
 }
 
 void report(const std::vector<Removal>& removals) {
-    std::vector<std::string> objects;
+    Json objects = Json::array();
     for (const Removal& removal : removals) {
         const std::string& reason = removal.kept_because;
-        std::vector<std::string> names;
-        names.reserve(removal.names.size());
-        for (const std::string& name : removal.names) {
-            names.push_back(given.json ? json_text(name) : name);
-        }
         if (given.json) {
-            objects.push_back(fmt::format(
-                R"({{"digest": "{}", "names": [{}], "size": {}, "removed": {}, "kept_because": {}}})",
-                removal.digest, joined(names, ", "), removal.size, reason.empty(),
-                reason.empty() ? "null" : json_text(reason)));
+            objects.push_back({{"digest", removal.digest},
+                               {"names", removal.names},
+                               {"size", removal.size},
+                               {"removed", reason.empty()},
+                               {"kept_because", reason.empty() ? Json() : Json(reason)}});
             continue;
         }
+        std::vector<std::string> names = removal.names;
         names.push_back(human_size(removal.size));
         const char* removed = given.dry_run ? "would remove" : "removed";
         fmt::print("{} {} ({}){}\n", reason.empty() ? removed : "keeping",
@@ -62,7 +61,7 @@ void report(const std::vector<Removal>& removals) {
                    reason.empty() ? "" : ": " + reason);
     }
     if (given.json) {
-        print_json_array(objects);
+        print_json(objects);
     }
     std::fflush(stdout);  // In a log, what follows on standard error must come after.
 }
@@ -95,7 +94,7 @@ int remove_images() {
     });
     report(removals);
     for (const Removal& removal : removals) {
-        if (!removal.kept_because.empty() && !removal.kept_because.starts_with("it is also")) {
+        if (!removal.kept_because.empty() && !removal.has_other_name) {
             log::info(
                 "\"brolga gc\" removes what is kept once that has passed; with --force it "
                 "waits only for running jobs");

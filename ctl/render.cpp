@@ -2,11 +2,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "ctl/command.hpp"
+#include "ctl/json.hpp"
 #include "edf/edf.hpp"
 #include "edf/template.hpp"
 #include "edf/values.hpp"
@@ -15,7 +15,6 @@ namespace brolga::ctl {
 
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Text = edf::Setting<std::string>;
 
 struct {
@@ -24,10 +23,6 @@ struct {
     bool explain = false;
     std::string output;
 } options;
-
-std::string dump(const Json& value, int indent = -1) {
-    return value.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
 
 std::string source_of(const edf::Origin& origin) {
     return origin.file.empty() ? "default" : origin.to_string();

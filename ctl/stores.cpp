@@ -1,12 +1,11 @@
 #include "ctl/stores.hpp"
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
 
-#include "base/log.hpp"
+#include "base/report.hpp"
 #include "base/text.hpp"
 #include "parallax/search.hpp"
 #include "runtime/image_options.hpp"
@@ -121,26 +120,11 @@ int for_each_word(const std::vector<std::string>& words,
             throw;
         } catch (const Error& error) {
             parallax::throw_if_interrupted();
-            std::fputs(describe(error, wants_colour(STDERR_FILENO)).c_str(), stderr);
+            report_error(error);
             status = 1;
         }
     }
     return status;
-}
-
-std::string json_text(const std::string& text) {
-    const bool valid = is_utf8(text);
-    std::string json = "\"";
-    for (const unsigned char c : text) {
-        json += c < 0x20 || c == '"' || c == '\\' || (c >= 0x80 && !valid)
-                    ? fmt::format("\\u{:04x}", c)
-                    : std::string(1, static_cast<char>(c));
-    }
-    return json + "\"";
-}
-
-void print_json_array(const std::vector<std::string>& values) {
-    fmt::print("[{}]\n", values.empty() ? "" : "\n  " + joined(values, ",\n  ") + "\n");
 }
 
 }  // namespace brolga::ctl

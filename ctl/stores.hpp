@@ -32,9 +32,4 @@ int interruptibly(const std::function<int()>& body);
 int for_each_word(const std::vector<std::string>& words,
                   const std::function<void(const std::string&)>& action);
 
-/// As a JSON string.
-std::string json_text(const std::string& text);
-/// Prints JSON values as an array, one to a line.
-void print_json_array(const std::vector<std::string>& values);
-
 }  // namespace brolga::ctl

@@ -2,13 +2,14 @@
 #include <unistd.h>
 
 #include <filesystem>
-#include <nlohmann/json.hpp>
 
 #include "base/fd.hpp"
 #include "base/layout.hpp"
 #include "base/log.hpp"
+#include "base/report.hpp"
 #include "base/text.hpp"
 #include "ctl/command.hpp"
+#include "ctl/json.hpp"
 #include "edf/annotations.hpp"
 #include "edf/edf.hpp"
 #include "edf/faults.hpp"
@@ -20,8 +21,6 @@
 namespace brolga::ctl {
 
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 struct {
     std::vector<std::string> names;
@@ -160,7 +159,7 @@ Json to_json(const std::vector<Error>& errors) {
 
 void print(const std::string& name, const edf::Findings& findings) {
     edf::log_warnings(findings.warnings);
-    fmt::print(stderr, "{}", describe(ErrorList(findings.errors), wants_colour(STDERR_FILENO)));
+    report_error(ErrorList(findings.errors));
     const bool valid = findings.errors.empty();
     fmt::print("{}: {}\n", name,
                paint(valid ? "valid" : "not valid", valid ? Colour::green : Colour::red,
@@ -193,7 +192,7 @@ int validate() {
         }
     }
     if (as_json) {
-        fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
+        print_json(report);
     }
     return status;
 }

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "ctl/json.hpp"
 #include "ctl/stores.hpp"
 #include "parallax/convert/sha256.hpp"
 #include "parallax/source/reference.hpp"
@@ -66,15 +67,16 @@ int run() {
     for (const parallax::Store& store : stores_to_read(options, !given.store.empty())) {
         stores.emplace_back(store, published(store));
     }
-    std::vector<std::string> objects;
+    Json objects = Json::array();
     size_t damaged = 0;
     const auto check = [&](const parallax::Store& store, const parallax::ListedImage& image) {
         const std::string problem = parallax::verify_image(store, image.digest);
         const std::string name = image.names.empty() ? "<none>" : image.names[0].name;
         damaged += problem.empty() ? 0 : 1;
-        objects.push_back(fmt::format(R"({{"digest": "{}", "store": {}, "ok": {}, "problem": {}}})",
-                                      image.digest, json_text(store.directory()), problem.empty(),
-                                      problem.empty() ? "null" : json_text(problem)));
+        objects.push_back({{"digest", image.digest},
+                           {"store", store.directory()},
+                           {"ok", problem.empty()},
+                           {"problem", problem.empty() ? Json() : Json(problem)}});
         if (!given.json) {
             fmt::print("{} {}: {}\n", parallax::short_digest(image.digest), name,
                        problem.empty() ? "ok" : "DAMAGED: " + problem);
@@ -104,7 +106,7 @@ int run() {
         }
     });
     if (given.json) {
-        print_json_array(objects);
+        print_json(objects);
     }
     if (damaged > 0) {
         throw Error(fmt::format("damaged images: {} of {}", damaged, objects.size()),

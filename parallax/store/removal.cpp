@@ -1,18 +1,12 @@
 #include "parallax/store/removal.hpp"
 
-#include <fmt/core.h>
-#include <unistd.h>
-
 #include <algorithm>
+#include <cstdio>
 #include <filesystem>
 
-#include "base/log.hpp"
 #include "base/text.hpp"
-#include "parallax/convert/sha256.hpp"
 #include "parallax/progress.hpp"
-#include "parallax/source/reference.hpp"
 #include "parallax/store/files.hpp"
-#include "parallax/store/lease.hpp"
 
 namespace brolga::parallax {
 
@@ -20,16 +14,30 @@ namespace {
 
 /// Images that are removed under one reading of the marks.
 constexpr size_t batch_size = 64;
-/// A temporary file that no lease covers is abandoned after this long.
-constexpr time_t abandoned_seconds = 24 * 3600;
 
-/// Calls `action` with an importer of `key` shut out. False if one is at work.
-template <typename Action>
-bool with_lease(const Store& store, const std::string& key, const Options& options,
-                const Action& action) {
+Removal removal_of(const ListedImage& image) {
+    Removal removal{.digest = image.digest, .size = image.size};
+    for (const NameRecord& name : image.names) {
+        removal.names.push_back(name.name);
+    }
+    return removal;
+}
+
+}  // namespace
+
+Remover::Remover(const Store& store, const Options& options, RemovalRules rules)
+    : store_(store.strict()),
+      options_(options),
+      rules_(rules),
+      now_((store_.require_writable(), filesystem_time(store_))),
+      usage_(read_usage(store_, now_)),
+      listing_(list_store(store_, now_)) {}
+
+bool Remover::with_lease(const std::string& key,
+                         const std::function<void(std::unique_ptr<Lease>)>& action) const {
     std::unique_ptr<Lease> lease;
     try {
-        lease = Lease::take_if_free(store, key, options);
+        lease = Lease::take_if_free(store_, key, options_);
         if (!lease) {
             return false;
         }
@@ -43,46 +51,10 @@ bool with_lease(const Store& store, const std::string& key, const Options& optio
     return true;
 }
 
-Usage usage_of(const std::map<std::string, Usage>& all, const std::string& digest) {
+Usage Remover::usage_of(const std::map<std::string, Usage>& all, const std::string& digest) {
     const auto found = all.find(digest);
     return found == all.end() ? Usage{} : found->second;
 }
-
-Removal removal_of(const ListedImage& image) {
-    Removal removal{.digest = image.digest, .size = image.size};
-    for (const NameRecord& name : image.names) {
-        removal.names.push_back(name.name);
-    }
-    return removal;
-}
-
-bool is_temporary(const std::string& name) {
-    return name.starts_with('.') && name.find(".tmp-") != std::string::npos;
-}
-
-/// A number, which may have a fraction, times the factor for the unit that follows it.
-std::optional<uint64_t> parse_quantity(const std::string& text,
-                                       const std::map<std::string, double>& units) {
-    const size_t end = std::min(text.find_first_not_of("0123456789."), text.size());
-    double value = 0;
-    const auto [stop, error] = std::from_chars(text.data(), text.data() + end, value);
-    const auto unit = units.find(text.substr(end));
-    if (error != std::errc() || stop != text.data() + end || unit == units.end() ||
-        value * unit->second > 1e18) {
-        return std::nullopt;
-    }
-    return static_cast<uint64_t>(value * unit->second);
-}
-
-}  // namespace
-
-Remover::Remover(const Store& store, const Options& options, RemovalRules rules)
-    : store_(store.strict()),
-      options_(options),
-      rules_(rules),
-      now_((store_.require_writable(), filesystem_time(store_))),
-      usage_(read_usage(store_, now_)),
-      listing_(list_store(store_, now_)) {}
 
 std::string Remover::job_using(const Usage& usage) const {
     if (!usage.running.empty()) {
@@ -133,6 +105,7 @@ std::vector<Removal> Remover::remove(const Selection& selection) {
         std::string& reason = removals[index].kept_because;
         if (!image.names.empty()) {
             reason = "it is also named " + image.names[0].name;
+            removals[index].has_other_name = true;
             continue;
         }
         const std::string grace = grace_left(image.digest);
@@ -226,7 +199,7 @@ void Remover::delete_batch(const std::vector<Removal*>& batch) {
                 remove_file(record);
             }
         };
-        if (!with_lease(store_, Lease::key_for_image(removal->digest), options_, withdraw)) {
+        if (!with_lease(Lease::key_for_image(removal->digest), withdraw)) {
             removal->kept_because = "it is being imported";
         }
     }
@@ -251,155 +224,6 @@ void Remover::delete_batch(const std::vector<Removal*>& batch) {
             throw SystemError("cannot remove " + quote(directory), error.value());
         }
     }
-}
-
-uint64_t Remover::discard(const std::string& path) const {
-    const auto status = status_of(path);
-    if (!rules_.dry_run) {
-        std::error_code ignored;
-        std::filesystem::remove_all(path, ignored);
-    }
-    return status && S_ISREG(status->st_mode) ? status->st_size : 0;
-}
-
-uint64_t Remover::sweep_image(const std::string& digest) {
-    const std::string directory = store_.path(Store::image_directory(digest)) + "/";
-    const auto strays = [&] {
-        std::optional<ImageRecord> record;
-        try {
-            record = store_.checked_image(digest);
-        } catch (const SystemError& error) {
-            // A file that cannot be read just now is not thereby rubbish.
-            if (error.code() != ENOENT) {
-                throw;
-            }
-        } catch (const Error& error) {
-            log::debug(error.what());
-        }
-        std::vector<std::string> names = list_directory(directory);
-        std::erase_if(names, [&](const std::string& name) {
-            // What else a whole image's directory holds is a later release's business.
-            const bool is_data = name.ends_with(".sqsh") || name.ends_with(".layers");
-            return record && !is_temporary(name) &&
-                   (!is_data || name.starts_with(record->generation));
-        });
-        return std::pair(record.has_value(), names);
-    };
-    if (const auto [whole, names] = strays(); whole && names.empty()) {
-        return 0;
-    }
-    uint64_t freed = 0;
-    with_lease(store_, Lease::key_for_image(digest), options_, [&](std::unique_ptr<Lease>) {
-        const auto [whole, names] = strays();
-        const Usage usage = usage_of(read_usage(store_, now_, digest), digest);
-        // Jobs may be reading a file whose record was purged, or that a repair has superseded.
-        bool may_be_read = std::any_of(names.begin(), names.end(), [](const std::string& name) {
-            return name.ends_with(".sqsh");
-        });
-        if (may_be_read && usage.running.empty()) {
-            const auto record = whole ? status_of(directory + "image.json") : std::nullopt;
-            may_be_read = record ? store_.audience() == Audience::everyone && !rules_.force &&
-                                       now_ - record->st_mtime < rules_.grace.count()
-                                 : !grace_left(digest).empty();
-        }
-        for (const std::string& name : names) {
-            freed += is_temporary(name) || !may_be_read ? discard(directory + name) : 0;
-        }
-        if (!rules_.dry_run) {
-            rmdir(directory.c_str());
-        }
-    });
-    return freed;
-}
-
-void Remover::sweep_pointers() {
-    // Asked afresh for each, as an importer may have published since the listing.
-    const auto leads_nowhere = [&](const std::string& digest) {
-        const std::vector<std::string> images = store_.manifests_of(digest);
-        return std::none_of(images.begin(), images.end(), [&](const std::string& image) {
-            return status_of(store_.path(Store::image_directory(image))).has_value();
-        });
-    };
-    for (const NameRecord& name : store_.names()) {
-        if (!name.given && leads_nowhere(name.digest)) {
-            discard(store_.path(Store::name_file(name.name)));
-        }
-    }
-    for (const char* directory : {"indexes/", "bases/"}) {
-        for (const std::string& name : list_directory(store_.path(directory))) {
-            const std::string digest = "sha256:" + name.substr(name.find(',') + 1);
-            if (is_sha256_digest(digest) && leads_nowhere(digest)) {
-                discard(store_.path(directory + name));
-            }
-        }
-    }
-    for (const auto& [digest, usage] : read_usage(store_, now_)) {
-        const bool is_moot = usage.running.empty() && leads_nowhere(digest);
-        if (!is_moot && !usage.lapsed.empty() && usage.lapsed.size() == usage.marks.size()) {
-            continue;  // They are all that tells when the image was last used.
-        }
-        for (const std::string& mark : is_moot ? usage.marks : usage.lapsed) {
-            unlink(mark.c_str());
-        }
-    }
-}
-
-uint64_t Remover::sweep() {
-    uint64_t freed = 0;
-    for (const std::string& digest : store_.image_digests()) {
-        throw_if_interrupted();
-        try {
-            freed += sweep_image(digest);
-        } catch (const SystemError& error) {
-            log::warn(error.what());
-        }
-    }
-    for (const std::string directory : {"names/", "indexes/", "tmp/"}) {
-        for (const std::string& name : list_directory(store_.path(directory))) {
-            const std::string path = store_.path(directory + name);
-            const auto status =
-                is_temporary(name) || directory == "tmp/" ? status_of(path) : std::nullopt;
-            if (status && now_ - status->st_mtime > abandoned_seconds) {
-                freed += discard(path);
-            }
-        }
-    }
-    if (rules_.dry_run) {
-        return freed;
-    }
-    for (const std::string& name : list_directory(store_.path("leases"))) {
-        const std::string path = store_.path("leases/" + name);
-        if (status_of(path)) {
-            with_lease(store_, name.substr(0, name.rfind('.')), options_,
-                       [&](std::unique_ptr<Lease>) { unlink(path.c_str()); });
-        }
-    }
-    sweep_pointers();
-    return freed;
-}
-
-std::chrono::seconds parse_duration(const std::string& text) {
-    const auto seconds = parse_quantity(
-        text == "0" ? "0s" : text, {{"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}, {"w", 604800}});
-    if (!seconds) {
-        throw UsageError(quote(text) + " is not a length of time", "write 30d, 2w, 12h, 10m or 5s");
-    }
-    return std::chrono::seconds(*seconds);
-}
-
-uint64_t parse_size(const std::string& text) {
-    std::map<std::string, double> units{{"", 1}, {"B", 1}, {"kB", 1e3}};
-    double decimal = 1;
-    double binary = 1;
-    for (const std::string prefix : {"K", "M", "G", "T", "P"}) {
-        units[prefix] = units[prefix + "B"] = decimal *= 1000;
-        units[prefix + "iB"] = binary *= 1024;
-    }
-    const auto bytes = parse_quantity(text, units);
-    if (!bytes) {
-        throw UsageError(quote(text) + " is not a size", "write 500M, 1.5T or 20GiB");
-    }
-    return *bytes;
 }
 
 }  // namespace brolga::parallax

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "parallax/store/lease.hpp"
 #include "parallax/store/listing.hpp"
 
 namespace brolga::parallax {
@@ -26,6 +28,8 @@ struct Removal {
     uint64_t size = 0;
     /// Why its data stays for now; empty if it is gone.
     std::string kept_because;
+    /// It stays for good, and not just for now.
+    bool has_other_name = false;
 };
 
 /// Takes things out of one store, beside any number of readers and importers.
@@ -50,6 +54,10 @@ public:
     void sweep_pointers();
 
 private:
+    /// Calls `action` with an importer of `key` shut out. False if one is at work.
+    bool with_lease(const std::string& key,
+                    const std::function<void(std::unique_ptr<Lease>)>& action) const;
+    static Usage usage_of(const std::map<std::string, Usage>& all, const std::string& digest);
     std::string job_using(const Usage& usage) const;
     /// Starts the image's grace period if need be. Empty once that is over.
     std::string grace_left(const std::string& digest) const;
@@ -57,7 +65,6 @@ private:
     void delete_data(std::vector<Removal>& removals);
     void delete_batch(const std::vector<Removal*>& batch);
     uint64_t sweep_image(const std::string& digest);
-
     uint64_t discard(const std::string& path) const;
 
     const Store store_;
@@ -67,10 +74,5 @@ private:
     const std::map<std::string, Usage> usage_;
     Listing listing_;
 };
-
-/// Such as "90s", "12h", "30d" or "2w".
-std::chrono::seconds parse_duration(const std::string& text);
-/// Such as "500G", "1.5TB" or "20GiB".
-uint64_t parse_size(const std::string& text);
 
 }  // namespace brolga::parallax

@@ -7,12 +7,12 @@
 #include "base/atomic_file.hpp"
 #include "base/text.hpp"
 #include "parallax/convert/sha256.hpp"
+#include "parallax/quantity.hpp"
 #include "parallax/registry/credentials.hpp"
 #include "parallax/registry/settings.hpp"
 #include "parallax/source/archive.hpp"
 #include "parallax/source/manifest.hpp"
 #include "parallax/store/lease.hpp"
-#include "parallax/store/removal.hpp"
 #include "parallax/sync_list.hpp"
 
 namespace brolga::parallax {
@@ -180,6 +180,10 @@ TEST_CASE("manifests that could mislead are refused") {
     CHECK_THROWS_WITH(parse_manifest(manifest_json({"application/helm", digest}, {})),
                       Contains("not a container image"));
     CHECK_THROWS_WITH(parse_manifest(std::string(100000, '[')), Contains("nested"));
+    const std::string image = manifest_json({.digest = digest}, {});
+    CHECK_THROWS_WITH(parse_manifest(R"({"manifests": [], )" + image.substr(1)), Contains("both"));
+    CHECK_THROWS_WITH(parse_manifest(R"({"mediaType": "application/vnd.oci.image.index.v1+json"})"),
+                      Contains("both"));
 }
 
 TEST_CASE("registries.conf rewrites by its longest prefix") {
@@ -212,6 +216,8 @@ TEST_CASE("challenges, addresses and netrc files") {
     CHECK(challenge.parameters == std::map<std::string, std::string>{{"realm", "https://a.io/t"},
                                                                      {"scope", "r:a:pull,push"},
                                                                      {"service", "s\\"}});
+    CHECK(parse_warnings(R"(299 - "a, \"b\"", 110 cache "stale", 299 - "cut)") ==
+          List{"a, \"b\"", "cut"});
     const Url base{"https", "a.io", "/v2/x?q=/"};
     CHECK(parse_url("y", base).value_or(base).str() == "https://a.io/v2/y");
     CHECK(parse_url("//B.io?z", base).value_or(base).str() == "https://b.io/?z");
