@@ -1,5 +1,6 @@
 add_subdirectory(unit)
 add_subdirectory(fuzz)
+add_subdirectory(rules)
 if(BROLGA_WITH_SLURM)
   add_subdirectory(cluster)
 endif()

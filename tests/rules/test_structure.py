@@ -1,0 +1,63 @@
+"""Dependencies point one way, and there is one way to do what every part needs."""
+
+import re
+from graphlib import TopologicalSorter
+
+import pytest
+
+from tests.cluster.sandbox.layout import PROJECT
+
+# The table in docs/architecture.md.
+MAY_INCLUDE = {
+    "base": [],
+    "edf": ["base/"],
+    "parallax": ["base/"],
+    "hooks": ["base/"],
+    "join": ["base/"],
+    "guest": ["base/wire.hpp"],
+    "runtime": ["base/", "edf/", "parallax/", "hooks/", "join/", "guest/guest.hpp"],
+    "plugin": ["base/", "join/"],
+    "mounter": ["base/", "join/"],
+    # "brolga doctor" reads plugstack.conf with the plugin's own parser, which knows no Slurm.
+    "ctl": ["base/", "edf/", "parallax/", "hooks/", "join/", "guest/guest.hpp", "runtime/",
+            "plugin/settings.hpp"],
+}
+
+# These run inside containers, without Brolga's libraries.
+STANDALONE = ("guest/", "hooks/programs/ssh_session.cpp")
+
+# What to use, the code that it replaces, and where that code belongs.
+ONE_WAY = {
+    "base/process.hpp": (r"\b(v?fork|exec[lv]p?e?|posix_spawnp?|popen|system)\(",
+                         ("base/process.cpp", *STANDALONE)),
+    "base/fd.hpp or AtomicFile": (r"\b(std::[io]?fstream\b|fopen\(|mko?stemp\()", STANDALONE),
+    "an Error": (r"\bthrow std::(runtime|logic|system)_error|\b(exit|perror)\(", STANDALONE),
+    "base/log.hpp or fmt": (r"\bstd::(cout|cerr)\b", ()),
+    "plugin/, for Slurm's headers": (r"#include <slurm/", ("plugin/",)),
+}
+
+SOURCES = {str(path.relative_to(PROJECT)): re.sub(r"//.*", "", path.read_text())
+           for folder in MAY_INCLUDE for path in (PROJECT / folder).rglob("*.[ch]pp")}
+INCLUDES = {name: re.findall(r'#include "(.*)"', text) for name, text in SOURCES.items()}
+
+
+def test_every_folder_of_code_has_its_rule():
+    assert {path.parent.name for path in PROJECT.glob("*/*.[ch]pp")} == MAY_INCLUDE.keys()
+
+
+@pytest.mark.parametrize("folder", MAY_INCLUDE)
+def test_a_folder_includes_only_what_lies_below_it(folder):
+    allowed = (f"{folder}/", *MAY_INCLUDE[folder])
+    assert [(name, header) for name, headers in INCLUDES.items() for header in headers
+            if name.startswith(f"{folder}/") and not header.startswith(allowed)] == []
+
+
+def test_no_headers_include_each_other():
+    assert SOURCES.keys() <= set(TopologicalSorter(INCLUDES).static_order())
+
+
+@pytest.mark.parametrize("use", ONE_WAY)
+def test_there_is_one_way(use):
+    pattern, homes = ONE_WAY[use]
+    assert [(name, found[0]) for name, text in SOURCES.items() if not name.startswith(homes)
+            for found in re.finditer(rf"(?<![.>])(?:{pattern})", text)] == [], f"use {use}"
