@@ -41,12 +41,12 @@ def save(path: Path, text: str) -> None:
     print(f"Saved {path}")
 
 
-def run_one(name: str, build_type: str, repetitions: Optional[int]) -> bool:
+def run_one(name: str, build_type: str, repetitions: Optional[int], without: list[str]) -> bool:
     """Whether it succeeded. What it measured before a failure is saved too."""
     report: dict[str, Any] = {"hardware": hardware(), "build": build_type,
                               "load": os.getloadavg()[0], "error": None}
     started = time.monotonic()
-    bench = Bench(name, repetitions)
+    bench = Bench(name, repetitions, without)
     try:
         with closing(bench):
             try:
@@ -73,6 +73,9 @@ def main() -> int:
                         help=f"of {', '.join(NAMES)} (default: all)")
     parser.add_argument("--repetitions", type=int, metavar="N",
                         help="instead of each comparison's own number")
+    parser.add_argument("--without", action="append", default=[],
+                        choices=["apptainer", "enroot", "parallax", "pyxis"],
+                        help="leave a peer out; may be repeated")
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"no benchmark named {', '.join(unknown)}; there are: {', '.join(NAMES)}")
@@ -84,7 +87,7 @@ def main() -> int:
     failed = []
     for name in options.names or NAMES:
         print(f"\n== {name} ==", flush=True)
-        if not run_one(name, build_type, options.repetitions):
+        if not run_one(name, build_type, options.repetitions, options.without):
             failed.append(name)
     if failed:
         print(f"error: failed: {', '.join(failed)}", file=sys.stderr)

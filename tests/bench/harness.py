@@ -4,7 +4,7 @@ import statistics
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Callable, Mapping, Optional, Union
+from typing import Any, Callable, Collection, Mapping, Optional, Union
 
 from tests.cluster.harness import Argv, Cluster
 
@@ -61,8 +61,9 @@ Contender = Callable[[], Sample]
 class Bench(Cluster):
     """The cluster tests' harness, with a stopwatch."""
 
-    def __init__(self, name: str, repetitions: Optional[int] = None):
+    def __init__(self, name: str, repetitions: Optional[int] = None, without: Collection[str] = ()):
         super().__init__(name)
+        self.without = without  # peers to leave out
         self.report: dict[str, list[Any]] = {"comparisons": [], "figures": [], "notes": [],
                                              "charts": []}
         self._repetitions = repetitions

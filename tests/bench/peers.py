@@ -10,7 +10,7 @@ import shutil
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Callable, Iterator, Optional, TypeVar
+from typing import Any, Iterator, Optional, TypeVar
 
 from tests.cluster.harness import Argv, Cluster
 from tests.cluster.sandbox import machines
@@ -34,8 +34,11 @@ def locate(peer: str, *files: str) -> Path:
     raise Missing(f"{peer} is not installed in {PREFIXES / peer}, /usr/local or /usr")
 
 
-def find(bench: Bench, kind: Callable[[Cluster], Peer]) -> Optional[Peer]:
+def find(bench: Bench, kind: type[Peer]) -> Optional[Peer]:
     """Such as `find(bench, Enroot)`. The report gets its version, or that it was not found."""
+    if kind.__name__.lower() in bench.without:
+        bench.note(f"Left out, as asked: {kind.__name__}.")
+        return None
     try:
         peer = kind(bench)
     except Missing as missing:
