@@ -18,6 +18,8 @@ namespace {
 
 constexpr size_t max_connections = 4;
 constexpr size_t buffer_bytes = 4 << 20;
+/// libcurl delivers 16 KiB at a time, too little to wake the other threads for.
+constexpr size_t chunk_bytes = 256 << 10;
 constexpr uint64_t max_spool_bytes = uint64_t{2} << 30;
 
 }  // namespace
@@ -56,7 +58,7 @@ public:
         std::unique_lock lock(shared_.mutex);
         being_read_ = true;
         const auto ready = [&] { return !chunks_.empty() || in_spool() || ended_ || cancel_; };
-        if (!shared_.changed.wait_for(lock, std::chrono::milliseconds(2), ready)) {
+        if (!shared_.changed.wait_for(lock, std::chrono::milliseconds(5), ready)) {
             shared_.starved = true;
             shared_.changed.notify_all();
             shared_.changed.wait(lock, ready);
@@ -105,7 +107,16 @@ private:
         return count;
     }
 
-    void write(std::string_view data) {
+    void gather(std::string_view data) {
+        if (gathered_.size() + data.size() > chunk_bytes) {
+            write(std::exchange(gathered_, {}));
+        }
+        gathered_.reserve(chunk_bytes);
+        gathered_ += data;
+    }
+
+    void write(std::string chunk) {
+        std::string_view data = chunk;
         std::unique_lock lock(shared_.mutex);
         const auto fits = [&] { return !in_spool() && buffered_ < buffer_bytes; };
         const auto may_spool = [&] {
@@ -119,7 +130,8 @@ private:
             }
             size_t taken = data.size();
             if (fits()) {
-                chunks_.emplace_back(data);
+                chunk.erase(0, chunk.size() - taken);
+                chunks_.push_back(std::exchange(chunk, {}));
                 buffered_ += taken;
             } else {
                 lock.unlock();
@@ -153,7 +165,8 @@ private:
         std::exception_ptr failure;
         try {
             shared_.fetch(
-                layer_, [this](std::string_view data) { write(data); }, cancel_);
+                layer_, [this](std::string_view data) { gather(data); }, cancel_);
+            write(std::move(gathered_));
         } catch (...) {
             failure = std::current_exception();
         }
@@ -165,6 +178,8 @@ private:
 
     Shared& shared_;
     const Descriptor layer_;
+    /// The downloading thread's own.
+    std::string gathered_;
     std::deque<std::string> chunks_;
     size_t buffered_ = 0;
     size_t front_read_ = 0;
