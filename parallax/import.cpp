@@ -202,6 +202,7 @@ ConvertResult Import::write(int fd, const std::string& scratch_directory,
     ConvertRequest request{.config_json = config_,
                            .settings = options_.conversion,
                            .base = std::move(base),
+                           .spool_directory = value_or(options_.variables, "TMPDIR", "/var/tmp"),
                            .cancel = &interrupted};
     for (const Descriptor& layer : manifest_.layers) {
         request.layers.push_back({layer.digest, layer.size,

@@ -10,11 +10,14 @@
 #include <thread>
 #include <vector>
 
+#include "parallax/convert/stage_clock.hpp"
+
 // The plumbing between a pipeline's threads.
 namespace brolga::parallax {
 
 /// Called by the converting thread as it works and while it waits. It throws to give up.
 using Pulse = std::function<void()>;
+inline constexpr std::chrono::milliseconds pulse_interval(100);
 
 /// A queue between threads. It needs no bound: what it carries comes from a fixed pool.
 template <typename Item>
@@ -32,7 +35,7 @@ public:
     std::optional<Item> pop(const Pulse& pulse = {}) {
         std::unique_lock lock(mutex_);
         const auto ready = [this] { return abandoned_ || !items_.empty(); };
-        while (pulse && !changed_.wait_for(lock, std::chrono::milliseconds(100), ready)) {
+        while (pulse && !changed_.wait_for(lock, pulse_interval, ready)) {
             lock.unlock();
             pulse();
             lock.lock();
@@ -75,11 +78,12 @@ public:
         }
     }
 
-    /// `name`, of at most 15 bytes, is what a profiler shows.
+    /// `name`, of at most 15 bytes, is the thread's in a profiler, and its stage's in the log.
     void start(const char* name, std::function<void()> work) {
         threads_.emplace_back([this, name, work = std::move(work)] {
             pthread_setname_np(pthread_self(), name);
             try {
+                const StageClock clock(name);
                 work();
             } catch (...) {
                 {

@@ -5,13 +5,16 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <future>
 
 #include "base/fd.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "parallax/convert/image_writer.hpp"
 #include "parallax/convert/layer_reader.hpp"
+#include "parallax/convert/read_ahead.hpp"
 #include "parallax/convert/reuse.hpp"
+#include "parallax/convert/shadow.hpp"
 
 // Layers stream past newest first, and the data of every file that does not look hidden is stored
 // as it comes. Their headers are then replayed oldest first, which settles the tree. Whatever data
@@ -114,15 +117,15 @@ public:
         read_new_layers();
         timer.finished("converting layers");
 
-        std::optional<Tree> tree(settings_.limits);
+        Tree tree(settings_.limits);
         for (size_t position = 0; position < records_.size(); ++position) {
             pulse();
-            in_layer(position, [&] { tree->apply(records_[representative_[position]]); });
+            in_layer(position, [&] { tree.apply(records_[representative_[position]]); });
         }
         if (config_) {
-            tree->add(*config_);
+            tree.add(*config_);
         }
-        const LiveFiles live(*tree);
+        const LiveFiles live(tree);
         timer.finished("merging layers");
         if (base_fd_) {
             copy_from_base(live);
@@ -130,11 +133,14 @@ public:
         }
         read_missing_data(live);
 
-        ConvertResult result = image_.finish(*tree);
-        tree.reset();
+        auto index = std::async(std::launch::async, [this] {
+            const StageClock clock("index");
+            return make_index();
+        });
+        ConvertResult result = image_.finish(tree);
         result.layers_opened = layers_opened_;
         result.reused_bytes = reused_bytes_;
-        result.index = make_index();
+        result.index = index.get();
         timer.finished("writing tables");
         return result;
     }
@@ -143,6 +149,9 @@ private:
     void pulse() {
         if (request_.cancel != nullptr && *request_.cancel) {
             throw Cancelled();
+        }
+        if (reader_ && read_ahead_) {
+            read_ahead_->top_up();
         }
         if (reader_ && request_.on_progress) {
             const uint64_t done = reader_->expansion().blob_bytes;
@@ -172,7 +181,10 @@ private:
         pulse();
         in_layer(position, [&] {
             reading_ = position;
-            reader_.emplace(request_.layers[position], settings_.limits, expansion_, pulse_);
+            const Layer& layer = request_.layers[position];
+            auto stream =
+                read_ahead_ ? read_ahead_->next_layer() : std::make_unique<LayerStream>(layer);
+            reader_.emplace(layer, std::move(stream), settings_.limits, expansion_, pulse_);
             ++layers_opened_;
             for (Header header; reader_->next(header);) {
                 visit(header, reader_->content());
@@ -214,12 +226,16 @@ private:
 
     void read_new_layers() {
         size_t oldest_new = records_.size();
+        std::deque<const Layer*> order;
         for (size_t position = records_.size(); position-- > 0;) {
             if (!is_repeat(position) && !from_base_[position]) {
                 total_bytes_ += request_.layers[position].size;
                 oldest_new = position;
+                order.push_back(&request_.layers[position]);
             }
         }
+        read_ahead_.emplace(std::move(order),
+                            read_ahead_limits(settings_, request_.spool_directory, total_bytes_));
         DataWriter writer(fd_, image_.map(), settings_, pulse_);
         if (!request_.config_json.empty()) {
             config_ = store_config(request_.config_json, catalog_, writer);
@@ -241,6 +257,7 @@ private:
                 in_layer(position, [&] { shadow.add(record); });
             }
         }
+        read_ahead_.reset();
         writer.finish();
     }
 
@@ -337,6 +354,8 @@ private:
     std::optional<Entry> config_;
     Fd base_fd_;
     DataMap base_map_;
+    /// During the first pass over the layers.
+    std::optional<ReadAhead> read_ahead_;
     std::optional<LayerReader> reader_;
     size_t reading_ = 0;
     Expansion expansion_;
@@ -362,7 +381,13 @@ std::vector<size_t> layers_to_open(const ConvertRequest& request) {
 
 ConvertResult convert(const ConvertRequest& request, int out_fd) {
     check_layers(request.layers);
-    return Conversion(request, out_fd).run();
+    ConvertResult result;
+    {
+        const StageClock clock("parse");
+        result = Conversion(request, out_fd).run();
+    }
+    log::debug("CPU time by stage: " + StageClock::take_summary());
+    return result;
 }
 
 }  // namespace brolga::parallax

@@ -39,8 +39,8 @@ struct Layer {
     std::string diff_id;
     /// Drops eStargz's own files from the root.
     bool estargz = false;
-    /// Called on the thread that called `convert`, with no other stream open. It may be called a
-    /// second time, for data that only proved necessary later.
+    /// Called on the thread that called `convert`, perhaps while other layers are being read. It
+    /// may be called a second time, for data that only proved necessary later.
     std::function<std::unique_ptr<ByteStream>()> open;
 };
 
@@ -99,6 +99,8 @@ struct ConvertRequest {
     std::string config_json;
     ConvertSettings settings;
     std::optional<ReuseBase> base;
+    /// With many CPUs, layers are decompressed side by side into nameless files here, if it suits.
+    std::string spool_directory;
     /// Called often, on the thread that called `convert`. It may throw.
     std::function<void(const ConvertProgress&)> on_progress;
     /// Once true, `convert` throws `Cancelled` within a fraction of a second.

@@ -1,6 +1,7 @@
 #include "parallax/convert/data_writer.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "parallax/convert/file_io.hpp"
@@ -16,8 +17,6 @@ constexpr size_t batch_size = 1 << 20;
 constexpr size_t max_batch_blocks = 4096;
 /// A compressor may write this much more than it was given before it gives up.
 constexpr size_t output_slack = 64 << 10;
-/// Bounds the memory spent on finding identical small files, at about 40 MB.
-constexpr size_t max_remembered_files = 500'000;
 
 bool is_all_zeros(std::string_view data) {
     return data[0] == 0 && std::memcmp(data.data(), data.data() + 1, data.size() - 1) == 0;
@@ -32,7 +31,10 @@ bool looks_incompressible(std::string_view data) {
     std::array<uint32_t, 256> counts{};
     for (size_t sample = 0; sample < samples; ++sample) {
         for (const char byte : data.substr(sample * (data.size() / samples), sample_size)) {
-            ++counts[static_cast<uint8_t>(byte)];
+            // So many of one value fail the test below whatever follows, and most blocks end here.
+            if (++counts[static_cast<uint8_t>(byte)] == 96) {
+                return false;
+            }
         }
     }
     uint64_t squares = 0;
@@ -160,18 +162,13 @@ Location DataWriter::add_small(Content& content, size_t size) {
     }
     char* const data = fragment_.data() + fragment_size_;
     content.read(data, size);
-    hash_.update({data, size});
-    const auto [known, is_new] = small_files_.try_emplace(hash_.finish_bytes());
-    if (is_new) {
+    Location& location = small_files_.location_of({data, size});
+    if (location.piece == Location::nowhere) {
         if (fragment_size_ == 0) {
             fragment_piece_ = next_piece_++;
         }
-        known->second = {fragment_piece_, static_cast<uint32_t>(fragment_size_)};
+        location = {fragment_piece_, static_cast<uint32_t>(fragment_size_)};
         fragment_size_ += size;
-    }
-    const Location location = known->second;
-    if (small_files_.size() > max_remembered_files) {
-        small_files_.clear();
     }
     return location;
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <map>
 #include <memory>
 #include <vector>
@@ -8,7 +7,7 @@
 #include "parallax/convert/channel.hpp"
 #include "parallax/convert/data_map.hpp"
 #include "parallax/convert/entry.hpp"
-#include "parallax/convert/sha256.hpp"
+#include "parallax/convert/small_files.hpp"
 
 struct sqfs_compressor_t;
 
@@ -56,8 +55,7 @@ private:
     std::vector<char> fragment_;
     size_t fragment_size_ = 0;
     uint32_t fragment_piece_ = 0;
-    Sha256 hash_;
-    std::map<std::array<unsigned char, 32>, Location> small_files_;
+    SmallFiles small_files_;
 
     // The writing thread only: where pieces start, by length and checksum, and how far the disk has
     // been asked to catch up.

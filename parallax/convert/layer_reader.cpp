@@ -19,13 +19,16 @@ bool belongs_to_estargz(std::string_view path) {
 
 }  // namespace
 
-LayerReader::LayerReader(const Layer& layer, const ConvertLimits& limits, Expansion earlier,
-                         Pulse pulse)
-    : layer_(layer), limits_(limits), earlier_(earlier), stream_(layer, std::move(pulse)) {}
+LayerReader::LayerReader(const Layer& layer, std::unique_ptr<TarStream> stream,
+                         const ConvertLimits& limits, Expansion earlier, Pulse pulse)
+    : layer_(layer),
+      limits_(limits),
+      earlier_(earlier),
+      pulse_(std::move(pulse)),
+      stream_(std::move(stream)) {}
 
 Expansion LayerReader::expansion() const {
-    return {earlier_.blob_bytes + stream_.blob_bytes(),
-            earlier_.tar_bytes + stream_.expanded_bytes()};
+    return {earlier_.blob_bytes + blob_bytes(), earlier_.tar_bytes + tar_bytes_};
 }
 
 void LayerReader::check(Expansion total) const {
@@ -45,7 +48,8 @@ void LayerReader::check(Expansion total) const {
 }
 
 std::string_view LayerReader::next_chunk() {
-    const std::string_view chunk = stream_.next();
+    const std::string_view chunk = stream_->next(pulse_);
+    tar_bytes_ += chunk.size();
     check(expansion());
     return chunk;
 }
@@ -55,7 +59,7 @@ bool LayerReader::next(Header& header) {
         // Members that are dropped count too, or there could be no end to them.
         check_entry_count(++members_, limits_);
         // A bomb that states its size need not be inflated. Part of it may be in hand already.
-        if (layer_.size != 0 && tar_.stored_size() > stream_.expanded_bytes()) {
+        if (layer_.size != 0 && tar_.stored_size() > tar_bytes_) {
             check({earlier_.blob_bytes + layer_.size, earlier_.tar_bytes + tar_.stored_size()});
         }
         if (interpret(header)) {

@@ -14,14 +14,15 @@ struct Expansion {
 /// A layer's members, with their paths normalised and their markers recognised.
 class LayerReader {
 public:
-    LayerReader(const Layer& layer, const ConvertLimits& limits, Expansion earlier, Pulse pulse);
+    LayerReader(const Layer& layer, std::unique_ptr<TarStream> stream, const ConvertLimits& limits,
+                Expansion earlier, Pulse pulse);
 
     /// False at the end of the layer, and only once its digests have been verified.
     bool next(Header& header);
     /// Of the member that `next` gave last.
     Content& content() { return tar_; }
 
-    uint64_t blob_bytes() const { return stream_.blob_bytes(); }
+    uint64_t blob_bytes() const { return stream_->blob_bytes(); }
     /// With this layer's bytes so far.
     Expansion expansion() const;
 
@@ -34,7 +35,9 @@ private:
     const ConvertLimits& limits_;
     Expansion earlier_;
     uint64_t members_ = 0;
-    LayerStream stream_;
+    uint64_t tar_bytes_ = 0;
+    Pulse pulse_;
+    std::unique_ptr<TarStream> stream_;
     TarReader tar_{[this] { return next_chunk(); }};
 };
 

@@ -1,11 +1,7 @@
 #include "parallax/convert/layer_stream.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 
-#include "base/fd.hpp"
-#include "base/text.hpp"
-#include "parallax/convert/file_io.hpp"
 #include "parallax/convert/sha256.hpp"
 
 namespace brolga::parallax {
@@ -37,37 +33,10 @@ void check_digest(std::string_view what, const std::string& wanted, const std::s
     }
 }
 
-class FileStream final : public ByteStream {
-public:
-    FileStream(const std::string& path, uint64_t offset, uint64_t size)
-        : name_(quote(path)), fd_(open_file(path, O_RDONLY)), offset_(offset), left_(size) {
-        posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_SEQUENTIAL);
-    }
-
-    size_t read(char* buffer, size_t size) override {
-        const size_t count =
-            read_up_to(fd_.get(), offset_, buffer, std::min<uint64_t>(size, left_), name_);
-        offset_ += count;
-        left_ -= count;
-        return count;
-    }
-
-private:
-    std::string name_;
-    Fd fd_;
-    uint64_t offset_;
-    uint64_t left_;
-};
-
 }  // namespace
 
-std::unique_ptr<ByteStream> open_file_stream(const std::string& path, uint64_t offset,
-                                             std::optional<uint64_t> size) {
-    return std::make_unique<FileStream>(path, offset, size.value_or(UINT64_MAX));
-}
-
-LayerStream::LayerStream(const Layer& layer, Pulse pulse)
-    : layer_(layer), pulse_(std::move(pulse)), blob_(layer.open()), chunks_(2 * chunks_per_pool) {
+LayerStream::LayerStream(const Layer& layer)
+    : layer_(layer), blob_(layer.open()), chunks_(2 * chunks_per_pool) {
     for (size_t index = 0; index < chunks_.size(); ++index) {
         Chunk& chunk = chunks_[index];
         chunk.data = std::make_unique_for_overwrite<char[]>(chunk_size);
@@ -159,15 +128,14 @@ void LayerStream::hash_tar() {
     }
 }
 
-std::string_view LayerStream::next() {
+std::string_view LayerStream::next(const Pulse& pulse) {
     if (current_ != nullptr) {
         if (current_->size == 0) {
             return {};
         }
         std::exchange(current_, nullptr)->release();
     }
-    current_ = crew_.receive(to_parse_, pulse_);
-    expanded_bytes_ += current_->size;
+    current_ = crew_.receive(to_parse_, pulse);
     return current_->bytes();
 }
 

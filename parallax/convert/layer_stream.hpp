@@ -11,18 +11,25 @@
 
 namespace brolga::parallax {
 
-/// One pass over a layer's uncompressed bytes. Three threads run ahead of the caller: one reads and
-/// hashes the blob, one decompresses, one hashes the result. The end is only reached if the blob's
-/// size and both digests were right.
-class LayerStream {
+/// One pass over a layer's uncompressed bytes. The end is only reached if the blob's size and both
+/// digests were right.
+class TarStream {
 public:
-    LayerStream(const Layer& layer, Pulse pulse);
+    virtual ~TarStream() = default;
+    /// Valid until the next call; empty only at the end.
+    virtual std::string_view next(const Pulse& pulse) = 0;
+    /// How much of the blob has been read.
+    virtual uint64_t blob_bytes() const = 0;
+};
 
-    /// A `ChunkSource`.
-    std::string_view next();
+/// Three threads run ahead of the caller: one reads and hashes the blob, one decompresses, and one
+/// hashes the result.
+class LayerStream final : public TarStream {
+public:
+    explicit LayerStream(const Layer& layer);
 
-    uint64_t blob_bytes() const { return blob_bytes_; }
-    uint64_t expanded_bytes() const { return expanded_bytes_; }
+    std::string_view next(const Pulse& pulse) override;
+    uint64_t blob_bytes() const override { return blob_bytes_; }
 
 private:
     struct Chunk;
@@ -43,7 +50,6 @@ private:
     void stop();
 
     const Layer& layer_;
-    Pulse pulse_;
     std::unique_ptr<ByteStream> blob_;
     std::vector<Chunk> chunks_;
     Pool blob_pool_, tar_pool_;
@@ -52,7 +58,6 @@ private:
     Encoding encoding_ = Encoding::plain;
     std::atomic<uint64_t> blob_bytes_ = 0;
     std::atomic<bool> blob_ended_ = false;
-    uint64_t expanded_bytes_ = 0;
     Chunk* current_ = nullptr;
     Crew crew_{[this] { stop(); }};
 };

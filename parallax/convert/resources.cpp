@@ -13,7 +13,7 @@ namespace brolga::parallax {
 
 namespace {
 
-/// More would only wait for the thread that decompresses, and would break the bound on memory.
+/// More would only wait for the thread that parses, and would break the bound on memory.
 constexpr uint64_t max_threads = 32;
 /// A thread and its batches need about 4 MiB; the rest is for everything else in the job.
 constexpr uint64_t memory_per_thread = 32 << 20;
@@ -77,10 +77,14 @@ CgroupLimits cgroup_limits(const std::string& membership, const std::string& mou
     return limits;
 }
 
+CgroupLimits own_cgroup_limits() {
+    return cgroup_limits(read_if_possible("/proc/self/cgroup"), "/sys/fs/cgroup");
+}
+
 unsigned compressing_threads(const ConvertSettings& settings) {
     uint64_t threads = settings.threads;
     if (threads == 0) {
-        const auto limits = cgroup_limits(read_if_possible("/proc/self/cgroup"), "/sys/fs/cgroup");
+        const CgroupLimits limits = own_cgroup_limits();
         threads = std::min({allowed_cpus(), limits.cpus, limits.memory / memory_per_thread});
     }
     return std::clamp<uint64_t>(threads, 1, max_threads);

@@ -16,6 +16,7 @@ struct CgroupLimits {
 
 /// `membership` is the text of /proc/self/cgroup, and `mount` where the hierarchies are.
 CgroupLimits cgroup_limits(const std::string& membership, const std::string& mount);
+CgroupLimits own_cgroup_limits();
 
 /// `settings.threads`, or as many as this job's CPUs and memory allow.
 unsigned compressing_threads(const ConvertSettings& settings);

@@ -30,7 +30,8 @@ uint32_t Tree::new_identity() {
 }
 
 void Tree::make_directory(Node& node) {
-    node = {nullptr, std::make_unique<Children>(), new_identity()};
+    auto* children = std::pmr::polymorphic_allocator<>(&arena_).new_object<Children>();
+    node = {nullptr, children, new_identity()};
 }
 
 Tree::Place Tree::find_directory(std::string_view path, Walk walk) {
@@ -128,8 +129,8 @@ void Tree::add_hard_link(const Entry& entry, const Node* removed_target) {
         throw BadInput(fmt::format("{} is a hard link to {}, which is not a file in the image",
                                    shown_path(entry.path()), shown_path(entry.link())));
     }
-    Node link{target->entry, nullptr, target->identity};
-    slot(entry.path()) = std::move(link);
+    const Node link = *target;
+    slot(entry.path()) = link;
 }
 
 void Tree::apply(LayerRecord& layer) {
@@ -142,7 +143,7 @@ void Tree::apply(LayerRecord& layer) {
         if (directory != nullptr && directory->children->contains(name)) {
             const Node& target = directory->children->at(name);
             if (!target.children) {
-                older_targets[&entry] = {target.entry, nullptr, target.identity};
+                older_targets[&entry] = target;
             }
         }
     }
@@ -177,47 +178,6 @@ void Tree::apply(LayerRecord& layer) {
     Children& top = *root_.children;
     top.erase(top.lower_bound(".wh."), top.lower_bound(".wh/"));
     last_parent_ = {};
-}
-
-Shadow::Mark& Shadow::mark(std::string_view path) {
-    Mark* reached = &root_;
-    while (!path.empty()) {
-        const auto [child, is_new] = reached->children.try_emplace(take_component(path));
-        if (is_new) {
-            check_entry_count(++marks_, limits_);
-        }
-        reached = &child->second;
-    }
-    return *reached;
-}
-
-void Shadow::add(const LayerRecord& layer) {
-    ++layers_;
-    for (const Entry& entry : layer.entries) {
-        if (entry.kind == Kind::hard_link) {
-            Mark& target = mark(entry.link());
-            const bool removed = target.layer == layers_ && target.removed;
-            target.linked = target.linked || target.layer != layers_ || removed;
-        }
-        Mark& marked = mark(entry.path());
-        marked.layer = layers_;
-        marked.removed = entry.kind == Kind::whiteout;
-        marked.hides_children = marked.hides_children || entry.kind != Kind::directory;
-    }
-}
-
-bool Shadow::hides(std::string_view path) const {
-    const Mark* reached = &root_;
-    bool hidden = false;
-    while (!path.empty()) {
-        hidden = hidden || reached->hides_children;
-        const auto child = reached->children.find(take_component(path));
-        if (child == reached->children.end()) {
-            return hidden;
-        }
-        reached = &child->second;
-    }
-    return !reached->linked;
 }
 
 }  // namespace brolga::parallax

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <map>
-#include <memory>
+#include <memory_resource>
 #include <string_view>
 
 #include "parallax/convert/entry.hpp"
@@ -10,19 +10,18 @@ namespace brolga::parallax {
 
 struct Node;
 /// In the bytewise order that SquashFS wants. The names belong to the `Catalog`.
-using Children = std::map<std::string_view, Node>;
+using Children = std::pmr::map<std::string_view, Node>;
 
 struct Node {
     /// Null for a directory that no archive describes. For a hard link, the file's own entry.
     Entry* entry = nullptr;
-    /// Set exactly for a directory.
-    std::unique_ptr<Children> children;
+    /// Set exactly for a directory. They belong to the `Tree`.
+    Children* children = nullptr;
     /// Below `Tree::identities`, and shared only by the names of one file.
     uint32_t identity = 0;
 };
 
-/// The image's tree, from headers alone. This is the one place where the rules for layers are kept:
-/// `Shadow` only guesses at them, so that hidden data need not be compressed.
+/// The image's tree, from headers alone. This is the one place where the rules for layers are kept.
 class Tree {
 public:
     explicit Tree(const ConvertLimits& limits);
@@ -50,42 +49,14 @@ private:
     uint32_t new_identity();
 
     ConvertLimits limits_;
+    /// Holds every node, and frees them all at once, without a walk.
+    std::pmr::monotonic_buffer_resource arena_;
     Node root_;
     uint32_t identities_ = 0;
     uint64_t link_steps_ = 0;
     /// Where the last entry went, since the next is usually beside it.
     std::string_view last_parent_path_;
     Place last_parent_;
-};
-
-/// What newer layers do to the paths of older ones. A wrong answer costs only time or space.
-class Shadow {
-public:
-    explicit Shadow(const ConvertLimits& limits) : limits_(limits) {}
-
-    /// Newest first, each once all its headers are known.
-    void add(const LayerRecord& layer);
-    /// True if the data of a file at `path`, in a layer older than all those added, looks unwanted.
-    bool hides(std::string_view path) const;
-
-private:
-    struct Mark {
-        std::map<std::string_view, Mark> children;
-        /// The last layer, counted from 1, with an entry of exactly this path.
-        uint32_t layer = 0;
-        /// That entry is a whiteout.
-        bool removed = false;
-        bool hides_children = false;
-        /// A newer layer has a hard link to whatever older layers put here.
-        bool linked = false;
-    };
-
-    Mark& mark(std::string_view path);
-
-    ConvertLimits limits_;
-    Mark root_;
-    uint32_t layers_ = 0;
-    uint64_t marks_ = 0;
 };
 
 }  // namespace brolga::parallax
