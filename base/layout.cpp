@@ -19,8 +19,10 @@ std::filesystem::path find_prefix() {
             RTLD_DL_LINKMAP);
     // The loader's name for the main program is empty.
     const bool in_plugin = object != nullptr && object->l_name[0] != '\0';
-    const auto directory =
-        std::filesystem::canonical(in_plugin ? object->l_name : "/proc/self/exe").parent_path();
+    // Neither needs the file to exist: an upgrade may have replaced it since this process began.
+    const auto directory = (in_plugin ? std::filesystem::weakly_canonical(object->l_name)
+                                      : std::filesystem::read_symlink("/proc/self/exe"))
+                               .parent_path();
     // Everything is in bin, or two levels down: libexec/brolga, lib/slurm, tests/unit.
     return directory.filename() == "bin" ? directory.parent_path()
                                          : directory.parent_path().parent_path();

@@ -11,7 +11,7 @@ import sys
 import traceback
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Iterator, NoReturn, Optional
+from typing import Iterator, NoReturn, Optional, Sequence
 
 from tests.support import images
 
@@ -94,15 +94,25 @@ def run(argv: list[str], user: str, machine: str = LOGIN) -> int:
     return _wait_for(child)
 
 
+def host_variables() -> dict[str, str]:
+    """From inside: those with which the sandbox was started."""
+    return dict(entry.split("=", 1)
+                for entry in Path("/proc/1/environ").read_text().split("\0") if entry)
+
+
+def on_host(argv: Sequence[object]) -> str:
+    """From inside: runs a command with the host's files and network, and returns its output."""
+    return subprocess.run(["nsenter", f"--mount=/proc/1/fd/{HOST_NAMESPACES['mnt']}",
+                           f"--net=/proc/1/fd/{HOST_NAMESPACES['net']}", "env", "-C", str(PROJECT),
+                           *map(str, argv)], env=host_variables(),
+                          check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
 def provide_image(name: str) -> Path:
     """From inside: the image's OCI layout, built if need be where the network is."""
     layout = images.location(name)
     if not layout.exists():
-        variables = Path("/proc/1/environ").read_text().split("\0")
-        subprocess.run(["nsenter", f"--mount=/proc/1/fd/{HOST_NAMESPACES['mnt']}",
-                        f"--net=/proc/1/fd/{HOST_NAMESPACES['net']}", "env", "-C", str(PROJECT),
-                        sys.executable, "-B", "-m", "tests.support.images", name],
-                       env=dict(entry.split("=", 1) for entry in variables if entry), check=True)
+        on_host([sys.executable, "-B", "-m", "tests.support.images", name])
     return layout
 
 

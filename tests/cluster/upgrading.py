@@ -1,0 +1,44 @@
+"""The jobs that an upgrade must not disturb, whichever way it is made."""
+
+import json
+from typing import Callable
+
+from .harness import Cluster
+from .sandbox.layout import LOGIN
+from .steps import appears
+
+
+def across_an_upgrade(cluster: Cluster, upgrade: Callable[[], object], node: str = LOGIN,
+                      with_new_name: bool = True) -> None:
+    """Calls `upgrade` while one job runs and another waits, and checks that both end well."""
+    cluster.env["EDF_IMAGESTORE"] = cluster.mkdir("store")
+    image = cluster.push(cluster.load_image("busybox").extend(Env=["PATH=/bin:/usr/bin", "V=old"]))
+    cluster.run(["brolga", "pull", image], node=node)
+    edf = cluster.edf(image=image, mounts=[str(cluster.dir)], workdir=str(cluster.dir),
+                      annotations={"pytorch.enabled": "true"})
+    # The script is in a container, so each srun goes through the guest and the old supervisor.
+    running = cluster.submit(f"""
+srun --environment-name=kept sh -c 'echo kept > /mark'
+touch started; until [ -e upgraded ]; do sleep 0.1; done
+srun --environment-name=kept --container-mounts={cluster.dir}:/more cat /mark
+srun sh -c 'echo fresh $WORLD_SIZE'
+{"srun --environment-name=later echo later" if with_new_name else "echo later; echo later"}
+""", "-N2", f"--environment={edf}", node=node)
+    queued = cluster.submit("srun sh -c 'echo $V $WORLD_SIZE'", "-N2", "--hold",
+                            f"--environment={edf}", node=node)
+    appears(cluster.dir / "started")
+    edf.unlink()
+    cluster.push(cluster.load_image("busybox").extend(Env=["V=moved"]))
+
+    upgrade()
+
+    listed = json.loads(cluster.run(["brolga", "ps", "--json", running], node=node).stdout)
+    assert sorted(each["name"] or each["step"] for each in listed) == ["batch", "kept", "kept"]
+    assert cluster.run(["brolga", "attach", running, "--name=kept", "--", "cat", "/mark"],
+                       node=node).stdout == "kept\n"
+    cluster.write("upgraded", "")
+    cluster.run(["scontrol", "release", queued], node=node)
+    ended = [cluster.wait(job) for job in (running, queued)]
+    assert [(job.state, job.output) for job in ended] == [
+        ("COMPLETED", "kept\nkept\nfresh 2\nfresh 2\nlater\nlater\n"),
+        ("COMPLETED", "old 2\nold 2\n")], ended
