@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(brolga VERSION 0.1.0 LANGUAGES CXX)
+project(brolga VERSION 0.2.0 LANGUAGES CXX)
 
 option(BROLGA_WITH_SLURM "Build the SPANK plugin" ON)
 option(BROLGA_TESTS "Build the tests" ON)
@@ -13,6 +13,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Jobs have no LD_LIBRARY_PATH of ours, so libraries from a site's own prefix need a run path.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 include(cmake/Flags.cmake)
 include(cmake/Layout.cmake)
@@ -21,7 +23,12 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
-pkg_check_modules(TOML REQUIRED IMPORTED_TARGET tomlplusplus)
+pkg_check_modules(TOML IMPORTED_TARGET tomlplusplus)
+if(NOT TOML_FOUND)
+  # Installed by CMake, as Spack does, toml++ has only headers and no file for pkg-config.
+  find_package(tomlplusplus 3 REQUIRED)
+  add_library(PkgConfig::TOML ALIAS tomlplusplus::tomlplusplus)
+endif()
 
 include_directories(${PROJECT_SOURCE_DIR})
 
@@ -38,6 +45,7 @@ if(BROLGA_WITH_SLURM)
   add_subdirectory(mounter)
   add_subdirectory(plugin)
 endif()
+add_subdirectory(packaging)
 if(BROLGA_TESTS)
   enable_testing()
   add_subdirectory(tests)

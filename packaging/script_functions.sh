@@ -1,0 +1,52 @@
+#!/bin/sh
+# Shared by the .deb's and the RPM's scripts. No per cent signs: RPM would expand them.
+set -e
+
+plugin='/usr/lib/slurm/spank_brolga[_a-z]*\.so'
+mark='#brolga-removed# '
+
+# Applies the sed command $2 to the lines that match $1 in Slurm's lists of plugins.
+edit_plugstack() {
+  for file in /etc/slurm/plugstack.conf /etc/slurm/plugstack.conf.d/*.conf; do
+    if grep -Eqs "$1" "$file"; then
+      sed -E --in-place --follow-symlinks "\\,$1,$2" "$file" ||
+        echo "warning: cannot change Brolga's line in $file; do so by hand" >&2
+    fi
+  done
+}
+
+# A line that requires a missing plugin stops every srun and slurmd. It is kept as a comment, so
+# that its arguments come back with the package.
+unload_plugin() {
+  edit_plugstack "^[[:space:]]*(required|optional)[[:space:]]+$plugin" "s,^,$mark,"
+}
+
+has_systemd() {
+  [ -d /run/systemd/system ]
+}
+
+stop_timers() {
+  if has_systemd; then
+    systemctl stop brolga-sync.timer 'brolga-gc@*.timer' || true
+  fi
+}
+
+forget_timers() {
+  rm -f /etc/systemd/system/timers.target.wants/brolga-sync.timer \
+    /etc/systemd/system/timers.target.wants/brolga-gc@*.timer
+}
+
+set_up() {
+  edit_plugstack "^$mark" "s,^$mark,,"
+  if command -v systemd-tmpfiles >/dev/null; then
+    systemd-tmpfiles --create brolga.conf || true
+  fi
+  if has_systemd; then
+    systemctl daemon-reload || true
+  fi
+  if [ -e /etc/slurm/plugstack.conf.d/brolga.conf ] &&
+    ! grep -Eqs '^[^#]*(plugstack\.conf\.d|spank_brolga)' /etc/slurm/plugstack.conf; then
+    echo "To load Brolga, add this line to Slurm's plugstack.conf:"
+    echo "  include /etc/slurm/plugstack.conf.d/*.conf"
+  fi
+}

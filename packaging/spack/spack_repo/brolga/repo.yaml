@@ -1,0 +1,3 @@
+repo:
+  namespace: brolga
+  api: v2.0
