@@ -4,13 +4,15 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <filesystem>
-#include <numeric>
 
 #include "base/fd.hpp"
 #include "base/text.hpp"
 #include "parallax/convert/convert.hpp"
+#include "parallax/convert/file_io.hpp"
 #include "parallax/convert/sha256.hpp"
+#include "parallax/convert/tar.hpp"
 #include "parallax/errors.hpp"
 
 namespace brolga::parallax {
@@ -22,44 +24,6 @@ constexpr size_t max_members = 100'000;
 
 std::string normalised(const std::string& name) {
     return std::filesystem::path("/" + name).lexically_normal().relative_path();
-}
-
-std::string field(std::string_view header, size_t offset, size_t size) {
-    const std::string_view text = header.substr(offset, size);
-    return std::string(text.substr(0, text.find('\0')));
-}
-
-std::optional<uint64_t> number(std::string_view header, size_t offset, size_t size) {
-    if (static_cast<unsigned char>(header[offset]) != 0x80) {
-        return parse_number<uint64_t>(trim(field(header, offset, size)), 8);
-    }
-    uint64_t value = 0;
-    for (const char byte : header.substr(offset + 1, size - 1)) {
-        value = value << 8 | static_cast<unsigned char>(byte);
-    }
-    return value;
-}
-
-bool checksum_matches(std::string header) {
-    const auto stated = number(header, 148, 8);
-    header.replace(148, 8, 8, ' ');
-    return stated == std::accumulate(header.begin(), header.end(), uint64_t{0},
-                                     [](uint64_t sum, unsigned char byte) { return sum + byte; });
-}
-
-/// Each record is "LENGTH KEY=VALUE\n".
-void read_pax_records(std::string_view text, std::map<std::string, std::string>& records) {
-    while (true) {
-        const size_t space = text.find(' ');
-        const size_t equals = text.find('=');
-        const size_t length = parse_number<size_t>(text.substr(0, space)).value_or(0);
-        if (length > text.size() || equals >= length || length - equals < 2 || space > equals) {
-            return;
-        }
-        records[std::string(text.substr(space + 1, equals - space - 1))] =
-            text.substr(equals + 1, length - equals - 2);
-        text.remove_prefix(length);
-    }
 }
 
 }  // namespace
@@ -112,51 +76,44 @@ void FileSet::index_archive(uint64_t archive_size) {
         throw Error(quote(path_) + " is compressed as a whole, so it cannot be read in place",
                     "decompress it first, with gunzip, unzstd or unxz");
     }
-    std::map<std::string, std::string> overrides;
-    size_t seen = 0;
-    for (uint64_t at = 0; at < archive_size;) {
-        if (archive_size - at < block) {
-            throw Error(quote(path_) + " is cut short", "save or copy it again");
+    const Fd file = open_file(path_, O_RDONLY);
+    std::array<char, block> buffer;
+    uint64_t position = 0;
+    // One block at a time, so that `position` is where a member's data starts.
+    const ChunkSource next_block = [&] {
+        const size_t count = read_up_to(file.get(), position, buffer.data(), block, quote(path_));
+        position += count;
+        return std::string_view(buffer.data(), count);
+    };
+    try {
+        for (size_t seen = 0;; ++seen) {
+            // A new reader for each member, as one would read through the data to reach the next.
+            TarReader reader(next_block);
+            Header header;
+            if (!reader.next(header)) {
+                return;
+            }
+            if (seen == max_members) {
+                throw BadInput(
+                    fmt::format("it has more than the limit of {} members", max_members));
+            }
+            const Extent data{path_, position, reader.stored_size()};
+            if (data.offset + data.size > archive_size) {
+                throw BadInput("it is cut short");
+            }
+            position += (data.size + block - 1) / block * block;
+            const std::string name = normalised(header.path);
+            // A file with holes cannot be read in place.
+            if (header.kind == Kind::file && header.size == data.size) {
+                members_[name] = data;
+            } else if (header.kind == Kind::hard_link || header.kind == Kind::symlink) {
+                const std::string from = header.kind == Kind::symlink ? name + "/../" : "";
+                links_[name] = normalised(from + header.link);
+            }
         }
-        const std::string header = Extent{path_, at, block}.read(block);
-        if (header.find_first_not_of('\0') == std::string::npos) {
-            break;
-        }
-        const auto size = overrides.contains("size") ? parse_number<uint64_t>(overrides["size"])
-                                                     : number(header, 124, 12);
-        if (!size || !checksum_matches(header)) {
-            throw Error(
-                fmt::format("{} is not a tar archive, or is damaged at byte {}", quote(path_), at));
-        }
-        const char type = header[156];
-        const bool has_data = type < '1' || type > '6';
-        const Extent data{path_, at + block, has_data ? *size : 0};
-        if (data.size > archive_size - data.offset) {
-            throw Error(quote(path_) + " is cut short", "save or copy it again");
-        }
-        if (++seen > max_members) {
-            throw Error(quote(path_) + " has more than the limit of 100000 members");
-        }
-        at = data.offset + (data.size + block - 1) / block * block;
-        if (type == 'x') {
-            read_pax_records(data.read(1 << 16), overrides);
-            continue;
-        }
-        if (type == 'L' || type == 'K') {
-            overrides[type == 'L' ? "path" : "linkpath"] = field(data.read(4096), 0, 4096);
-            continue;
-        }
-        const std::string prefix = header[262] == '\0' ? field(header, 345, 155) : "";
-        overrides.try_emplace("path", prefix + "/" + field(header, 0, 100));
-        overrides.try_emplace("linkpath", field(header, 157, 100));
-        const std::string name = normalised(overrides["path"]);
-        if (type == '0' || type == '\0') {
-            members_[name] = data;
-        } else if (type == '1' || type == '2') {
-            const std::string from = type == '2' ? name + "/../" : "";
-            links_[name] = normalised(from + overrides["linkpath"]);
-        }
-        overrides.clear();
+    } catch (const BadInput& fault) {
+        throw Error(fmt::format("cannot read {}: {}", quote(path_), fault.what()),
+                    "save or copy it again");
     }
 }
 

@@ -313,7 +313,7 @@ TEST_CASE_METHOD(Seeded, "an archive's members always lie inside it") {
     for (int round = 0; round < 300; ++round) {
         const std::string records = "9 path=b\n9 size=4\n";
         const std::string whole =
-            member("pax", 'x', round == 0 ? records : mutated(records) + " ") +
+            member("pax", 'x', round % 5 == 0 ? records : mutated(records) + "9 size=4\n") +
             member("a", '0', "data");
         const std::string archive = whole.substr(0, round % 3 == 2 ? random() % 2048 : 2048);
         write_file(path, archive);
