@@ -140,9 +140,9 @@ void check_plugstack(Check& check, const fs::path& plugstack, std::string& site_
     site_directory = settings.site_directory;
     settings.groups.clear();  // Only a mistake counts here, whoever is asking.
     plugin::check_access(settings, "");
-    if (settings.pyxis_options && !lines_loading(plugstack, "spank_pyxis").empty()) {
+    if (settings.pyxis_options == true && !lines_loading(plugstack, "spank_pyxis").empty()) {
         check.warn("Pyxis is loaded too, and both offer the --container-* options",
-                   "add pyxis_options=off to " + line.place);
+                   "remove pyxis_options=on from " + line.place);
     }
     check.pass(line.place);
 }

@@ -16,6 +16,7 @@
 #include "join/ticket.hpp"
 #include "plugin/command_line.hpp"
 #include "plugin/options.hpp"
+#include "plugin/pyxis.hpp"
 
 namespace brolga::plugin::client {
 
@@ -26,6 +27,7 @@ using namespace std::chrono_literals;
 /// How many components have been through `submit`, and the request of the latest.
 size_t components = 0;
 std::string latest_request;
+bool any_container = false;
 
 std::string variable(const std::string& name) {
     const char* value = std::getenv(name.c_str());
@@ -94,6 +96,27 @@ void note_directory() {
     if (is_container(latest_request) && getcwd(directory.data(), directory.size()) != nullptr) {
         setenv(join::directory_variable, directory.data(), 1);
     }
+}
+
+void submit_first_component(spank_t spank, const std::vector<std::string>& options,
+                            const Settings& settings) {
+    const bool is_job = spank_context() == S_CTX_ALLOCATOR;
+    if (!options.empty() || (is_job && !variable(join::request_variable).empty())) {
+        const join::Changes changes = ask_helper(options, settings);
+        unset_all(join::component_request_prefix);
+        if (is_job || std::any_of(options.begin(), options.end(), replaces_image)) {
+            unset_all(join::script_prefix);
+        }
+        apply(changes);
+    }
+    latest_request = variable(join::request_variable);
+    if (is_job) {
+        unsetenv(batch_marker);
+    }
+    if (is_sbatch() && is_container(latest_request)) {
+        spank_job_control_setenv(spank, batch_marker + std::strlen("SLURM_SPANK_"), "1", 1);
+    }
+    note_directory();
 }
 
 /// All components share one set of variables, so a later one that differs gets its own request.
@@ -180,27 +203,16 @@ void submit(spank_t spank, const Settings& settings) {
     if (!options.empty() && options.back() != "environment=none") {
         check_access(settings, "");
     }
-    if (components++ > 0) {
+    if (components++ == 0) {
+        submit_first_component(spank, options, settings);
+    } else {
         submit_later_component(options, settings);
-        return;
     }
-    const bool is_job = spank_context() == S_CTX_ALLOCATOR;
-    if (!options.empty() || (is_job && !variable(join::request_variable).empty())) {
-        const join::Changes changes = ask_helper(options, settings);
-        unset_all(join::component_request_prefix);
-        if (is_job || std::any_of(options.begin(), options.end(), replaces_image)) {
-            unset_all(join::script_prefix);
-        }
-        apply(changes);
+    // Slurm gives one component's options for Pyxis to the others too.
+    any_container = any_container || is_container(latest_request);
+    if (any_container) {
+        pyxis::refuse_second_container(current_variables(), settings);
     }
-    latest_request = variable(join::request_variable);
-    if (is_job) {
-        unsetenv(batch_marker);
-    }
-    if (is_sbatch() && is_container(latest_request)) {
-        spank_job_control_setenv(spank, batch_marker + std::strlen("SLURM_SPANK_"), "1", 1);
-    }
-    note_directory();
 }
 
 void prepare_launch(spank_t spank, const Settings& settings) {

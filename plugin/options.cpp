@@ -3,6 +3,8 @@
 #include <array>
 #include <utility>
 
+#include "plugin/pyxis.hpp"
+
 namespace brolga::plugin {
 
 namespace {
@@ -54,7 +56,7 @@ int remember(int index, const char* value, int /*remote*/) noexcept {
 /// Empty if the site does not offer the option.
 std::string site_name(std::string_view name, const Settings& settings) {
     if (name.find("container-") != std::string_view::npos) {
-        return settings.pyxis_options ? std::string(name) : "";
+        return pyxis::options_are_ours(settings) ? std::string(name) : "";
     }
     if (settings.option == "environment") {
         return std::string(name);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,7 @@ struct Settings {
     std::string site_directory = "/etc/brolga";
     /// What --environment is called; the other options take their names from it.
     std::string option = "environment";
-    bool pyxis_options = true;
+    std::optional<bool> pyxis_options;
     /// Whether srun makes a step fail on a node that lacks the plugin.
     bool guard = true;
     /// If not empty, the only partitions and groups that may use containers.

@@ -12,6 +12,7 @@
 #include "base/text.hpp"
 #include "join/ticket.hpp"
 #include "plugin/node.hpp"
+#include "plugin/pyxis.hpp"
 #include "plugin/step_state.hpp"
 
 // slurmstepd's parsed slurm.conf. Weak, as not every program that loads the plugin exports it.
@@ -82,6 +83,8 @@ wire::Words lead(const join::Step& step, const Settings& settings) {
                     "srun inside the script");
     }
     check_access(settings, value_or(step.variables, "SLURM_JOB_PARTITION", "(unknown)"));
+    // --export can set variables that the submitting command did not have.
+    pyxis::refuse_second_container(step.variables, settings);
     StepState& state = step_state();
     join::SocketPair sockets = join::make_socket_pair();
     // A sibling, so that the user's program meets no child that it did not start, and Slurm finds
@@ -126,7 +129,7 @@ void report(const std::exception& error, const std::string& node) {
 
 bool enter(spank_t spank, const Settings& settings) noexcept {
     StepState& state = step_state();
-    if (!state.wants_container) {
+    if (!state.wants_container && !pyxis::is_missed(spank)) {
         return true;
     }
     std::string node;
@@ -136,6 +139,10 @@ bool enter(spank_t spank, const Settings& settings) noexcept {
         node = value_or(step.variables, "SLURMD_NODENAME", host_name());
         if (step.request == join::host_request) {
             return true;
+        }
+        if (!state.wants_container) {
+            throw Error("the job was submitted for Pyxis, which this node does not load",
+                        "submit it again");
         }
         if (!state.rendezvous) {
             throw Error("slurmstepd could not prepare the container", "see slurmd's log");

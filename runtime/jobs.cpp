@@ -28,7 +28,7 @@ Variables variables_outside_jobs() {
         const std::string& name = entry.first;
         const bool is_slurms = name.starts_with("SLURM") || name.starts_with("_SLURM") ||
                                name.starts_with("SRUN_") || name.starts_with("SQUEUE_") ||
-                               name.starts_with("PMI");
+                               name.starts_with("PMI") || name.starts_with("PYXIS_");
         return is_slurms && !name.starts_with("SLURM_CONF") && name != "SLURM_SACK_SOCKET";
     });
     variables["PATH"] = fmt::format("{}:{}", value_or(variables, "PATH"), system_path);

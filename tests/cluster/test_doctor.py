@@ -143,7 +143,7 @@ def test_a_stale_cdi_file_in_json(cluster):
     ("required /opt/spank_brolga.so", "error", "No such file", str(PLUGIN)),
     (f"required {PLUGIN} gaurd=off", "error", "gaurd=off", "guard=on|off"),
     (f"required {PLUGIN}\nrequired {PLUGIN}", "error", "again", "remove"),
-    (f"required {PLUGIN}\noptional spank_pyxis.so", "warning", "Pyxis", "pyxis_options=off"),
+    (f"required {PLUGIN} pyxis_options=on\noptional spank_pyxis.so", "warning", "Pyxis", "remove"),
     ("include plugstack.conf", "error", "includes itself", "remove"),
 ], ids=["absent", "optional", "path", "argument", "twice", "pyxis", "cycle"])
 def test_faults_in_plugstack_conf(cluster, text, status, message, fix):
