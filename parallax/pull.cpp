@@ -13,6 +13,7 @@
 #include "parallax/import.hpp"
 #include "parallax/store/files.hpp"
 #include "parallax/store/lease.hpp"
+#include "parallax/store/wide_step.hpp"
 
 namespace brolga::parallax {
 
@@ -81,7 +82,7 @@ std::optional<Pulled> Wanted::take(const std::optional<StoredImage>& image,
     }
     // We mark and then look; removal hides and then reads the marks. One must see the other.
     const auto& [store, record] = *image;
-    auto hold = std::make_shared<Hold>(store, record.digest);
+    auto hold = std::make_shared<Hold>(store, record.digest, options_.variables);
     if (!status_of(store.path(Store::record_file(record.digest)))) {
         return std::nullopt;
     }
@@ -349,6 +350,11 @@ HeldImage acquire(const std::string& source, const std::string& pinned_digest,
     wanted.refuse_forbidden_pull();
     if (before_import) {
         before_import();
+    }
+    if (!options.import_store.empty() && let_first_node_begin(options.variables)) {
+        if (const auto found = Wanted(source, pinned_digest, options).find()) {
+            return held(*found);
+        }
     }
     std::optional<Store> store;
     try {

@@ -11,10 +11,14 @@
 #include "parallax/convert/sha256.hpp"
 #include "parallax/source/reference.hpp"
 #include "parallax/store/files.hpp"
+#include "parallax/store/wide_step.hpp"
 
 namespace brolga::parallax {
 
 namespace {
+
+/// A node that finds the shared mark younger than this leaves it alone.
+constexpr std::chrono::minutes shared_mark_freshness{20};
 
 std::string mark_name(const std::string& digest, const char* kind) {
     return fmt::format("use/{},{},{}", digest_hex(digest), kind, outer_uid());
@@ -37,10 +41,13 @@ bool leave_mark(const Store& store, const std::string& name) {
 
 }  // namespace
 
-Hold::Hold(Store store, std::string digest)
+Hold::Hold(Store store, std::string digest) : Hold(std::move(store), std::move(digest), {}) {}
+
+Hold::Hold(Store store, std::string digest, const Variables& variables)
     : store_(std::move(store)),
       digest_(std::move(digest)),
-      name_(fmt::format("{},{},{}", mark_name(digest_, "running"), host_name(), random_token())) {
+      name_(fmt::format("{},{},{}", mark_name(digest_, "running"), host_name(), random_token())),
+      shares_mark_(is_in_wide_step(variables)) {
     renew();
 }
 
@@ -48,7 +55,25 @@ Hold::~Hold() {
     unlink(path().c_str());
 }
 
+bool Hold::renew_shared_mark() const {
+    const std::string name = mark_name(digest_, "running") + ",many-nodes,";
+    struct stat mark {};
+    if (lstat(store_.path(name).c_str(), &mark) == 0) {
+        // In a public store, somebody else may have taken the name.
+        if (mark.st_uid != geteuid() || !S_ISREG(mark.st_mode)) {
+            return false;
+        }
+        if (std::chrono::seconds(std::abs(time(nullptr) - mark.st_mtime)) < shared_mark_freshness) {
+            return true;
+        }
+    }
+    return leave_mark(store_, name) && leave_mark(store_, mark_name(digest_, "used"));
+}
+
 void Hold::renew() const {
+    if (shares_mark_ && renew_shared_mark()) {
+        return;
+    }
     if (leave_mark(store_, name_)) {
         leave_mark(store_, mark_name(digest_, "used"));
     }

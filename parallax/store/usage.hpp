@@ -20,17 +20,24 @@ inline constexpr std::chrono::hours pin_lifetime{14 * 24};
 class Hold {
 public:
     Hold(Store store, std::string digest);
+    /// For a process with these variables. The nodes of a wide step share one mark, which lapses
+    /// and is never removed, so that thousands of them do not write to one directory at once.
+    Hold(Store store, std::string digest, const Variables& variables);
     Hold(const Hold&) = delete;
     Hold& operator=(const Hold&) = delete;
     ~Hold();
 
     void renew() const;
+    /// Of the mark that is this object's own to remove.
     std::string path() const { return store_.path(name_); }
 
 private:
+    bool renew_shared_mark() const;
+
     const Store store_;
     const std::string digest_;
     const std::string name_;
+    const bool shares_mark_;
 };
 
 /// Marks an image as wanted by a job that may wait in the queue. With a `token`, the mark is that
