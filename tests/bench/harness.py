@@ -114,6 +114,11 @@ class Bench(Cluster):
         self.report["figures"].append(
             {"name": name, "value": value, "unit": unit.strip(), "target": verdict or None})
 
+    def table(self, title: str, rows: Mapping[str, Mapping[str, float]]) -> None:
+        """Figures that are not times, such as counts."""
+        print(f"\n{title}\n{_table(rows)}", flush=True)
+        self.report.setdefault("tables", []).append({"title": title, "rows": rows})
+
     def chart(self, title: str, bars: Mapping[str, Union[Result, float]], unit: str = "s",
               less: float = 0) -> None:
         """A panel of the benchmark's picture; labels that start with "Brolga" are in colour.

@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <fuse.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -40,6 +41,9 @@ static int given_to_caller(const char* path, int result) {
 // longer than a benchmark runs. As on Lustre and NFS, each open goes to the server.
 static void* on_init(struct fuse_conn_info* connection, struct fuse_config* config) {
     config->entry_timeout = config->negative_timeout = config->attr_timeout = 3600;
+    if (getenv("SLOW_SEES_NEW_NAMES") != NULL) {  // for nodes that wait for each other's files
+        config->negative_timeout = 0;
+    }
     config->use_ino = config->kernel_cache = config->hard_remove = 1;
     connection->want &= ~(FUSE_CAP_READDIRPLUS | FUSE_CAP_AUTO_INVAL_DATA);
     connection->want |= FUSE_CAP_CACHE_SYMLINKS;
