@@ -33,14 +33,15 @@ VARIABLES = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tc
 
 def image_of(bench: Bench, paths: Iterable[Path]) -> str:
     """busybox, with these files and trees of the host's and the libraries that they load."""
-    members = {Path("/etc/ld.so.cache"), *(path for path in paths if path.exists())}
-    programs = {file for path in members for file in (path, *path.rglob("*.so"))
-                if file.suffix == ".so" or file.parent.name == "bin"}
+    files = {file for path in (Path("/etc/ld.so.cache"), *paths)
+             for file in (path, *path.rglob("*")) if file.is_file()}
+    programs = [file for file in files if file.suffix == ".so" or file in (LAMMPS, PYTHON)]
     loaded = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
-    members |= set(map(Path, re.findall(r"(/\S+) \(0x", loaded)))
+    files |= set(map(Path, re.findall(r"(/\S+) \(0x", loaded)))
     archive = bench.dir / "layer.tar"
-    subprocess.run(["tar", "-cf", archive, "--dereference", "--ignore-failed-read", "-C", "/",
-                    *sorted({os.path.normpath(path)[1:] for path in members})], check=True)
+    subprocess.run(["tar", "-cf", archive, "--dereference", "-C", "/", "--files-from=-"],
+                   input="\n".join(sorted({os.path.normpath(file)[1:] for file in files})),
+                   text=True, check=True)
     blob = oci.Blob(oci.LAYER, archive)
     image = bench.push(bench.load_image("busybox").extend(oci.Layer(blob, blob.digest)),
                        tag=uuid.uuid4().hex)

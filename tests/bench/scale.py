@@ -1,21 +1,22 @@
-"""What one launch asks of shared services, counted on one node and on two, and worked out for more.
+"""What a launch asks of shared services, counted on one node and on two, and worked out for more.
 
 The second node's cost is taken to be that of every further one.
 """
 
 import re
+import shutil
 import subprocess
-import time
 import uuid
 from collections import Counter
 from contextlib import ExitStack
-from typing import Callable
+from pathlib import Path
+from typing import Optional
 
 from tests.cluster.harness import wait_until
 from tests.cluster.sandbox.layout import LOGIN, NODES
 
 from .harness import Bench
-from .slow_filesystem import slowed
+from .slow_filesystem import Counts, slowed
 
 SIZES = (1_000, 10_000)
 CHANGES = {"create", "link", "mkdir", "remove", "rename", "setattr", "write"}
@@ -35,12 +36,20 @@ def controller_messages() -> Counter[str]:
                     if kind not in ("REQUEST_STATS_INFO", "MESSAGE_NODE_REGISTRATION_STATUS")})
 
 
-def count(bench: Bench, nodes: int, script: str, stored_image: str = "") -> Costs:
-    """Of a job that runs the script. Each machine has its own cold view of the store."""
+def store_costs(counts: Counts) -> Costs:
+    changes, reads = sum(counts.operations[kind] for kind in CHANGES), counts.operations["read"]
+    return {LOOKS: counts.total - changes - reads, CHANGED: changes, READS: reads,
+            MEGABYTES: counts.bytes_read / 1e6}
+
+
+def count(bench: Bench, nodes: int, script: str, filled: Optional[Path]) -> tuple[Costs, Costs]:
+    """What a job costs in all, and the store's share of the node that wrote least.
+
+    The store is empty, or a copy of `filled`. Each machine has its own cold view of it.
+    """
     store = bench.mkdir(uuid.uuid4().hex)
-    variables = {"EDF_IMAGESTORE": store, **WIDE}
-    if stored_image:
-        bench.run(["brolga", "pull", stored_image], env=variables)
+    if filled:
+        bench.run(["cp", "-a", f"{filled}/.", store])
     with ExitStack() as stack:
         # The login node's is last, or the nodes would look through it.
         meters = [stack.enter_context(slowed(bench, store, machine))
@@ -49,49 +58,47 @@ def count(bench: Bench, nodes: int, script: str, stored_image: str = "") -> Cost
             meter.take()
         requests, before = len(bench.registry_requests()), controller_messages()
         bench.run(["salloc", f"--nodelist={','.join(NODES[:nodes])}", "sh", "-ec", script],
-                  env=variables)
-        # Asking Slurm would add to the count. A node reports the job's end within a second.
-        wait_until(lambda: not bench.processes(), "the job's end")
-        time.sleep(1.1)
+                  env={"EDF_IMAGESTORE": store, **WIDE})
+        # Asking about the job would add to the count.
+        wait_until(lambda: (controller_messages() - before)["MESSAGE_EPILOG_COMPLETE"] >= nodes
+                   and not bench.processes(), "the job's end")
         messages = controller_messages() - before
-        counts = [meter.take() for meter in meters]
-    operations: Counter[str] = sum((each.operations for each in counts), Counter())
-    changes = sum(operations[kind] for kind in CHANGES)
-    bench.report.setdefault("counts", []).append(
-        {"script": script, "nodes": nodes, "stored": bool(stored_image), "slurmctld": messages,
-         "store": [each.operations for each in counts]})
-    return {LOOKS: operations.total() - changes - operations["read"], CHANGED: changes,
-            READS: operations["read"], MEGABYTES: sum(each.bytes_read for each in counts) / 1e6,
-            REGISTRY: len(bench.registry_requests()) - requests, CONTROLLER: messages.total()}
+        machines = [store_costs(meter.take()) for meter in meters]
+    shutil.rmtree(store)
+    total = {name: sum(each[name] for each in machines) for name in machines[0]}
+    total |= {REGISTRY: len(bench.registry_requests()) - requests, CONTROLLER: messages.total()}
+    return total, min(machines[:nodes], key=lambda costs: costs[CHANGED])
 
 
-def report(bench: Bench, title: str, costs_on: Callable[[int], Costs]) -> Costs:
+def report(bench: Bench, title: str, script: str, filled: Optional[Path] = None) -> Costs:
     """Returns what each further node costs."""
-    one, two = costs_on(1), costs_on(2)
-    further = {name: max(two[name] - one[name], 0) for name in one}
+    (one, _), (two, further) = (count(bench, nodes, script, filled) for nodes in (1, 2))
+    further |= {name: two[name] - one[name] for name in (REGISTRY, CONTROLLER)}
     bench.table(title, {
-        name: {"1 node": one[name], "2 nodes": two[name],
+        name: {"1 node": one[name], "2 nodes": two[name], "each further": further[name],
                **{f"{size:,} nodes": two[name] + (size - 2) * further[name] for size in SIZES}}
         for name in one if one[name] or two[name]})
     return further
 
 
 def run(bench: Bench) -> None:
+    bench.slurm_conf(Epilog="/bin/true")  # with which every node reports a job's end, as at sites
     bench.env["SLOW_SEES_NEW_NAMES"] = 1
-    bench.note("Missing names are looked up every time. The sandbox has no epilog; with one, every "
-               "job costs slurmctld the message from each node that a named container costs here. "
-               "Slurm gathers the nodes' reports of a step's end in a tree, and nodes that wait "
-               "for an import look less often the more they are, so those figures are too high.")
-    image = bench.image("mpi")
+    bench.note("Two figures are too high for many nodes: Slurm gathers the reports of a step's end "
+               "in a tree, and nodes that wait for an import look less often the more they are.")
+    image, filled = bench.image("mpi"), bench.mkdir("filled")
+    bench.run(["brolga", "pull", "--store", filled, image])
+    for mark in filled.glob("*/use/*"):
+        mark.unlink()
     step = f"srun --environment={bench.edf(image=image)}"
     named = "--environment-name=kept true"
-    report(bench, "No container", lambda nodes: count(bench, nodes, "srun true"))
-    further = {title: report(bench, title, lambda nodes: count(bench, nodes, script, stored))
-               for title, script, stored in (
-                   ("A stored image", f"{step} true", image),
-                   ("The first import", f"{step} true", ""),
-                   ("A named container", f"{step} {named}", image),
-                   ("The same, and a further step", f"{step} {named}; srun {named}", image))}
+
+    report(bench, "No container", "srun true")
+    further = {title: report(bench, title, script, store) for title, script, store in (
+        ("A stored image", f"{step} true", filled),
+        ("The first import", f"{step} true", None),
+        ("A named container", f"{step} {named}", filled),
+        ("The same, and a further step", f"{step} {named}; srun {named}", filled))}
     for title, costs in further.items():
         bench.figure(f"{title}: a further node's changes to the store", costs[CHANGED], at_most=0)
         bench.figure(f"{title}: its requests to the registry", costs[REGISTRY], at_most=0)

@@ -8,15 +8,15 @@ import time
 import torch
 from torch import distributed, nn
 
-STEPS, BATCH = 100, 512
+STEPS, BATCH = 120, 128
 
 rank, size = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
 torch.set_num_threads(1)
 distributed.init_process_group("gloo", f"file://{sys.argv[1]}", rank=rank, world_size=size)
 torch.manual_seed(0)
-truth = torch.randn(128, 10)
+truth = torch.randn(64, 10)
 model = nn.parallel.DistributedDataParallel(nn.Sequential(
-    nn.Linear(128, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10)))
+    nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10)))
 optimiser = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
 torch.manual_seed(1 + rank)
 
@@ -24,7 +24,7 @@ distributed.barrier()
 start = time.monotonic()
 losses = []
 for _ in range(STEPS):
-    inputs = torch.randn(BATCH, 128)
+    inputs = torch.randn(BATCH, 64)
     loss = nn.functional.cross_entropy(model(inputs), (inputs @ truth).argmax(1))
     optimiser.zero_grad()
     loss.backward()
