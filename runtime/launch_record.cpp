@@ -8,7 +8,6 @@
 #include <algorithm>
 
 #include "base/layout.hpp"
-#include "base/text.hpp"
 #include "runtime/directory.hpp"
 
 namespace brolga::runtime {
@@ -17,6 +16,20 @@ namespace {
 
 /// Loggers cut lines at about 8 KiB, and no one value should cost the others their place.
 constexpr size_t longest_value = 2048;
+
+/// So that no value can pass for another field, or another line.
+std::string in_quotes(std::string_view value) {
+    std::string text = "\"";
+    for (const char letter : value) {
+        if (static_cast<unsigned char>(letter) < ' ') {
+            text += fmt::format("\\x{:02x}", static_cast<int>(letter));
+        } else {
+            text += letter == '"' || letter == '\\' ? "\\" : "";
+            text += letter;
+        }
+    }
+    return text + '"';
+}
 
 /// Not syslog(3), which waits while the logger is behind.
 void offer_to_logger(const std::string& path, const std::string& line) {
@@ -55,7 +68,7 @@ void LaunchRecord::add(std::string_view key, std::string_view value) {
     const bool plain = !value.empty() && std::all_of(value.begin(), value.end(), [](char letter) {
         return letter > ' ' && letter < 0x7f && letter != '"' && letter != '\\' && letter != '\'';
     });
-    fields_ += fmt::format(" {}={}", key, plain ? std::string(value) : quote(value));
+    fields_ += fmt::format(" {}={}", key, plain ? std::string(value) : in_quotes(value));
 }
 
 void LaunchRecord::send(const std::string& socket_path, std::string_view result,
