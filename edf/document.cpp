@@ -1,15 +1,14 @@
 #include "edf/document.hpp"
 
 #include <fmt/core.h>
-#include <iconv.h>
 #include <strings.h>
 #include <toml++/toml.h>
 
 #include <algorithm>
-#include <memory>
 
 #include "base/text.hpp"
 #include "edf/limits.hpp"
+#include "edf/lines.hpp"
 
 namespace brolga::edf {
 
@@ -19,37 +18,6 @@ using Kind = Node::Kind;
 
 bool contains(std::string_view text, std::string_view part) {
     return text.find(part) != std::string_view::npos;
-}
-
-std::string from_utf16(std::string text) {
-    iconv_t opened = iconv_open("UTF-8", "UTF-16");
-    std::string out(text.size() * 2, '\0');
-    if (reinterpret_cast<intptr_t>(opened) != -1) {
-        const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, iconv_close);
-        char* from = text.data();
-        char* to = out.data();
-        size_t unread = text.size();
-        size_t room = out.size();
-        if (iconv(opened, &from, &unread, &to, &room) != static_cast<size_t>(-1)) {
-            return out.substr(0, out.size() - room);
-        }
-    }
-    throw Error("the file looks like UTF-16, but cannot be read as that", "save it as UTF-8");
-}
-
-/// The lines of a file, without byte order marks and whatever ends them.
-std::vector<std::string> lines_of(std::string text) {
-    if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-        text = from_utf16(std::move(text));
-    }
-    std::vector<std::string> lines = split(text, contains(text, "\n") ? '\n' : '\r', true);
-    for (std::string& line : lines) {
-        line.erase(line.find_last_not_of('\r') + 1);
-        while (line.starts_with("\xef\xbb\xbf")) {
-            line.erase(0, 3);
-        }
-    }
-    return lines;
 }
 
 /// toml++ recurses once for each part of a dotted key, and a long one would exhaust the stack.
