@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "ctl/command.hpp"
 #include "ctl/json.hpp"
+#include "ctl/pod_json.hpp"
 #include "edf/edf.hpp"
 #include "edf/template.hpp"
 #include "edf/values.hpp"
@@ -153,24 +154,65 @@ private:
     bool colour_ = wants_colour(STDOUT_FILENO);
 };
 
-int render() {
-    const edf::Context context = edf::current_context();
-    const edf::Site site = edf::load_site(edf::default_site_directory(context.variables));
-    const edf::Environment environment =
-        edf::apply_site(edf::load(options.name, context, site), site, context);
-    edf::log_warnings(edf::advise(environment));
-    edf::log_warnings(edf::unconfirmed_variables(environment));
-    edf::log_warnings(edf::placeholders(environment));
-    if (!options.json && options.output != "json") {
-        Printer(environment).print();
-        return 0;
-    }
+Json as_json(const edf::Environment& environment) {
     const edf::Environment shown = edf::preview(environment);
     Json out = to_json(shown, false);
     if (options.explain) {
         out["origins"] = to_json(shown, true);
     }
-    fmt::print("{}\n", dump(out, 2));
+    return out;
+}
+
+void print_pod(const pod::Pod& pod, const edf::Environment& main) {
+    const auto heading = [](pod::Member::Role role, const std::string& name, const Json& details) {
+        const bool colour = wants_colour(STDOUT_FILENO);
+        fmt::print("{}\n",
+                   paint(fmt::format("# {} {}", pod::describe(role), name), Colour::bold, colour));
+        for (const auto& entry : details.items()) {
+            if (!entry.value().empty()) {
+                fmt::print("{}\n", paint(fmt::format("# {}: {}", entry.key(), dump(entry.value())),
+                                         Colour::dim, colour));
+            }
+        }
+    };
+    for (const pod::Member& member : pod.members) {
+        heading(member.role, member.name, details_of(member));
+        Printer(member.environment).print();
+        fmt::print("\n");
+    }
+    heading(pod::Member::Role::main, pod.main_name,
+            {{"volume_mounts", volume_mounts_of(pod.main_mounts)}});
+    Printer(main).print();
+}
+
+int render() {
+    const edf::Context context = edf::current_context();
+    const edf::Site site = edf::load_site(edf::default_site_directory(context.variables));
+    const auto complete = [&](edf::Environment& environment) {
+        environment = edf::apply_site(std::move(environment), site, context);
+        edf::log_warnings(edf::advise(environment));
+        edf::log_warnings(edf::unconfirmed_variables(environment));
+        edf::log_warnings(edf::placeholders(environment));
+    };
+    pod::Definition definition = pod::load(options.name, context, site);
+    edf::Environment& main = definition.main.environment;
+    complete(main);
+    if (definition.pod) {
+        for (pod::Member& member : definition.pod->members) {
+            complete(member.environment);
+        }
+    }
+    if (options.json || options.output == "json") {
+        Json out = as_json(main);
+        if (definition.pod) {
+            out["pod"] = pod_json(*definition.pod, as_json);
+        }
+        print_json(out);
+    } else if (definition.pod) {
+        print_pod(*definition.pod, main);
+    } else {
+        Printer(main).print();
+    }
     return 0;
 }
 
@@ -181,7 +223,7 @@ const Registration registration({
     .examples = {"brolga render train.toml", "brolga render --explain pytorch",
                  "brolga render --json train.toml | jq -r .image"},
     .arguments =
-        {{"EDF", &options.name, "A path, or a name on EDF_PATH", "", true},
+        {{"EDF", &options.name, "A path, a name on EDF_PATH, or a pod's manifest", "", true},
          {"--json", &options.json, "Print one JSON object"},
          {"--explain", &options.explain, "Say which file and line set each value"},
          {"-o,--output", &options.output, "The output's format", "", false, {"text", "json"}}},

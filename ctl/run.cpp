@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "ctl/command.hpp"
 #include "runtime/plan.hpp"
+#include "runtime/pod/logs.hpp"
 #include "runtime/submission.hpp"
 #include "runtime/supervisor.hpp"
 
@@ -22,9 +23,21 @@ int run_environment() {
     log::set_verbose(verbose || log::verbose());
     const edf::Context context = edf::current_context();
     const edf::Site site = edf::load_site(edf::default_site_directory(context.variables));
-    const runtime::Request request{
-        .environment = edf::load(name, context, site), .pull = pull, .remap_root = remap_root};
-    edf::check(edf::apply_site(request.environment, site, context), site, edf::Place::here);
+    runtime::Request request = runtime::request_for(pod::load(name, context, site));
+    request.remap_root = request.remap_root || remap_root;
+    if (!pull.empty()) {
+        runtime::set_pull_policy(request, pull);
+    }
+    const auto check = [&](const edf::Environment& environment) {
+        edf::check(edf::apply_site(environment, site, context), site, edf::Place::here);
+    };
+    check(request.environment);
+    if (request.pod) {
+        request.pod->log_directory = runtime::pod_log_directory(context.variables);
+        for (const pod::Member& member : request.pod->members) {
+            check(member.environment);
+        }
+    }
     return runtime::run_in_container(runtime::local_step(request), command);
 }
 
@@ -33,7 +46,7 @@ const Registration registration({
     .group = "Environments",
     .summary = "Run a command or a shell in an environment, here and without Slurm",
     .examples = {"brolga run train.toml", "brolga run train.toml -- python -c 'import torch'"},
-    .arguments = {{"EDF", &name, "A path, or a name on EDF_PATH", "", true},
+    .arguments = {{"EDF", &name, "A path, a name on EDF_PATH, or a pod's manifest", "", true},
                   {"--pull",
                    &pull,
                    "When to ask the registry",

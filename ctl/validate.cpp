@@ -17,6 +17,7 @@
 #include "hooks/selection.hpp"
 #include "parallax/source/reference.hpp"
 #include "runtime/image_options.hpp"
+#include "runtime/request.hpp"
 
 namespace brolga::ctl {
 
@@ -120,15 +121,10 @@ void examine_defaults(const edf::Environment& applied, const edf::Site& site,
     append(findings.warnings, edf::inspect(defaults, site, edf::Place::here).errors);
 }
 
-edf::Findings examine(const std::string& name, const edf::Context& context, const edf::Site& site) {
+edf::Findings examine_environment(const edf::Environment& environment, const edf::Context& context,
+                                  const edf::Site& site) {
     edf::Findings findings;
     attempt(findings, [&] {
-        const edf::Environment environment = edf::load(name, context, site, findings.errors);
-        if (!findings.errors.empty()) {
-            // Warnings about half an environment would mislead.
-            append(findings.errors, edf::inspect(environment, site, edf::Place::here).errors);
-            return;
-        }
         findings = edf::inspect(environment, site, edf::Place::here);
         examine_cdi_devices(environment, findings);
         examine_hooks(environment, site, findings);
@@ -144,6 +140,32 @@ edf::Findings examine(const std::string& name, const edf::Context& context, cons
         edf::serialise(environment);
         if (findings.errors.empty()) {
             examine_defaults(edf::apply_site(environment, site, context), site, findings);
+        }
+    });
+    return findings;
+}
+
+edf::Findings examine(const std::string& name, const edf::Context& context, const edf::Site& site) {
+    edf::Findings findings;
+    attempt(findings, [&] {
+        const pod::Definition definition = pod::load(name, context, site, findings.errors);
+        const bool is_whole = findings.errors.empty();
+        std::vector<pod::Member> members =
+            definition.pod ? definition.pod->members : std::vector<pod::Member>();
+        members.insert(members.begin(), definition.main);
+        findings.warnings = definition.warnings;
+        for (const pod::Member& member : members) {
+            const edf::Findings own =
+                is_whole ? examine_environment(member.environment, context, site)
+                         : edf::inspect(member.environment, site, edf::Place::here);
+            append(findings.errors, own.errors);
+            // Warnings about half an environment would mislead.
+            if (is_whole) {
+                append(findings.warnings, own.warnings);
+            }
+        }
+        if (definition.pod && findings.errors.empty()) {
+            runtime::encode(runtime::request_for(definition));
         }
     });
     return findings;
@@ -200,10 +222,10 @@ int validate() {
 const Registration registration({
     .name = "validate",
     .group = "Environments",
-    .summary = "Check EDFs, with their paths, devices and image, without pulling anything",
+    .summary = "Check EDFs and pods, with their paths, devices and image, without pulling anything",
     .examples = {"brolga validate train.toml", "brolga validate --json ~/.edf/*.toml"},
     .arguments =
-        {{"EDF", &options.names, "Paths, or names on EDF_PATH", "", true},
+        {{"EDF", &options.names, "Paths, names on EDF_PATH, or pods' manifests", "", true},
          {"--json", &options.json, "Print a JSON array"},
          {"-o,--output", &options.output, "The output's format", "", false, {"text", "json"}}},
     .run = validate,

@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "edf/annotations.hpp"
 #include "edf/limits.hpp"
+#include "edf/pod_key.hpp"
 #include "edf/template.hpp"
 #include "edf/values.hpp"
 
@@ -104,6 +105,8 @@ void read_key(const Node& node, Layer& layer, Faults& faults) {
         (key == "writable" ? layer.writable : layer.entrypoint) = {node.as_boolean(), node.origin};
     } else if (key == "mounts" || key == "devices") {
         (key == "mounts" ? layer.mounts : layer.devices) = node.as_list();
+    } else if (key == "pod") {
+        layer.annotations[pod_annotation] = {node.as_text(), node.origin};
     } else if (key == "base_environment") {
         layer.bases = node.as_list();
     } else {
@@ -237,9 +240,9 @@ private:
 }  // namespace
 
 const std::vector<std::string>& edf_keys() {
-    static const std::vector<std::string> keys{"base_environment", "image",    "workdir",
-                                               "entrypoint",       "writable", "mounts",
-                                               "devices",          "env",      "annotations"};
+    static const std::vector<std::string> keys{
+        "base_environment", "image",   "workdir", "entrypoint",  "writable",
+        "mounts",           "devices", "env",     "annotations", "pod"};
     return keys;
 }
 

@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "runtime/launch.hpp"
+#include "runtime/pod/pod_keeper.hpp"
 
 namespace brolga::runtime {
 
@@ -17,6 +18,18 @@ void allow_interruption() {
     sigemptyset(&terminate);
     sigaddset(&terminate, SIGTERM);
     sigprocmask(SIG_UNBLOCK, &terminate, nullptr);
+}
+
+Plan plan_and_hold(const Assignment& assignment, const join::Step& step) {
+    const edf::Site& site = assignment.site;
+    assignment.report_phase("looking for the image in the stores", site.timeouts.start);
+    Plan plan = make_plan(step, site, [&] {
+        assignment.report_phase("importing the image", site.timeouts.import);
+        allow_interruption();
+    });
+    block_signals();
+    wire::send(assignment.channel, {"holding", plan.held.mark});
+    return plan;
 }
 
 void keep_one(const Assignment& assignment, const Plan& plan, Phases& timer) {
@@ -49,13 +62,7 @@ void keep_one(const Assignment& assignment, const Plan& plan, Phases& timer) {
 void keep_container(const Assignment& assignment) {
     const edf::Site& site = assignment.site;
     Phases timer(assignment);
-    assignment.report_phase("looking for the image in the stores", site.timeouts.start);
-    const Plan plan = make_plan(assignment.step, site, [&] {
-        assignment.report_phase("importing the image", site.timeouts.import);
-        allow_interruption();
-    });
-    block_signals();
-    wire::send(assignment.channel, {"holding", plan.held.mark});
+    const Plan plan = plan_and_hold(assignment, assignment.step);
     if (plan.environment.switched_on("com.sarus.perfmon")) {
         log::set_verbose(true);
     }
@@ -64,6 +71,14 @@ void keep_container(const Assignment& assignment) {
     timer.finished("image");
     if (!plan.environment.image) {
         assignment.report_ready(make_ticket(plan.environment, assignment.step, {}), {}, false);
+        return;
+    }
+    if (plan.request.pod) {
+        keep_pod(assignment, plan, timer, [&](const Request& request) {
+            join::Step step = assignment.step;
+            step.request = encode(request);
+            return plan_and_hold(assignment, step);
+        });
         return;
     }
     assignment.report_phase("mounting the image", site.timeouts.start);

@@ -21,9 +21,23 @@ namespace brolga::runtime {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+/// A companion is no rank of the step, and nothing that a job's script has changed is about it.
+join::Step for_companion(join::Step step) {
+    std::erase_if(step.variables, [](const auto& entry) {
+        const std::string& name = entry.first;
+        return name.starts_with("PMI_") || name.starts_with("PMIX_") ||
+               name.starts_with("SLURM_BROLGA_");
+    });
+    return step;
+}
+
+}  // namespace
+
 Launch::Launch(const Assignment& assignment, const Plan& plan, Filesystems& filesystems, Role role)
     : assignment_(assignment),
-      step_(assignment.step),
+      step_(role == Role::main ? assignment.step : for_companion(assignment.step)),
       site_(assignment.site),
       plan_(plan),
       filesystems_(filesystems),
@@ -38,6 +52,16 @@ Launch::Launch(const Assignment& assignment, const Plan& plan, Filesystems& file
         const Mounts own = step_mounts(step_, mounts_);
         mounts_.insert(mounts_.end(), own.begin(), own.end());
         mounts_ = effective_mounts(mounts_);
+    }
+}
+
+void Launch::share(const std::string& target, const std::string& source,
+                   const std::string& manifest) {
+    for (edf::Mount& mount : mounts_) {
+        if (mount.target == target && mount.origin.file == manifest && !mount.origin.from_site) {
+            mount.kind = edf::Mount::Kind::bind;
+            mount.source = source;
+        }
     }
 }
 
@@ -84,7 +108,8 @@ void Launch::await() {
     unmask_kernel_files();
 }
 
-join::Ticket Launch::admit() {
+join::Ticket Launch::admit(const Variables& added) {
+    container_.additions.set.insert(added.begin(), added.end());
     join::Ticket ticket = make_ticket(plan_.environment, step_, container_);
     container_.variables = step_.variables;
     join::changes_for(ticket, step_.variables).apply_to(container_.variables);
@@ -103,7 +128,9 @@ void Launch::stop(Deadline deadline) {
 
 void Launch::furnish() {
     const Fd root = open_file(run_.root, O_PATH | O_DIRECTORY);
-    check_targets(root.get(), container_.mounts);
+    Mounts asked_for = mounts_;
+    std::erase_if(asked_for, [](const edf::Mount& mount) { return mount.origin.file.empty(); });
+    check_targets(root.get(), asked_for);
     add_account(root.get(), run_.account, run_.variables["HOME"]);
     for (const std::string& path : add_scratch_directories(root.get(), run_.variables)) {
         if (!run_.writable && !is_under_mount(path, mounts_)) {

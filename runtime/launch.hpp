@@ -20,6 +20,9 @@ public:
     Launch(const Assignment& assignment, const Plan& plan, Filesystems& filesystems,
            Role role = Role::main);
 
+    /// Binds `source` in place of the tmpfs that the file `manifest` has put at `target`, unless
+    /// another mount has taken that target.
+    void share(const std::string& target, const std::string& source, const std::string& manifest);
     /// `directory` is private to this container; `layer` is as for `Filesystems::mount_root`.
     void mount(const std::string& directory, const std::string& layer);
     void prepare();
@@ -27,8 +30,8 @@ public:
     /// Until the anchor reports. Throws with the output of Podman and the hooks if it never will.
     void await();
 
-    /// How the step's tasks enter it. Completes `container()`.
-    join::Ticket admit();
+    /// How the step's tasks enter it. Completes `container()`, with these variables added.
+    join::Ticket admit(const Variables& added = {});
     const Container& container() const { return container_; }
     /// The hooks' features that are on.
     const std::vector<std::string>& features() const { return features_; }
@@ -46,7 +49,7 @@ private:
     void unmask_kernel_files() const;
 
     const Assignment& assignment_;
-    const join::Step& step_;
+    const join::Step step_;
     const edf::Site& site_;
     const Plan& plan_;
     Filesystems& filesystems_;

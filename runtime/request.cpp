@@ -95,6 +95,32 @@ std::string toml_table(const char* name, const edf::Table& table) {
 
 }  // namespace
 
+Request request_for(pod::Definition definition) {
+    return {.environment = std::move(definition.main.environment),
+            .pull = definition.main.pull,
+            .remap_root = definition.main.remap_root,
+            .pod = std::move(definition.pod)};
+}
+
+Request request_for(const pod::Member& member, const Request& whole) {
+    return {.environment = member.environment,
+            .digest = member.digest,
+            .pin = member.pin,
+            .pull = member.pull,
+            .remap_root = member.remap_root,
+            .store_variables = whole.store_variables};
+}
+
+void set_pull_policy(Request& request, const std::string& policy) {
+    parallax::parse_pull_policy(request.pull = policy);
+    if (request.pod) {
+        for (pod::Member& member : request.pod->members) {
+            member.pull = policy;
+            member.digest.clear();
+        }
+    }
+}
+
 std::string encode(const Request& request) {
     std::string text(format_number);
     const auto add = [&](const char* key, const std::string& value) {
@@ -112,6 +138,9 @@ std::string encode(const Request& request) {
         add("job-option", option);
     }
     add("job-directory", request.job_directory);
+    if (request.pod) {
+        text += " pod=" + pod::serialise(*request.pod);
+    }
     text += " " + edf::serialise(request.environment);
     check_size(text.size());
     return text;
@@ -139,9 +168,16 @@ Request decode_request(std::string_view text) {
         if (equals == std::string::npos) {
             damaged("a field has no value");
         }
-        set_field(request, word->substr(0, equals), unescape(word->substr(equals + 1)));
+        if (word->starts_with("pod=")) {
+            request.pod = pod::deserialise(word->substr(equals + 1));
+        } else {
+            set_field(request, word->substr(0, equals), unescape(word->substr(equals + 1)));
+        }
     }
     request.environment = edf::deserialise(text.substr(environment + 1));
+    if (request.pod && !request.environment.image) {
+        damaged("its pod has no main container");
+    }
     return request;
 }
 

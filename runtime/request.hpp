@@ -1,10 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "edf/environment.hpp"
+#include "pod/pod.hpp"
 
 namespace brolga::runtime {
 
@@ -26,7 +28,17 @@ struct Request {
     /// submitted from within can read the same EDF afresh.
     std::vector<std::string> job_options;
     std::string job_directory;
+    /// The rest of the pod, if the environment is its main container's.
+    std::optional<pod::Pod> pod;
 };
+
+/// What an EDF or a manifest asks for.
+Request request_for(pod::Definition definition);
+/// A pod's other container as a request of its own, which is pinned and checked like any other.
+Request request_for(const pod::Member& member, const Request& whole);
+
+/// For all of its images.
+void set_pull_policy(Request& request, const std::string& policy);
 
 /// The kernel refuses a variable of 128 KiB.
 inline constexpr size_t request_limit = 120 << 10;

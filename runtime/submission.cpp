@@ -12,6 +12,7 @@
 #include "join/protocol.hpp"
 #include "parallax/parallax.hpp"
 #include "runtime/image_options.hpp"
+#include "runtime/pod/logs.hpp"
 
 namespace brolga::runtime {
 
@@ -85,7 +86,7 @@ void apply_option(Request& request, const Option& option, const edf::Context& co
                            : option.value;
         check_container_name(request.name);
     } else if (name == "pull") {
-        parallax::parse_pull_policy(request.pull = option.value);
+        set_pull_policy(request, option.value);
     } else if (name == "container-writable" || name == "container-readonly") {
         environment.writable = {name == "container-writable", origin};
     } else if (name == "container-entrypoint") {
@@ -171,6 +172,21 @@ void check_request(Request& request, const Submission& submission, const edf::Si
     }
 }
 
+void check_pod(Request& request, const Submission& submission, const edf::Site& site) {
+    for (pod::Member& member : request.pod->members) {
+        Request own = request_for(member, request);
+        check_request(own, submission, site);
+        member.digest = own.digest;
+        member.pin = own.pin;
+        member.pull = own.pull;
+    }
+    request.pod->log_directory = pod_log_directory(submission.context.variables);
+    // Otherwise a job's script and its steps would each start the sidecars, on the same ports.
+    if (submission.is_job && request.name.empty()) {
+        request.name = "pod";
+    }
+}
+
 Variables store_variables(const edf::Site& site, const Variables& variables) {
     std::vector<std::string> paths = site.images.user_stores;
     paths.insert(paths.end(), site.images.project_stores.begin(), site.images.project_stores.end());
@@ -229,9 +245,10 @@ join::Changes on_the_host(const Submission& submission) {
 Request apply_options(Request request, const std::vector<std::string>& options,
                       const edf::Context& context, const edf::Site& site) {
     if (const auto name = named_edf(options)) {
-        request = {.environment = edf::load(*name, context, site)};
+        request = request_for(pod::load(*name, context, site));
     } else if (last_value(options, {"container-image"})) {
         request.name.clear();
+        request.pod.reset();
     }
     if (last_value(options, {"container-image", "pull"})) {
         request.digest.clear();
@@ -268,6 +285,9 @@ join::Changes submit(Submission submission) {
     request = apply_options(std::move(request), submission.options, submission.context, site);
     refuse_orphan_options(request, submission.options);
     check_request(request, submission, site);
+    if (request.pod) {
+        check_pod(request, submission, site);
+    }
     request.store_variables = store_variables(site, submission.context.variables);
     if (submission.is_job) {
         request.job_options = submission.options;

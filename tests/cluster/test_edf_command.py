@@ -146,7 +146,8 @@ def test_the_schema_agrees_with_the_parser(cluster):
     features = {file.stem for file in PROJECT.glob("hooks/features/*.toml")}
     assert features <= set(schema["definitions"]["features"]["properties"])
     cluster.edf(name="base.toml")
-    words = {"base_environment": "./base.toml", "entrypoint": "true", "writable": "False"}
+    words = {"base_environment": "./base.toml", "entrypoint": "true", "writable": "False",
+             "pod": str(PROJECT / "examples/redis-pod.yaml")}
     hint = brolga(cluster, "render", cluster.edf(xyzzy=1), check=False).stderr
     keys = hint.split("the keys are ")[1].strip().split(", ")
     assert sorted(keys) == sorted(schema["properties"])

@@ -11,15 +11,16 @@ from tests.cluster.sandbox.layout import PROJECT
 MAY_INCLUDE = {
     "base": [],
     "edf": ["base/"],
+    "pod": ["base/", "edf/"],
     "parallax": ["base/"],
     "hooks": ["base/"],
     "join": ["base/"],
     "guest": ["base/wire.hpp"],
-    "runtime": ["base/", "edf/", "parallax/", "hooks/", "join/", "guest/guest.hpp"],
+    "runtime": ["base/", "edf/", "pod/", "parallax/", "hooks/", "join/", "guest/guest.hpp"],
     "plugin": ["base/", "join/"],
     "mounter": ["base/", "join/"],
     # "brolga doctor" reads plugstack.conf with the plugin's own parser, which knows no Slurm.
-    "ctl": ["base/", "edf/", "parallax/", "hooks/", "join/", "guest/guest.hpp", "runtime/",
+    "ctl": ["base/", "edf/", "pod/", "parallax/", "hooks/", "join/", "guest/guest.hpp", "runtime/",
             "plugin/settings.hpp"],
 }
 

@@ -29,6 +29,7 @@ class Brolga(CMakePackage):
     depends_on("openssl@3:")
     depends_on("squashfs-tools-ng@1.2:")
     depends_on("tomlplusplus")
+    depends_on("yaml-cpp")
     depends_on("zstd")
     depends_on("slurm", when="+slurm")
 
