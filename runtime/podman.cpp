@@ -124,6 +124,8 @@ Words run_arguments(const PodmanRun& run, bool as_root) {
                 "--security-opt=unmask=ALL", "--volume=/dev:/dev:rslave",
                 run.direct_output ? "--log-driver=passthrough" : "--log-driver=none",
                 "--sig-proxy=false", "--systemd=false", "--workdir=" + run.working_directory};
+    // Without this, Podman 5 ends before the poststop hooks have run.
+    words.emplace_back("--rm");
     if (!run.writable) {
         append(words, {"--read-only", "--read-only-tmpfs=false"});
     }
@@ -175,6 +177,8 @@ Command podman_command(const PodmanRun& run, const edf::Site& site) {
                    {"TMPDIR", run.directory},
                    {"XDG_RUNTIME_DIR", run.directory + "/run"},
                    {"CONTAINERS_CONF", configuration_file},
+                   // With a bus, Podman would leave Slurm's cgroup for a scope of systemd's.
+                   {"DBUS_SESSION_BUS_ADDRESS", "unix:path=" + run.directory + "/no-bus"},
                    {"PODMAN_IGNORE_CGROUPSV1_WARNING", "1"},
                    {"_CONTAINERS_USERNS_CONFIGURED", "done"},
                    {"_CONTAINERS_ROOTLESS_UID", std::to_string(run.account.uid)},

@@ -79,6 +79,18 @@ def test_pmix_finds_its_directory_in_each_component_and_under_a_nodes_own_tmpfs(
     assert lines(step) == ["node1", "node2"]
 
 
+def test_no_process_leaves_its_cgroup_on_a_version_2_node(cluster):
+    if not Path("/sys/fs/cgroup/unified/cgroup.procs").exists():
+        pytest.skip("needs a hybrid host, whose version 2 tree a node can be shown alone")
+    cluster.cover("/sys/fs/cgroup", "/sys/fs/cgroup/unified", "node1")
+    step = cluster.start(["srun", "-w", "node1", busybox(cluster), "cat"])
+    task = process(cluster, lambda each: each.name == "cat")
+    assert Path(f"/proc/{task.pid}/root/sys/fs/cgroup/cgroup.controllers").exists()
+    assert {Path(f"/proc/{each.pid}/cgroup").read_text() for each in cluster.processes()
+            if each.machine == "node1"} == {Path(f"/proc/{task.pid}/cgroup").read_text()}
+    assert finish(step)[0] == 0
+
+
 @pytest.mark.parametrize("options", [[], ["--environment-name=kept"]], ids=["step", "named"])
 def test_every_process_is_charged_to_the_job(cluster, user, options):
     if "proctrack/cgroup" not in SLURM_CONF.read_text():

@@ -50,6 +50,7 @@ def environment(user: str, machine: str = LOGIN) -> dict[str, str]:
         variables["SCRATCH"] = str(SCRATCH / user)
     if machine == WORKSTATION:
         variables["CONTAINERS_CONF"] = WORKSTATION_CONF
+        variables["PODMAN_IGNORE_CGROUPSV1_WARNING"] = "1"
         if user in USERS:
             variables["XDG_RUNTIME_DIR"] = f"/run/user/{account.pw_uid}"
     return variables
