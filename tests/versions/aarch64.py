@@ -1,0 +1,72 @@
+"""Cross-builds everything for AArch64, and runs the unit tests under qemu-user."""
+
+import os
+import platform
+import shutil
+import tempfile
+from pathlib import Path
+
+from tests.cluster.sandbox.layout import PROJECT
+from tests.support.images import call
+
+from .commands import show_and_run
+
+BUILD = PROJECT / "build-aarch64"
+SYSROOT = BUILD / "sysroot"
+TRIPLET = "aarch64-linux-gnu"
+
+
+def libraries() -> list[str]:
+    listed = (PROJECT / "packaging/debian-packages.txt").read_text()
+    to_build = listed.split("\n\n")[0].splitlines()
+    return ["libc6-dev", "libstdc++6", "catch2",
+            *(name for name in to_build if name.endswith("-dev"))]
+
+
+def make_sysroot() -> None:
+    """Unpacks arm64 packages with lists of its own, so that the host gains no architecture."""
+    contents = SYSROOT / "packages.txt"
+    if contents.exists() and contents.read_text().split() == libraries():
+        return
+    shutil.rmtree(SYSROOT, ignore_errors=True)
+    SYSROOT.mkdir(parents=True)
+    release = platform.freedesktop_os_release()["VERSION_CODENAME"]
+    mirror = call("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian",
+                  f"Codename: {release}").split()[0]
+    with tempfile.TemporaryDirectory(dir=BUILD) as work:
+        Path(work, "lists/partial").mkdir(parents=True)
+        Path(work, "sources.list").write_text(
+            f"deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] {mirror} {release} main")
+        apt = ["apt-get", *(f"-o{setting}" for setting in (
+            "APT::Architecture=arm64", "APT::Architectures=arm64",
+            f"Dir::Etc::SourceList={work}/sources.list", "Dir::Etc::SourceParts=/dev/null",
+            f"Dir::State::Lists={work}/lists", "Dir::State::Status=/dev/null", f"Dir::Cache={work}",
+            "Debug::NoLocking=true", "Acquire::Languages=none", "APT::Sandbox::User=root"))]
+        call(*apt, "update")
+        call(*apt, "install", "--yes", "--download-only", "--no-install-recommends", *libraries())
+        for archive in Path(work).glob("archives/*.deb"):
+            call("dpkg-deb", "--extract", archive, SYSROOT)
+    for link in [path for path in SYSROOT.rglob("*") if path.is_symlink()]:
+        if (target := link.readlink()).is_absolute():
+            link.unlink()
+            link.symlink_to(os.path.relpath(SYSROOT / target.relative_to("/"), link.parent))
+    contents.write_text("\n".join(libraries()))
+
+
+def check() -> None:
+    show_and_run(PROJECT / "dev", "packages", f"g++-{TRIPLET}", "qemu-user")
+    make_sysroot()
+    pkg_config = ["env", f"PKG_CONFIG_SYSROOT_DIR={SYSROOT}",
+                  f"PKG_CONFIG_LIBDIR={SYSROOT}/usr/lib/{TRIPLET}/pkgconfig:"
+                  f"{SYSROOT}/usr/lib/pkgconfig:{SYSROOT}/usr/share/pkgconfig"]
+    show_and_run(*pkg_config, "cmake", "-S", PROJECT, "-B", BUILD, "-G", "Ninja",
+                 "-DBROLGA_WERROR=ON", "-DCMAKE_SYSTEM_NAME=Linux",
+                 "-DCMAKE_SYSTEM_PROCESSOR=aarch64", f"-DCMAKE_CXX_COMPILER={TRIPLET}-g++",
+                 f"-DCMAKE_SYSROOT={SYSROOT}",
+                 *(f"-DCMAKE_FIND_ROOT_PATH_MODE_{kind}=ONLY"
+                   for kind in ("INCLUDE", "LIBRARY", "PACKAGE")),
+                 "-DCMAKE_FIND_ROOT_PATH_MODE_PROGRAM=NEVER",
+                 f"-DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64;-L;{SYSROOT}")
+    show_and_run(*pkg_config, "cmake", "--build", BUILD)
+    show_and_run("ctest", "--test-dir", BUILD, "--label-regex", "unit", "--verbose",
+                 "--no-tests=error")
