@@ -13,6 +13,7 @@
 #include "join/ticket.hpp"
 #include "plugin/node.hpp"
 #include "plugin/pyxis.hpp"
+#include "plugin/script_launcher.hpp"
 #include "plugin/step_state.hpp"
 
 // slurmstepd's parsed slurm.conf. Weak, as not every program that loads the plugin exports it.
@@ -150,6 +151,9 @@ bool enter(spank_t spank, const Settings& settings) noexcept {
         const join::Ticket ticket = join::decode_ticket(state.rendezvous->answer(
             [&] { return lead(step, settings); }, Deadline::after(start_limit)));
         change_variables(spank, join::changes_for(ticket, step.variables));
+        if (ticket.pid != 0) {
+            replace_script_launcher();
+        }
         join::enter(ticket);
         return true;
     } catch (const std::exception& error) {

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 from .layout import (CONTROL, LOGIN, LOGS, MACHINES, NODES, PLUGIN, PLUGSTACK, PROJECT_GID,
@@ -67,6 +68,12 @@ def write_all(variant: Variant) -> None:
     _write_containers()
 
 
+def slurm_release() -> tuple[int, int]:
+    shown = subprocess.run(["slurmd", "-V"], check=True, capture_output=True, text=True).stdout
+    year, month = shown.split()[-1].split(".")[:2]
+    return int(year), int(month)
+
+
 def load_plugin_once_built() -> None:
     if PLUGIN.exists() and PLUGSTACK.exists() and PLUGSTACK.read_text() == NO_PLUGIN:
         PLUGSTACK.write_text(f"required {PLUGIN}\n")
@@ -116,6 +123,8 @@ def _write_slurm(cgroups: bool) -> None:
     write(SLURM_CONF, "\n".join(lines) + "\n")
     if cgroups:
         write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\nConstrainRAMSpace=yes\n")
+    elif slurm_release() >= (24, 5):  # from then on, slurmd sets up cgroups even if none is used
+        write("/etc/slurm/cgroup.conf", "CgroupPlugin=disabled\n")
     _owned_directory(Path(SLURM["StateSaveLocation"]), "slurm")
 
 
