@@ -13,6 +13,7 @@
 #include "parallax/import.hpp"
 #include "parallax/store/files.hpp"
 #include "parallax/store/lease.hpp"
+#include "parallax/store/listing.hpp"
 #include "parallax/store/wide_step.hpp"
 
 namespace brolga::parallax {
@@ -54,6 +55,7 @@ public:
 private:
     bool is_remote() const { return source_.kind == Kind::registry; }
     bool accepts_stored_name();
+    void find_source_of_digest();
     std::optional<Pulled> take(const std::optional<StoredImage>& image,
                                const std::string& digest) const;
     std::unique_ptr<Source> open(Effort effort);
@@ -115,6 +117,29 @@ bool Wanted::accepts_stored_name() {
            (options_.pull == PullPolicy::missing || options_.pull == PullPolicy::never);
 }
 
+/// A bare digest says nothing of where its image came from, but a name that it has does.
+void Wanted::find_source_of_digest() {
+    for (const Store& store : search_.stores()) {
+        const Listing listing = list_store(store, time(nullptr));
+        std::vector<NameRecord> names = select(listing, digest_, options_.variables).names;
+        // An image whose file is cut short or has gone is not listed.
+        std::copy_if(listing.loose_names.begin(), listing.loose_names.end(),
+                     std::back_inserter(names),
+                     [&](const NameRecord& name) { return name.digest == digest_; });
+        for (const NameRecord& name : names) {
+            if (const SourceName origin = parse_source(name.origin); origin.kind != Kind::digest) {
+                source_ = origin;
+                return;
+            }
+        }
+    }
+    if (search_.by_digest(digest_)) {
+        throw Error(
+            fmt::format("{} is stored, but has no name that says where it came from", digest_),
+            "put the repository before it, as REGISTRY/NAME@sha256:...");
+    }
+}
+
 std::optional<Pulled> Wanted::find() {
     if (auto found = digest_.empty() ? std::nullopt : take(search_.by_digest(digest_), digest_)) {
         return found;
@@ -140,7 +165,7 @@ std::unique_ptr<Source> Wanted::open(Effort effort) {
 }
 
 void Wanted::record_name(const Store& store, const Source& source) const {
-    if (named_ && named_->record.given) {
+    if (asked_.kind == Kind::digest || (named_ && named_->record.given)) {
         return;
     }
     const auto old = store.name(source.name);
@@ -166,7 +191,9 @@ Pulled Wanted::import(const Store& store) {
     const bool repair = mode_.repair;
     std::optional<Pulled> found;
     std::unique_ptr<Lease> asking;
-    if (repair) {
+    if (repair && asked_.kind == Kind::digest) {
+        find_source_of_digest();
+    } else if (repair) {
         accepts_stored_name();
     } else if (!digest_.empty() || (is_remote() && options_.pull == PullPolicy::missing)) {
         // Taken before the registry is asked anything, so that a large job asks it only once.

@@ -453,6 +453,24 @@ def test_verify_finds_a_flipped_bit_and_pull_repairs_it(stores):
     assert_tidy(stores, 2)
 
 
+def test_pull_repairs_an_image_by_its_digest(stores):
+    name = stores.cluster.push(image_saying("first"), "moving")
+    stores.brolga("pull", name)
+    first = stores.inspect(name)
+    second = image_saying("second")
+    stores.cluster.push(second, "moving")
+    os.truncate(first["path"], 100)
+    stores.brolga("pull", "--force", first["digest"])
+    stores.brolga("verify", first["digest"])
+    assert stores.inspect(name)["digest"] == first["digest"]
+
+    stores.brolga("pull", name)
+    assert "no name that says where" in stores.refused("pull", "--force", first["digest"])
+    assert "no store has" in stores.refused("pull", "--force", "sha256:" + "0" * 64)
+    stores.brolga("pull", "--force", second.digest)
+    assert stores.inspect(name)["digest"] == second.digest
+
+
 # Rebuilds
 
 def test_a_rebuild_downloads_only_its_new_layer(stores, site):
