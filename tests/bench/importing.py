@@ -66,8 +66,9 @@ class Imports:
         bench = self.bench
         self.results |= bench.compare(self.title, {OURS: self.pull}, repetitions, warm_up=0)
         if defaults:
-            self.results |= bench.compare(self.title, {OURS_UNCOMPRESSED: self.uncompressed},
-                                          repetitions=3, warm_up=0)
+            self.results |= bench.compare(f"{self.title}, brolga convert", {
+                OURS_UNCOMPRESSED: partial(self.convert, "--uncompressed-data"),
+                "Brolga, zstd": partial(self.convert, "--compressor=zstd")}, 3, warm_up=0)
         routes = {"Parallax stand-in": self.parallax} if "parallax" not in bench.without else {}
         if enroot := peers.find(bench, peers.Enroot):
             routes["Enroot"] = partial(self.enroot, enroot)
@@ -97,10 +98,9 @@ class Imports:
         stored, = self.work.rglob("*.sqsh")
         return _with_size(sample, stored)
 
-    def uncompressed(self) -> Sample:
+    def convert(self, option: str) -> Sample:
         self._start_afresh()
-        return self._measure(["brolga", "convert", "--uncompressed-data", self.reference,
-                              self.output])
+        return self._measure(["brolga", "convert", option, self.reference, self.output])
 
     def parallax(self, options: str) -> Sample:
         self._make_way_for_peer()
@@ -161,7 +161,8 @@ class Imports:
 
     def _conclude(self) -> None:
         bench, limit, ours = self.bench, self.limit, self.results[OURS]
-        for own in (name for name in self.results if name.startswith(OURS)):
+        # No peer is run with zstd for the sake of that row, so it gets no ratio.
+        for own in (name for name in (OURS, OURS_UNCOMPRESSED) if name in self.results):
             alike = {name: result.median for name, result in self.results.items()
                      if not name.startswith(OURS) and
                      1 / LIKE_SIZE <= _size(result) / _size(self.results[own]) <= LIKE_SIZE}
