@@ -3,26 +3,23 @@
 The image is made of the host's own files, so that the container is the only difference.
 """
 
-import os
 import random
 import re
 import statistics
-import subprocess
 import sysconfig
 import uuid
 from pathlib import Path
 from typing import Callable, Iterable
 
 from tests.cluster.harness import Argv
-from tests.support import oci
+from tests.support import host_image
 
 from .harness import Bench, Contender, Result, Sample
 from .mpi import NOISE_LIMIT, PINNED
 
 WORKLOADS = Path(__file__).with_name("workloads")
 LIBRARIES = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"))
-PACKAGES = Path("/usr/lib/python3/dist-packages")
-LAMMPS, PYTHON = Path("/usr/bin/lmp"), Path("/usr/bin/python3")
+LAMMPS = Path("/usr/bin/lmp")
 HOST, CONTAINER = "Bare host", "Brolga"
 WHOLE = "whole srun s"
 
@@ -32,20 +29,9 @@ VARIABLES = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tc
 
 
 def image_of(bench: Bench, paths: Iterable[Path]) -> str:
-    """busybox, with these files and trees of the host's and the libraries that they load."""
-    files = {file for path in (Path("/etc/ld.so.cache"), *paths)
-             for file in (path, *path.rglob("*")) if file.is_file()}
-    programs = [file for file in files if file.suffix == ".so" or file in (LAMMPS, PYTHON)]
-    loaded = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
-    files |= set(map(Path, re.findall(r"(/\S+) \(0x", loaded)))
-    archive = bench.dir / "layer.tar"
-    subprocess.run(["tar", "-cf", archive, "--dereference", "-C", "/", "--files-from=-"],
-                   input="\n".join(sorted({os.path.normpath(file)[1:] for file in files})),
-                   text=True, check=True)
-    blob = oci.Blob(oci.LAYER, archive)
-    image = bench.push(bench.load_image("busybox").extend(oci.Layer(blob, blob.digest)),
+    image = bench.push(host_image.make(bench.load_image("busybox"), paths, bench.dir),
                        tag=uuid.uuid4().hex)
-    archive.unlink()
+    (bench.dir / "layer.tar").unlink()
     bench.run(["brolga", "pull", image])
     return image
 
@@ -109,10 +95,8 @@ def run(bench: Bench) -> None:
                 lambda: [LAMMPS, "-log", "none", "-in", WORKLOADS / "melt.lmp"])
     else:
         bench.note("Left out: LAMMPS is not installed (Debian's lammps).")
-    if (PACKAGES / "torch").exists():
-        modules = [PACKAGES / name for name in ("torch", "numpy", "typing_extensions.py")]
-        compare(bench, "PyTorch",
-                [PYTHON, Path(sysconfig.get_path("stdlib")), *modules],
-                lambda: [PYTHON, WORKLOADS / "train.py", bench.dir / uuid.uuid4().hex])
+    if host_image.has_pytorch():
+        compare(bench, "PyTorch", host_image.PYTORCH,
+                lambda: [host_image.PYTHON, WORKLOADS / "train.py", bench.dir / uuid.uuid4().hex])
     else:
         bench.note("Left out: PyTorch is not installed (Debian's python3-torch).")
