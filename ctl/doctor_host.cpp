@@ -13,6 +13,7 @@
 #include "ctl/doctor.hpp"
 #include "guest/guest.hpp"
 #include "parallax/convert/image_file.hpp"
+#include "parallax/fuse/command.hpp"
 #include "runtime/namespaces.hpp"
 #include "runtime/request.hpp"
 
@@ -121,10 +122,11 @@ void check_fuse(Check& check, const edf::Site& site) {
                                               : "run \"modprobe fuse\"");
         }
     });
-    const auto squashfuse = find_program(site.runtime.squashfuse, system_path);
+    const auto squashfuse =
+        find_program(parallax::fuse::server_program(site.runtime.squashfuse), system_path);
     if (!squashfuse) {
         throw Error(quote(site.runtime.squashfuse) + " is not installed",
-                    "install the package squashfuse, or set runtime.squashfuse");
+                    "install it, or remove runtime.squashfuse from the configuration");
     }
     if (!find_program("fuse-overlayfs", system_path)) {
         check.warn(

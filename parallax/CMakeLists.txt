@@ -17,3 +17,7 @@ target_link_libraries(brolga_parallax PUBLIC
 add_executable(brolga-podman-mount podman/mount_main.cpp)
 target_link_libraries(brolga-podman-mount PRIVATE brolga_parallax)
 brolga_place(brolga-podman-mount libexec/brolga)
+
+add_executable(brolga-fuse fuse/fuse_main.cpp)
+target_link_libraries(brolga-fuse PRIVATE brolga_parallax brolga_embedded_fmt)
+brolga_place(brolga-fuse libexec/brolga)

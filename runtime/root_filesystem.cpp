@@ -14,6 +14,7 @@
 #include "base/log.hpp"
 #include "base/mount_point.hpp"
 #include "base/text.hpp"
+#include "parallax/fuse/command.hpp"
 #include "runtime/kernel_mount.hpp"
 
 namespace brolga::runtime {
@@ -23,6 +24,14 @@ namespace {
 /// The kernel's overlay marks directories with these. tmpfs has them only from Linux 6.6.
 bool has_user_attributes(const std::string& directory) {
     return setxattr(directory.c_str(), "user.brolga", "", 0, 0) == 0;
+}
+
+/// What a server said as it failed. Our own speaks as we do, and its hint would be a second one.
+std::string complaint(const std::string& program, int output) {
+    constexpr std::string_view label = "error: ";
+    const std::string said(trim(read_tail(output, 2000)));
+    return said.starts_with(label) ? said.substr(label.size(), said.find('\n') - label.size())
+                                   : program + ": " + said;
 }
 
 }  // namespace
@@ -38,21 +47,22 @@ void Filesystems::serve(std::vector<std::string> argv, const std::string& target
     const Fd output = make_memory_file();
     const Fd mounts = open_file("/proc/self/mounts", O_RDONLY);
     // Signals that Slurm sends to a whole step must not take its files away.
-    Process process = spawn({.argv = std::move(argv),
-                             .fds = {{1, output.get()}, {2, output.get()}},
-                             .directory = "/",
-                             .die_with_parent = true,
-                             .prepare = block_signals});
+    Process process =
+        spawn({.argv = std::move(argv),
+               .fds = {{1, shows_damage_ ? STDERR_FILENO : output.get()}, {2, output.get()}},
+               .directory = "/",
+               .die_with_parent = true,
+               .prepare = block_signals});
     const Deadline deadline = Deadline::after(site_.timeouts.start);
     while (!is_mount_point(target)) {
         std::array<pollfd, 2> watched{{{mounts.get(), POLLPRI, 0}, {process.fd(), POLLIN, 0}}};
         const int events = poll(watched.data(), watched.size(), deadline.poll_timeout());
         if (events == 0 || watched[1].revents != 0) {
-            throw Error(fmt::format("cannot mount {}: {}: {}", subject, program,
-                                    trim(read_tail(output.get(), 2000))),
-                        access("/dev/fuse", R_OK | W_OK) != 0
-                            ? "an admin must give users access to /dev/fuse"
-                            : "the file may be damaged: \"brolga verify\" checks a store");
+            throw Error(
+                fmt::format("cannot mount {}: {}", subject, complaint(program, output.get())),
+                access("/dev/fuse", R_OK | W_OK) != 0
+                    ? "an admin must give users access to /dev/fuse"
+                    : "the file may be damaged: \"brolga verify\" checks a store");
         }
     }
     servers_.push_back({std::move(process), subject});
@@ -63,15 +73,8 @@ void Filesystems::mount_image(const parallax::Image& image, const std::string& t
     if (step_ != nullptr && mount_through_kernel(image, target, *step_, site_)) {
         return;
     }
-    std::string program = site_.runtime.squashfuse;
-    std::string options = fmt::format("ro,offset={}", image.offset);
-    if (!image.owned_by_root) {
-        // The overlay cannot copy up a file of an unknown owner. Only the slower of squashfuse's
-        // two programs can disguise owners in every release.
-        program.resize(program.size() - (program.ends_with("_ll") ? 3 : 0));
-        options += ",uid=0,gid=0,kernel_cache,entry_timeout=86400,attr_timeout=86400";
-    }
-    serve({program, "-f", "-o", options, image.path, target}, target, quote(image.name));
+    serve(parallax::fuse::mount_command(site_.runtime.squashfuse, image, target), target,
+          quote(image.name));
 }
 
 std::string Filesystems::mount_root(const parallax::Image& image, const std::string& directory,

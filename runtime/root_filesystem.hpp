@@ -23,6 +23,10 @@ public:
     explicit Filesystems(const edf::Site& site, const join::Step* step = nullptr)
         : site_(site), step_(step) {}
 
+    /// Lets the servers keep our stderr, to say why a file cannot be read. Not for a container that
+    /// outlasts the step, which cannot end while its stderr is open.
+    void show_damage() { shows_damage_ = true; }
+
     /// Mounts a SquashFS on the new directory `target`, with every file the user's.
     void mount_image(const parallax::Image& image, const std::string& target);
 
@@ -39,6 +43,7 @@ private:
 
     const edf::Site& site_;
     const join::Step* step_;
+    bool shows_damage_ = false;
     std::vector<Server> servers_;
 };
 

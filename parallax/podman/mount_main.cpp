@@ -12,6 +12,7 @@
 #include "base/layout.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
+#include "parallax/fuse/command.hpp"
 #include "parallax/podman/view.hpp"
 #include "parallax/store/files.hpp"
 #include "parallax/store/usage.hpp"
@@ -33,18 +34,19 @@ int serve(const std::string& description, const std::string& mount_point) {
         throw Error("the image " + fields.at(1) + " is no longer in " + quote(fields.at(0)));
     }
     const dev_t unmounted = status_of(mount_point).value().st_dev;
-    Process fuse = spawn({.argv = {fields.at(2), "-f", store->image_file(*record), mount_point},
-                          .env = current_variables(),
-                          .fds = {{STDERR_FILENO, STDERR_FILENO}}});
+    Process server = spawn({.argv = fuse::mount_command(
+                                fields.at(2), {.path = store->image_file(*record)}, mount_point),
+                            .env = current_variables(),
+                            .fds = {{STDERR_FILENO, STDERR_FILENO}}});
     // The FUSE program has no way to say that it is ready.
     while (status_of(mount_point).value().st_dev == unmounted) {
-        if (fuse.wait(Deadline::after(5ms))) {
+        if (server.wait(Deadline::after(5ms))) {
             return 1;
         }
     }
     write_all(ready_fd, "ready", "a pipe");
     close(ready_fd);
-    while (!fuse.wait(Deadline::after(1h))) {
+    while (!server.wait(Deadline::after(1h))) {
         hold->renew();
     }
     return 0;

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "parallax/image.hpp"
+
+namespace brolga::parallax::fuse {
+
+/// What to execute for the site's `runtime.squashfuse`: "brolga-fuse" is this installation's own.
+std::string server_program(const std::string& configured);
+
+/// The command that mounts `image` on `target`, with every file the caller's, and stays in the
+/// foreground to serve it.
+std::vector<std::string> mount_command(const std::string& configured, const Image& image,
+                                       const std::string& target);
+
+}  // namespace brolga::parallax::fuse
