@@ -16,6 +16,7 @@ struct {
     std::string platform;
     std::string compressor;
     std::string level;
+    std::string block_size;
     std::string threads;
     bool plain_data = false;
     bool force = false;
@@ -33,9 +34,11 @@ int run() {
     parallax::Options options = store_options({});
     options.platform = given.platform;
     parallax::ConvertSettings& settings = options.conversion;
-    if (!given.compressor.empty()) {
-        settings.compressor = parallax::parse_compressor(given.compressor);
-    }
+    // Not the stores' compressor: a file travels, and not every kernel can mount LZ4.
+    settings.compressor =
+        parallax::parse_compressor(given.compressor.empty() ? "zstd" : given.compressor);
+    settings.block_size = 1024 * number_option("--block-size", given.block_size, 1024,
+                                               static_cast<int>(settings.block_size / 1024));
     settings.level = number_option("--level", given.level, 22, settings.level);
     settings.threads = number_option("--threads", given.threads, 256, 0);
     settings.compress_data = settings.compress_data && !given.plain_data;
@@ -70,6 +73,8 @@ const Registration registration({
                    .value_name = "NAME",
                    .choices = {"zstd", "lz4", "gzip", "xz"}},
                   {"--level", &given.level, "The compressor's level (default: its fastest)", "N"},
+                  {"--block-size", &given.block_size,
+                   "In KiB: a power of two from 4 to 1024 (default: 128)", "KIB"},
                   {"--uncompressed-data", &given.plain_data,
                    "Leave large files' blocks uncompressed, like mksquashfs -noD"},
                   {"--threads", &given.threads, "Compressing threads (default: your CPUs)", "N"},
