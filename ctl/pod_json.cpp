@@ -13,10 +13,15 @@ const char* name_of(Enum value, const std::array<const char*, 3>& names) {
     return names.at(static_cast<size_t>(value));
 }
 
+/// Outside a job, $(SLURM_NODEID) and the like stand for themselves.
+std::string as_written(const std::string& text) {
+    return edf::expand(text, {}, {});
+}
+
 Json displayed(const std::vector<std::string>& templates) {
     Json words = Json::array();
     for (const std::string& each : templates) {
-        words.push_back(edf::display(each));
+        words.push_back(as_written(each));
     }
     return words;
 }
@@ -29,7 +34,7 @@ Json probe_json(const std::optional<pod::Probe>& probe) {
     if (probe->kind == pod::Probe::Kind::exec) {
         out["command"] = displayed(probe->command);
     } else {
-        out["port"] = edf::display(probe->port);
+        out["port"] = as_written(probe->port);
     }
     if (probe->kind == pod::Probe::Kind::http) {
         out["path"] = probe->path;

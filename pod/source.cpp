@@ -58,7 +58,11 @@ void Source::attempt(const Yaml& place, const std::function<void()>& step) {
         try {
             step();
         } catch (const Misread& fault) {
-            faults.add(origin(fault.line()), fault.what(), fault.hint());
+            const edf::Origin at = origin(fault.line());
+            const bool has_odd_space = at.text.find("\u00a0") != std::string::npos;
+            faults.add(at, fault.what(),
+                       has_odd_space ? "the line holds a no-break space: retype its spaces"
+                                     : fault.hint());
         }
     });
 }

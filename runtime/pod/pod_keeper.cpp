@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <csignal>
 #include <filesystem>
 #include <list>
 #include <set>
@@ -107,12 +109,15 @@ public:
         const auto allowed = std::chrono::milliseconds(timeouts_.stop) / (has_stop_hooks ? 2 : 1);
         sidecars_.stop(Deadline::after(std::min<std::chrono::milliseconds>(
             std::chrono::seconds(pod_.grace_seconds), allowed)));
-        if (has_stop_hooks) {
-            for (const Deadline deadline : {Deadline::after({}), last}) {
-                main_->stop(deadline);
-                for (Companion& companion : companions_) {
-                    companion.launch.stop(deadline);
-                }
+        if (!has_stop_hooks) {
+            // As the supervisor ends a lone container: Podman's clean-up would only cost time.
+            kill(-getpid(), SIGKILL);
+        }
+        // All are let go before any is waited for.
+        for (const Deadline deadline : {Deadline::after({}), last}) {
+            main_->stop(deadline);
+            for (Companion& companion : companions_) {
+                companion.launch.stop(deadline);
             }
         }
     }

@@ -210,6 +210,42 @@ def test_an_edf_names_a_manifest_and_run_takes_it(cluster):
     cluster.assert_clean()
 
 
+def test_the_main_container_is_attached_to_and_saved(cluster):
+    pod = manifest(cluster, script("idle", IDLE), main={"env": [{"name": "WHO", "value": "main"}]})
+    step = cluster.start(["srun", f"--environment={pod}", "--container-save=saved.sqsh", "sh", "-c",
+                          "echo kept >/file; touch running; until test -e go; do sleep 0.1; done"])
+    appears(cluster.dir / "running")
+    assert cluster.run(["brolga", "attach", only_job(cluster), "--", "sh", "-c",
+                        "echo $WHO; touch go"]).stdout == "main\n"
+    assert finish(step)[0] == 0
+    assert srun(cluster, cluster.edf(image="./saved.sqsh"), "cat /file").stdout == "kept\n"
+    cluster.assert_clean()
+
+
+def test_stop_hooks_run_for_every_container(cluster):
+    hook = cluster.write("hook", f"#!/bin/sh\necho stopped >>{cluster.dir}/stops\n", 0o755)
+    cluster.write("hooks.d/stop.json", json.dumps({
+        "version": "1.0.0", "hook": {"path": str(hook)}, "when": {"always": True},
+        "stages": ["poststop"]}))
+    cluster.site(f"[podman]\nhooks_dirs = ['{cluster.dir}/hooks.d']\n[timeouts]\nstop = 20")
+    srun(cluster, manifest(cluster, script("idle", IDLE), init=[script("init", "true")]), "true")
+    assert (cluster.dir / "stops").read_text() == "stopped\n" * 3
+    cluster.assert_clean()
+
+
+def test_validate_and_render_cover_every_container(cluster):
+    pod = manifest(cluster, script("db", "echo $(SLURM_JOB_ID)", image="localhost:5000/absent"))
+    report, = json.loads(cluster.run(["brolga", "validate", "--json", pod], check=False).stdout)
+    assert [error["message"].split(": ")[0] for error in report["errors"]] == [
+        f"{pod}:{line_of(pod, 'absent')}"]
+    shown = json.loads(cluster.run(["brolga", "render", "--json", pod]).stdout)
+    sidecar, = shown["pod"]["containers"]
+    assert shown["image"] == cluster.image("busybox")
+    assert (sidecar["role"], sidecar["image"], sidecar["command"][2]) == (
+        "sidecar", "localhost:5000/absent", "echo $(SLURM_JOB_ID)")
+    assert cluster.run(["brolga", "validate", manifest(cluster)]).stderr == ""
+
+
 def test_a_queued_job_runs_what_was_submitted(cluster):
     def version(text):
         return cluster.push(cluster.load_image("busybox").extend(oci.layer({"version": text})))
