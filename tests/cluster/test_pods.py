@@ -122,11 +122,12 @@ def test_commands_devices_and_hooks_for_each_container(cluster):
         "devices": [{"name": name, "containerEdits": {"env": [f"CARD={name}"]}}
                     for name in ("one", "two")]}))
     cluster.replace_file("/etc/brolga/features.d/fabric.toml", 'env = {FABRIC = "on"}')
+    say = oci.program('#!/bin/sh\necho "$1 $CARD $FABRIC $(id -u)" >>/shared/f')
     image = cluster.push(cluster.load_image("busybox").extend(
-        oci.layer({"bin/say": oci.program('#!/bin/sh\necho "$1 $CARD $FABRIC $(id -u)" >>/shared/f')}),
-        Entrypoint=["say"], Cmd=["default"]))
+        oci.layer({"bin/say": say}), Entrypoint=["say"], Cmd=["default"]))
     pod = manifest(
-        cluster, annotations={"fabric.enabled/given": "true", "cdi.k8s.io/c": "example.org/card=two"},
+        cluster,
+        annotations={"fabric.enabled/given": "true", "cdi.k8s.io/c": "example.org/card=two"},
         init=[{"name": "plain", "image": image},
               {"name": "given", "image": image, "args": ["given"],
                "securityContext": {"runAsUser": 0},
@@ -176,8 +177,9 @@ def test_logs_restarts_and_cancelling(cluster):
 
 
 def test_a_sidecar_that_will_not_stop_is_killed(cluster):
-    pod = manifest(cluster, script("stubborn", "trap '' TERM; setsid sleep 1000 & touch /shared/up; "
-                                   + IDLE, readinessProbe=probe("test -e /shared/up")),
+    pod = manifest(cluster, script("stubborn", "trap '' TERM; setsid sleep 1000 & "
+                                   f"touch /shared/up; {IDLE}",
+                                   readinessProbe=probe("test -e /shared/up")),
                    terminationGracePeriodSeconds=1)
     assert srun(cluster, pod, "exit 4", check=False).returncode == 4
     cluster.assert_clean()
@@ -190,7 +192,8 @@ def test_a_jobs_steps_share_one_pod_on_each_node(cluster, launcher):
                                    readinessProbe=probe("test -s /shared/id")))
     steps = "srun sh -c 'echo again >>/shared/id'; srun cat /shared/id"
     if launcher == "sbatch":
-        output = cluster.sbatch(f"test -s /shared/id && {steps}", "-N2", f"--environment={pod}").output
+        output = cluster.sbatch(f"test -s /shared/id && {steps}", "-N2",
+                                f"--environment={pod}").output
     else:
         output = cluster.run(["salloc", "-N2", f"--environment={pod}", "sh", "-c", steps]).stdout
     assert sorted(re.findall(r"(?m)^\w+$", output)) == ["again", "again", "node1", "node2"], output
