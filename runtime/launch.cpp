@@ -102,7 +102,6 @@ void Launch::await() {
     container_.anchor = wire::peer_of(anchor_.get()).pid;
     container_.additions = find_additions(
         plan_, step_, run_.variables, join::unpack_variables(report->words[0]), run_.account.home);
-    reader_ = {};
     listener_.reset();
     podman_output_.reset();
     unmask_kernel_files();
@@ -181,12 +180,6 @@ void Launch::wire_hooks() {
     launch.root = run_.root;
     fs::create_directory(launch.state_directory);
     hooks::Wiring wiring = hooks::wire(launch);
-    if (!wiring.hooks_directory.empty()) {
-        reader_ = fork_process([&] {
-            hooks::read_ahead(launch);
-            return 0;
-        });
-    }
 
     // Podman and the OCI runtime take orders from annotations, which are not the user's to
     // give.

@@ -59,8 +59,6 @@ private:
     Container container_;
     std::vector<std::string> features_;
     std::string hook_log_;
-    /// Reads ahead for the hook.
-    Process reader_;
     Process podman_;
     Fd podman_output_;
     /// On which the anchor will report.
