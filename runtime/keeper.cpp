@@ -12,12 +12,13 @@ namespace brolga::runtime {
 namespace {
 
 /// Lets the supervisor interrupt an import, which then removes its partial files.
-void allow_interruption() {
+void allow_interruption(const Assignment& assignment) {
     std::signal(SIGTERM, [](int) { parallax::interrupted = true; });
     sigset_t terminate;
     sigemptyset(&terminate);
     sigaddset(&terminate, SIGTERM);
     sigprocmask(SIG_UNBLOCK, &terminate, nullptr);
+    wire::send(assignment.channel, {"importing"});
 }
 
 Plan plan_and_hold(const Assignment& assignment, const join::Step& step) {
@@ -25,7 +26,7 @@ Plan plan_and_hold(const Assignment& assignment, const join::Step& step) {
     assignment.report_phase("looking for the image in the stores", site.timeouts.start);
     Plan plan = make_plan(step, site, [&] {
         assignment.report_phase("importing the image", site.timeouts.import);
-        allow_interruption();
+        allow_interruption(assignment);
     });
     block_signals();
     wire::send(assignment.channel, {"holding", plan.held.mark});

@@ -68,10 +68,12 @@ public:
             if (words[0] == "phase") {
                 activity = words.at(1);
                 limit = std::chrono::seconds(parse_number<long>(words.at(2)).value_or(0));
-                importing_ = activity.starts_with("importing");
+            } else if (words[0] == "importing") {
+                importing_ = true;
             } else if (words[0] == "record") {
                 record_.add(words.at(1), words.at(2));
             } else if (words[0] == "holding") {
+                importing_ = false;
                 image_marks_.push_back(words.at(1));
             } else if (words[0] == "isolated") {
                 user_namespace_ = std::move(message.fds.at(0));
