@@ -112,9 +112,9 @@ void print_plan(const hooks::Plan& plan) {
 }
 
 void explain(const edf::Context& context, const edf::Site& site) {
-    const join::Step step =
-        runtime::local_step({.environment = edf::load(options.edf, context, site)});
-    const runtime::Plan launch = runtime::make_plan(step, site);
+    const runtime::Request asked{.environment = edf::load(options.edf, context, site)};
+    const join::Step step = runtime::local_step(asked);
+    const runtime::Plan launch = runtime::make_plan(asked, step, site);
     const edf::Environment& environment = launch.environment;
     if (!environment.image) {
         throw Error(quote(options.edf) + " has no image, so no hook runs for it");

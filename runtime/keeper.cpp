@@ -21,10 +21,10 @@ void allow_interruption(const Assignment& assignment) {
     wire::send(assignment.channel, {"importing"});
 }
 
-Plan plan_and_hold(const Assignment& assignment, const join::Step& step) {
+Plan plan_and_hold(const Assignment& assignment, const Request& request) {
     const edf::Site& site = assignment.site;
     assignment.report_phase("looking for the image in the stores", site.timeouts.start);
-    Plan plan = make_plan(step, site, [&] {
+    Plan plan = make_plan(request, assignment.step, site, [&] {
         assignment.report_phase("importing the image", site.timeouts.import);
         allow_interruption(assignment);
     });
@@ -63,7 +63,7 @@ void keep_one(const Assignment& assignment, const Plan& plan, Phases& timer) {
 void keep_container(const Assignment& assignment) {
     const edf::Site& site = assignment.site;
     Phases timer(assignment);
-    const Plan plan = plan_and_hold(assignment, assignment.step);
+    const Plan plan = plan_and_hold(assignment, assignment.request);
     if (plan.environment.switched_on("com.sarus.perfmon")) {
         log::set_verbose(true);
     }
@@ -76,9 +76,8 @@ void keep_container(const Assignment& assignment) {
     }
     if (plan.request.pod) {
         keep_pod(assignment, plan, timer, [&](const Request& request) {
-            join::Step step = assignment.step;
-            step.request = encode(request);
-            return plan_and_hold(assignment, step);
+            // Decoding is what checks a member's digest, pin and pull policy.
+            return plan_and_hold(assignment, decode_request(encode(request)));
         });
         return;
     }

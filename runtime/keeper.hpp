@@ -5,6 +5,7 @@
 
 #include "edf/site.hpp"
 #include "runtime/container.hpp"
+#include "runtime/request.hpp"
 
 // The keeper is the process that does a step's work on a node and then holds its mounts. Any of
 // that may hang in a filesystem, so a supervisor watches it (runtime/supervisor.hpp).
@@ -13,6 +14,8 @@ namespace brolga::runtime {
 /// What a keeper works from.
 struct Assignment {
     const join::Step& step;
+    /// The step's, decoded.
+    const Request& request;
     const edf::Site& site;
     /// The container is to serve many steps, so it gets no files of this one.
     bool held = false;

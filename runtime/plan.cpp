@@ -54,9 +54,9 @@ join::Step local_step(const Request& request) {
             .directory = std::move(context.directory)};
 }
 
-Plan make_plan(const join::Step& step, const edf::Site& site,
+Plan make_plan(const Request& request, const join::Step& step, const edf::Site& site,
                const std::function<void()>& before_import) {
-    Plan plan{.request = decode_request(step.request)};
+    Plan plan{.request = request};
     // First, as a refusal should not cost an import.
     edf::Environment environment = with_site(plan.request.environment, step, site);
     if (plan.request.environment.image) {

@@ -26,7 +26,7 @@ struct Plan {
 
 /// Finds or imports the image, resolves the environment and checks it. `before_import` is called
 /// if that may take long. Starts nothing, and mounts nothing.
-Plan make_plan(const join::Step& step, const edf::Site& site,
+Plan make_plan(const Request& request, const join::Step& step, const edf::Site& site,
                const std::function<void()>& before_import = {});
 
 /// The part of that which needs only the image's variables.

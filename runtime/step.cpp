@@ -71,7 +71,8 @@ void supervise_step(Fd question, Fd lifeline) {
         }
         const join::Step& step = supervision.step = join::decode_step(message->words);
         take_whole_step(step.variables);
-        if (decode_request(step.request).name.empty()) {
+        supervision.request = decode_request(step.request);
+        if (supervision.request->name.empty()) {
             supervision.listener = advertise(step.job, step_kind, step_label(step.step));
         } else {
             if (step.step == join::batch_step) {

@@ -133,8 +133,10 @@ private:
                 fd->reset();
             }
             try {
-                task_.keeper({task_.step, site_, task_.held, layer_.path(), host_socket_.get(),
-                              sockets.theirs.get()});
+                const Request request =
+                    task_.request ? std::move(*task_.request) : decode_request(task_.step.request);
+                task_.keeper({task_.step, request, site_, task_.held, layer_.path(),
+                              host_socket_.get(), sockets.theirs.get()});
             } catch (const std::exception& error) {
                 wire::send(sockets.theirs.get(), join::failure(error));
             }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "base/fd.hpp"
@@ -19,6 +20,8 @@ struct Supervision {
     Fd listener;
     bool held = false;
     std::function<void(const Assignment&)> keeper = keep_container;
+    /// The step's, if the caller has decoded it already.
+    std::optional<Request> request;
 };
 
 /// Runs a keeper under the site's time-outs, serves its container, and at the end leaves no process
