@@ -4,9 +4,9 @@
 #include <array>
 #include <cstring>
 
+#include "parallax/convert/compressor.hpp"
 #include "parallax/convert/file_io.hpp"
 #include "parallax/convert/resources.hpp"
-#include "parallax/convert/squashfs.hpp"
 
 namespace brolga::parallax {
 
@@ -206,6 +206,11 @@ void DataWriter::compress(Batch& batch, sqfs_compressor_t& compressor) const {
             size = compressor.do_block(&compressor, reinterpret_cast<const sqfs_u8*>(data.data()),
                                        data.size(), reinterpret_cast<sqfs_u8*>(output),
                                        data.size() + output_slack);
+        }
+        // Storing it as it is would work, but the image would no longer be reproducible.
+        if (size < 0) {
+            throw Error("cannot compress a block",
+                        "give the job more memory, or use a lower level");
         }
         if (size > 0) {
             block.stored_size = size;

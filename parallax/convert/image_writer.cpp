@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "parallax/convert/compressor.hpp"
 #include "parallax/convert/file_io.hpp"
 #include "parallax/convert/table_writer.hpp"
 

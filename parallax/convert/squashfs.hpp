@@ -61,10 +61,4 @@ private:
 /// Refuses a file that is cut short, or is not SquashFS 4.
 sqfs_super_t read_superblock(SqfsFile& file);
 
-/// Refuses settings that SquashFS cannot have. Its `do_block` gives a smaller size, or 0.
-SqfsObject<sqfs_compressor_t> make_compressor(const ConvertSettings& settings);
-/// For any SquashFS 4 image, including LZO, which is Enroot's default and which libsquashfs lacks.
-SqfsObject<sqfs_compressor_t> make_decompressor(const sqfs_super_t& super);
-SQFS_COMPRESSOR compressor_id(Compressor compressor);
-
 }  // namespace brolga::parallax

@@ -13,6 +13,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "parallax/convert/compressor.hpp"
 
 namespace brolga::parallax {
 

@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "parallax/convert/compressor.hpp"
 #include "parallax/convert/entry.hpp"
 #include "parallax/convert/file_io.hpp"
 #include "parallax/convert/squashfs.hpp"
