@@ -69,6 +69,10 @@ sqfs_super_t read_superblock(SqfsFile& file) {
                        "copy it again, and check the disk quota");
     }
     file.check(result);
+    // libsquashfs would ask for up to 64 GiB for their table, before it reads any of it.
+    if (super.fragment_entry_count > super.bytes_used) {
+        throw BadInput("its superblock counts more fragments than the file has bytes");
+    }
     return super;
 }
 

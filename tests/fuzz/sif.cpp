@@ -5,6 +5,11 @@
 #include "parallax/convert/image_file.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
+// libsquashfs asks for as much memory as an inode claims, and reports an error if there is none.
+extern "C" const char* __asan_default_options() {
+    return "allocator_may_return_null=1:max_allocation_size_mb=256";
+}
+
 void brolga::fuzz::try_input(std::string_view input) {
     const Fd file = make_memory_file(input);
     const auto image = unless_refused(

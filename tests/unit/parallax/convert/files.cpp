@@ -229,6 +229,8 @@ TEST_CASE("cut, foreign and mangled files are refused", "[convert]") {
     CHECK_THROWS_WITH(shop.open(sif(good, "", 5)), Contains("encrypted"));
     CHECK_THROWS_WITH(shop.open(sif(good, "", 2)), Contains("without a SquashFS"));
     CHECK_THROWS_WITH(shop.open(sif(good, "", 1, 0x400A)), Contains("OCI-SIF"));
+    CHECK_THROWS_WITH(shop.open(std::string(good).replace(16, 4, 4, '\xf6')),
+                      Contains("more fragments"));
 
     // The superblock is at the start, and the tables, left uncompressed, are at the end.
     std::mt19937 random(1);
