@@ -10,6 +10,7 @@
 
 #include "base/error.hpp"
 #include "base/layout.hpp"
+#include "base/report.hpp"
 #include "base/text.hpp"
 #include "runtime/host_commands.hpp"
 #include "runtime/launch_record.hpp"
@@ -38,7 +39,7 @@ public:
         try {
             stop();
         } catch (const std::exception& error) {
-            std::fputs(describe(error).c_str(), stderr);
+            report_error(error);
         }
     }
 
