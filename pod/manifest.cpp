@@ -167,14 +167,16 @@ private:
     std::vector<Yaml> annotations_for(const std::string& name, Role role) const {
         std::vector<Yaml> chosen;
         for (Yaml annotation : annotations_) {
-            std::string& key = annotation.key;
-            const size_t slash = key.rfind('/');
-            const std::string last = slash != std::string::npos ? key.substr(slash + 1) : "";
-            if (names_.contains(last) ? last == name
-                                      : role == Role::main && key != default_container) {
-                key.resize(last == name && key.substr(0, slash) != "cdi.k8s.io"
-                               ? std::min(slash, key.size())
-                               : key.size());
+            const size_t slash = annotation.key.rfind('/');
+            const std::string start = annotation.key.substr(0, slash);
+            const std::string end =
+                slash != std::string::npos ? annotation.key.substr(slash + 1) : "";
+            if (end == name) {
+                // A CDI annotation is known by its start and the slash.
+                annotation.key = start == "cdi.k8s.io" ? annotation.key : start;
+                chosen.push_back(std::move(annotation));
+            } else if (role == Role::main && !names_.contains(end) &&
+                       annotation.key != default_container) {
                 chosen.push_back(std::move(annotation));
             }
         }

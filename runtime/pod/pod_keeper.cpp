@@ -89,6 +89,7 @@ public:
             }
             await(companion, companion.member.readiness_probe);
         }
+        // A last look for one that has failed.
         sidecars_.wait_for(-1, Deadline::after({}));
         timer.finished("probes");
     }

@@ -18,7 +18,7 @@ public:
     bool empty() const { return watched_.empty(); }
 
     // Until the tasks start, a sidecar that fails is not restarted: these throw its failure.
-    /// Until `fd` is readable, or else the deadline.
+    /// Whether `fd` became readable before the deadline. A negative one never does.
     bool wait_for(int fd, Deadline deadline);
     void await_probe(Companion& sidecar, const pod::Probe& probe);
 
