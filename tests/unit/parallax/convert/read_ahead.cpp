@@ -81,6 +81,7 @@ TEST_CASE("layers come back whole however little room there is", "[convert]") {
     const std::vector<std::string> archives{noise(900'000, 1), noise(2'500'000, 2, 8), "",
                                             noise(1 << 20, 3), noise(10, 4)};
     std::vector<Layer> layers;
+    layers.reserve(archives.size());
     for (const std::string& archive : archives) {
         layers.push_back(layer_of(layers.size() % 2 == 1 ? gzip(archive) : archive, archive));
     }
