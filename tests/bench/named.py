@@ -24,7 +24,8 @@ def run(bench: Bench) -> None:
                   BROLGA: step(bench, [*one, "--environment-name=kept"], env=job)}
 
     if pyxis := peers.find(bench, peers.Pyxis):
-        first = ["srun", *one, f"--container-image={pyxis.enroot.image(image)}"]
+        file = pyxis.enroot.image(image, env=peers.IN_MEMORY)
+        first = ["srun", *one, f"--container-image={file}"]
         with pyxis.loaded():
             bench.run([*first, "--container-name=kept", "true"], env=job)
             bench.start([*first, "--container-name=open", f"--container-mounts={bench.dir}:/out",

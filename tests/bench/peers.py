@@ -19,6 +19,8 @@ from tests.cluster.sandbox.layout import MACHINES, NODES, PLUGSTACK, SYSTEM_PATH
 from .harness import Bench
 
 PREFIXES = Path("/usr/local/lib/peers")
+#: Variables for an untimed import of a small enough image: unpacking it on disk is slow.
+IN_MEMORY = {"ENROOT_TEMP_PATH": "/tmp", "APPTAINER_TMPDIR": "/tmp"}
 Peer = TypeVar("Peer", "Enroot", "Pyxis", "Apptainer")
 
 
@@ -145,7 +147,7 @@ class Apptainer:
         self._cluster = cluster
         self.version = f"Apptainer {_version(installed, '--version')}"
         self.program: Argv = ["env", f"PATH={installed.parent}:{SYSTEM_PATH}",
-                              "APPTAINER_TMPDIR=/var/tmp", installed, "--silent"]
+                              "TMPDIR=/var/tmp", installed, "--silent"]
 
     def pull_command(self, reference: str, output: Path, mksquashfs: str = "") -> Argv:
         """With no cache. `mksquashfs` replaces its default compression, gzip."""

@@ -54,8 +54,8 @@ def make_site_store(bench: Bench, image: str) -> Setting:
     return searched
 
 
-def run(bench: Bench, image_name: str = "science") -> None:
-    image = bench.image(image_name)
+def run(bench: Bench) -> None:
+    image = bench.image("science")
     edf = f"--environment={bench.edf(image=image)}"
     personal = {"EDF_IMAGESTORE": bench.mkdir("personal")}
     bench.run(["brolga", "pull", image], env=personal)
@@ -67,12 +67,13 @@ def run(bench: Bench, image_name: str = "science") -> None:
         SITE: ([edf, "--pull=never"], {"env": NO_STORE, "setting": site_store}),
     }
     if pyxis := peers.find(bench, peers.Pyxis):
-        file = [f"--container-image={pyxis.enroot.image(image)}"]
+        file = [f"--container-image={pyxis.enroot.image(image, env=peers.IN_MEMORY)}"]
         ways[UNPACKING] = (file, {"setting": pyxis.loaded})
         ways[MOUNTING] = (file, {"setting": lambda: pyxis.loaded(squashfuse=True),
                                  "env": pyxis.enroot.FASTEST})
     if apptainer := peers.find(bench, peers.Apptainer):
-        ways[APPTAINER] = (apptainer.exec_command(apptainer.image(image, ZSTD)), {})
+        sif = apptainer.image(image, ZSTD, env=peers.IN_MEMORY)
+        ways[APPTAINER] = (apptainer.exec_command(sif), {})
     bench.note("Caches are warm. Pyxis unpacks into memory. Apptainer starts once for each task: "
                "its --sharens fails when a task ends before the others have joined.")
 
