@@ -279,7 +279,7 @@ ImageRecord Import::publish(const Store& store, const Search& search, bool repai
     if (!result.index.empty()) {
         store.write(relative, record.generation + ".layers", result.index);
     }
-    hold = std::make_shared<Hold>(store, digest_);
+    hold = std::make_shared<Hold>(store, digest_, options_.variables);
     store.refresh(digest_);
     if (auto rival = repair ? std::nullopt : store.image(digest_)) {
         return *rival;
