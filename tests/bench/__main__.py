@@ -57,7 +57,8 @@ def run_one(name: str, build_type: str, repetitions: Optional[int], without: lis
         traceback.print_exc()
         report["error"] = f"{type(error).__name__}: {error}"
     shutil.rmtree(bench.dir, ignore_errors=True)
-    report |= {"took s": round(time.monotonic() - started), **bench.report}
+    report["took s"] = round(time.monotonic() - started)
+    report |= bench.report
     print(f"\n{name} took {report['took s']} s")
     save(RESULTS / f"{name}.json", json.dumps(report, indent=2) + "\n")
     if report["charts"] and not report["error"]:

@@ -43,7 +43,7 @@ def _draw_panel(svg: ElementTree.Element, chart: Chart, top: int) -> None:
     _add(svg, "text", x=MARGIN, y=top + 16, font_weight="bold", font_size=14).text = chart["title"]
     left = MARGIN + LABEL_SPACE
     longest = max(max([bar["value"], *(bar["spread"] or ())]) for bar in chart["bars"])
-    scale = (WIDTH - left - VALUE_SPACE - MARGIN) / longest if longest > 0 else 0
+    scale: float = (WIDTH - left - VALUE_SPACE - MARGIN) / longest if longest > 0 else 0
 
     def place(value: float) -> float:
         return round(left + max(value * scale, 1), 1)

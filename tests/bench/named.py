@@ -38,7 +38,7 @@ def run(bench: Bench) -> None:
             RUNNING: step(bench, [*one, "--container-name=open:exec"], pyxis.loaded, env=job)}
 
     results = bench.compare("Running `true` in a container that the job has named, warm",
-                            contenders, repetitions=30, warm_up=2)
+                            contenders, repetitions=20, warm_up=2)
     bare = results.pop(BARE).median
     bench.chart("Added to srun by a further step in a named container", results, "ms", less=bare)
     ours = results.pop(BROLGA).median - bare

@@ -12,8 +12,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Optional
 
-from tests.cluster.harness import wait_until
 from tests.cluster.sandbox.layout import LOGIN, NODES
+from tests.cluster.sandbox.linux import wait_until
 
 from .harness import Bench
 from .slow_filesystem import Counts, slowed
