@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/fs.h>
 #include <linux/loop.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
@@ -47,6 +48,15 @@ std::optional<LoopDevice> find_device(int file, const std::string& file_name) {
     return std::nullopt;
 }
 
+/// With the 128 KiB of most kernels, tasks that load large libraries wait for one block at a time.
+void read_further_ahead(int device) {
+    constexpr unsigned long wanted_sectors = (2 << 20) / 512;
+    unsigned long sectors = 0;
+    if (ioctl(device, BLKRAGET, &sectors) == 0 && sectors < wanted_sectors) {
+        ioctl(device, BLKRASET, wanted_sectors);
+    }
+}
+
 LoopDevice make_device(int control, int file, const std::string& file_name) {
     loop_config config{.fd = static_cast<uint32_t>(file),
                        .info = {.lo_flags = LO_FLAGS_READ_ONLY | LO_FLAGS_AUTOCLEAR}};
@@ -59,6 +69,7 @@ LoopDevice make_device(int control, int file, const std::string& file_name) {
         LoopDevice device{fmt::format("/dev/loop{}", number)};
         device.hold = open_file(device.path, O_RDONLY);
         if (ioctl(device.hold.get(), LOOP_CONFIGURE, &config) == 0) {
+            read_further_ahead(device.hold.get());
             return device;
         }
         if (errno != EBUSY || attempt == attempts) {

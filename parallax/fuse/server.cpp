@@ -42,7 +42,7 @@ Allowance find_allowance() {
     const uint64_t cpus =
         sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : limits.cpus;
     return {static_cast<unsigned>(std::clamp<uint64_t>(std::min(cpus, limits.cpus), 1, 16)),
-            std::clamp<uint64_t>(limits.memory / 16, 4 << 20, 64 << 20)};
+            std::clamp<uint64_t>(limits.memory / 16, 4 << 20, 32 << 20)};
 }
 
 /// Takes requests from the kernel, on threads that start as they are needed.
