@@ -36,6 +36,7 @@ Plan plan_and_hold(const Assignment& assignment, const Request& request) {
 void keep_one(const Assignment& assignment, const Plan& plan, Phases& timer) {
     const edf::Site::Timeouts& timeouts = assignment.site.timeouts;
     Filesystems filesystems(assignment.site, &assignment.step);
+    filesystems.show_damage(!assignment.held);
     Launch launch(assignment, plan, filesystems);
     launch.mount(assignment.enter_isolation(), assignment.layer);
     timer.finished("mount");

@@ -25,7 +25,7 @@ public:
 
     /// Lets the servers keep our stderr, to say why a file cannot be read. Not for a container that
     /// outlasts the step, which cannot end while its stderr is open.
-    void show_damage() { shows_damage_ = true; }
+    void show_damage(bool shown) { shows_damage_ = shown; }
 
     /// Mounts a SquashFS on the new directory `target`, with every file the user's.
     void mount_image(const parallax::Image& image, const std::string& target);

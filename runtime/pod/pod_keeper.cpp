@@ -50,6 +50,7 @@ public:
         assignment_.record("pod", joined(digests, ","));
         // Nothing is made on the host until the site's policy has allowed every container.
         prepare_host_paths(pod_, assignment_.step.variables);
+        filesystems_.show_damage(!assignment_.held);
         main_.emplace(assignment_, plan_, filesystems_);
         for (size_t index = 0; index < plans.size(); ++index) {
             companions_.emplace_back(pod_.members[index], std::move(plans[index]), assignment_,
