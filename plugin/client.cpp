@@ -18,6 +18,9 @@
 #include "plugin/options.hpp"
 #include "plugin/pyxis.hpp"
 
+// srun may free its arguments, with an allocator of its own. Weak, as only srun is asked for it.
+extern "C" __attribute__((weak)) char* slurm_xstrdup(const char* text);
+
 namespace brolga::plugin::client {
 
 namespace {
@@ -229,7 +232,8 @@ void prepare_launch(spank_t spank, const Settings& settings) {
     const bool multi_prog = is_multi_prog(argc, argv);
     pass_on_host_files(argc - (multi_prog ? 1 : 0));
     if (settings.guard && !multi_prog) {
-        argv[0] = strdup((std::string(guard_prefix) + argv[0]).c_str());
+        const auto copy = slurm_xstrdup != nullptr ? slurm_xstrdup : strdup;
+        argv[0] = copy((std::string(guard_prefix) + argv[0]).c_str());
     }
     if (!variable(join::named_variable).empty()) {
         spawn_detached(
