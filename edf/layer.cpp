@@ -100,9 +100,10 @@ void read_annotation(const Node& node, const std::string& key, Table& annotation
 void read_key(const Node& node, Layer& layer, Faults& faults) {
     const std::string& key = node.key;
     if (key == "image" || key == "workdir") {
-        (key == "image" ? layer.image : layer.workdir) = {node.as_text(), node.origin};
+        (key == "image" ? layer.image : layer.workdir) = Text{node.as_text(), node.origin};
     } else if (key == "entrypoint" || key == "writable") {
-        (key == "writable" ? layer.writable : layer.entrypoint) = {node.as_boolean(), node.origin};
+        (key == "writable" ? layer.writable : layer.entrypoint) =
+            Setting<bool>{node.as_boolean(), node.origin};
     } else if (key == "mounts" || key == "devices") {
         (key == "mounts" ? layer.mounts : layer.devices) = node.as_list();
     } else if (key == "pod") {
