@@ -27,9 +27,9 @@ def test_a_later_step_brings_its_own_mounts_and_mpi(cluster):
     image = stored(cluster, cluster.image("mpi"))
     job = cluster.sbatch(f"""
 srun --container-image={image} --container-readonly --container-name=c true
-srun -N1 --container-name=c --container-mounts={data}:/in:ro,./data.sqsh:/set:sqsh \\
+srun -N1 -w node1 --container-name=c --container-mounts={data}:/in:ro,./data.sqsh:/set:sqsh \\
     --container-workdir=/in sh -c 'cat file /set/file; touch new 2> /dev/null || echo ro'
-srun -N1 --container-name=c ls /in
+srun -N1 -w node1 --container-name=c ls /in
 srun -n4 --overcommit --mpi=pmix --container-name=c /opt/mpi/allreduce > ranks && echo reduced
 """, "-N2")
     assert job.output.split() == ["content", "content", "ro", "reduced"]
