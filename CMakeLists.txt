@@ -30,6 +30,7 @@ if(NOT TOML_FOUND)
   add_library(PkgConfig::TOML ALIAS tomlplusplus::tomlplusplus)
 endif()
 
+include(cmake/OldSystems.cmake)
 include_directories(${PROJECT_SOURCE_DIR})
 
 add_subdirectory(cmake/embedded)

@@ -44,8 +44,9 @@ class CleanCluster:
     def __init__(self, cluster: Cluster):
         self._cluster = cluster
         self.root = Path(tempfile.mkdtemp(prefix="clean-", dir="/var/lib"))
-        cluster.callback(shutil.rmtree, self.root)
-        self.root.chmod(0o755)
+        cluster.callback(self.root.rmdir)
+        linux.mount_new("tmpfs", self.root, "mode=755")
+        cluster.callback(subprocess.run, ["umount", "--no-mtab", "--lazy", self.root], check=True)
         # That image's first layer is debootstrap's minimal system.
         with cluster.load_image("mpi").layers[0].blob.open() as archive:
             subprocess.run(["tar", "-xz", "--numeric-owner", "-C", self.root], stdin=archive,
