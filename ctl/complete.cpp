@@ -61,7 +61,7 @@ Offer offer_options(const std::vector<Argument>& arguments) {
 Offer offer_environments() {
     const edf::Context context = edf::current_context();
     const edf::Site site = edf::load_site(edf::default_site_directory(context.variables));
-    Offer offer{"files toml"};
+    Offer offer{"files toml|yaml|yml"};
     for (const auto& [name, path] : edf::list(context, site)) {
         offer.candidates[name] = path;
     }

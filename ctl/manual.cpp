@@ -35,8 +35,8 @@ std::string italic(std::string_view text) {
 }
 
 std::string heading(const std::string& page, std::string_view summary) {
-    return fmt::format(".TH {} 1 \"\" \"Brolga {}\"\n.nr HY 0\n.nh\n.ad l\n.SH NAME\n{} \\- {}\n", page,
-                       version(), roff(page), roff(summary));
+    return fmt::format(".TH {} 1 \"\" \"Brolga {}\"\n.nr HY 0\n.nh\n.ad l\n.SH NAME\n{} \\- {}\n",
+                       page, version(), roff(page), roff(summary));
 }
 
 std::string item(const std::string& term, std::string_view meaning) {
@@ -51,7 +51,7 @@ std::string synopsis(const Subcommand& subcommand) {
             text += argument.required ? " " + word : " [" + word + "]";
         }
     }
-    return subcommand.rest != nullptr ? text + " [\\-\\- " + italic("COMMAND") + "...]" : text;
+    return subcommand.rest != nullptr ? text + " [\\-\\- " + italic("WORD") + "...]" : text;
 }
 
 std::string describe(const Argument& argument) {
@@ -105,6 +105,7 @@ It exits with 0 for success, 1 for a failure and 2 for wrong usage.
     }
     return page + R"(.SH SEE ALSO
 .BR brolga\-edf (5),
+.BR brolga\-pod (5),
 .BR brolga.toml (5),
 .BR brolga\-slurm (7),
 .BR brolga\-admin (7)

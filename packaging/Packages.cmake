@@ -69,6 +69,8 @@ set(CPACK_DEBIAN_PACKAGE_RELEASE ${release})
 set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 list(JOIN deb_needs ", " CPACK_DEBIAN_PACKAGE_DEPENDS)
+# For signatures and "brolga build"; for the SSH feature.
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "gpg, uidmap")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "dropbear-bin, openssh-sftp-server")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA conffiles postinst prerm postrm)

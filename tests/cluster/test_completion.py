@@ -20,6 +20,7 @@ CASES = {
     "run --pull ne": ["run", "--pull", "ne"],
     "run --pull=alw": ["run", "--pull=always"],
     "validate --json pytorch trai": ["validate", "--json", "pytorch", "train.toml"],
+    "render po": ["render", "pod.yaml"],
     "render my": ["render", "my run.toml"],
     "render ~/.edf/py": ["render", "HOME/.edf/pytorch.toml"],
     "hooks explain pyt": ["hooks", "explain", "pytorch"],
@@ -40,7 +41,8 @@ def test_tab_completes_commands_options_edfs_and_images(cluster, shell):
     image = cluster.image("busybox")
     cluster.run(["brolga", "pull", image])
     cluster.run(["brolga", "pull", "--store", cluster.mkdir("project"), "--name=site-box", image])
-    for name in ("home/.edf/pytorch.toml", "train.toml", "training.log", "my run.toml", "prose"):
+    for name in ("home/.edf/pytorch.toml", "train.toml", "training.log", "my run.toml", "prose",
+                 "pod.yaml"):
         cluster.write(name, "")
     # Completes with the real command, and shows what any other line would have run.
     cluster.write("bin/brolga", f"""#!/bin/sh
