@@ -35,8 +35,8 @@ def make_sysroot() -> None:
                   f"Codename: {release}").split()[0]
     with tempfile.TemporaryDirectory(dir=BUILD) as work:
         Path(work, "lists/partial").mkdir(parents=True)
-        Path(work, "sources.list").write_text(
-            f"deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] {mirror} {release} main")
+        key = "/usr/share/keyrings/debian-archive-keyring.gpg"
+        Path(work, "sources.list").write_text(f"deb [signed-by={key}] {mirror} {release} main\n")
         apt = ["apt-get", *(f"-o{setting}" for setting in (
             "APT::Architecture=arm64", "APT::Architectures=arm64",
             f"Dir::Etc::SourceList={work}/sources.list", "Dir::Etc::SourceParts=/dev/null",

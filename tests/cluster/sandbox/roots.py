@@ -59,7 +59,7 @@ def enter(name: str, argv: Sequence[str], shared: Sequence[Path] = ()) -> NoRetu
     linux.unshare(linux.NEWNS)
     linux.mount("", "/", flags=linux.REC | linux.SLAVE)
     linux.bind(root, root)
-    for path in ("/proc", "/sys", "/dev", PROJECT, *(each.resolve() for each in shared)):
+    for path in (*map(Path, ("/proc", "/sys", "/dev")), PROJECT, *map(Path.resolve, shared)):
         linux.bind(path, filesystem.inside(root, path))
     linux.pivot_root(root)
     os.chdir(PROJECT)
@@ -72,7 +72,7 @@ def enter(name: str, argv: Sequence[str], shared: Sequence[Path] = ()) -> NoRetu
 
 def remove(name: str) -> None:
     if any(filesystem.inside(location(name), STATE.parent).glob("*/init.json")):
-        raise SandboxError(f"a sandbox is up in it; first: ./dev root run {name} ./dev cluster down")
+        raise SandboxError(f"its sandbox is up; first: ./dev root run {name} ./dev cluster down")
     _delete(location(name))
 
 
@@ -84,7 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev root")
     verbs = parser.add_subparsers(dest="verb", required=True)
     make = verbs.add_parser("create", help="install a minimal Debian, unless it is there")
-    make.add_argument("--release", default=HOST_RELEASE, help="such as trixie (default: the host's)")
+    make.add_argument("--release", default=HOST_RELEASE, help="such as trixie (default: this one)")
     run = verbs.add_parser("run", help="run a command, or a shell, in it, in the checkout")
     run.add_argument("--share", action="append", default=[], type=Path, metavar="PATH",
                      help="show this path of the host's too")
