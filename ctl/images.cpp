@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/log.hpp"
 #include "base/text.hpp"
+#include "ctl/lookup.hpp"
 #include "ctl/stores.hpp"
 #include "ctl/table.hpp"
 #include "parallax/convert/image_file.hpp"
 #include "parallax/progress.hpp"
 #include "parallax/source/reference.hpp"
+#include "parallax/store/evidence.hpp"
 #include "parallax/store/listing.hpp"
 
 // "images" and "inspect", which describe an image with the same fields.
@@ -100,9 +103,45 @@ int list() {
     return 0;
 }
 
+Json describe_sboms(const parallax::Sboms& sboms) {
+    Json list = Json::array();
+    for (const parallax::Sbom& sbom : sboms.list) {
+        list.push_back({{"format", sbom.format},
+                        {"found_in", sbom.found_in},
+                        {"digest", sbom.digest},
+                        {"size", sbom.size}});
+    }
+    return list;
+}
+
+void add_evidence(Json& object, const parallax::Evidence& evidence) {
+    Json signatures = Json::array();
+    std::vector<std::string> problems;
+    for (const parallax::Verification& verification : evidence.verifications(problems)) {
+        for (const parallax::AcceptedSignature& each : verification.signatures) {
+            signatures.push_back({{"format", each.signature.format},
+                                  {"signer", each.signer},
+                                  {"fingerprint", each.fingerprint},
+                                  {"digest", each.signature.subject},
+                                  {"signed_as", each.identity},
+                                  {"pulled_as", verification.name}});
+        }
+    }
+    object["signer"] = signatures.empty() ? Json() : signatures[0]["signer"];
+    object["signatures"] = signatures;
+    object["sboms"] = Json::array();
+    try {
+        object["sboms"] = describe_sboms(evidence.sboms());
+    } catch (const Error& error) {
+        problems.emplace_back(error.what());
+    }
+    std::for_each(problems.begin(), problems.end(), log::warn);
+}
+
 Json describe_file(const std::string& path) {
     const parallax::Image image = parallax::open_image_file(path);
     Json object{{"path", image.path}, {"offset", image.offset}};
+    object["sboms"] = describe_sboms(parallax::sboms_in_file(path));
     add_config(object, image.config);
     return object;
 }
@@ -110,6 +149,10 @@ Json describe_file(const std::string& path) {
 Json describe_stored(const ListedImage& image, const parallax::Store& store) {
     Json object = summary_of(image, store);
     if (const auto record = store.image(image.digest)) {
+        const std::string origin =
+            record->origin.empty() && !image.names.empty() ? image.names[0].origin : record->origin;
+        object["origin"] = origin.empty() ? Json() : Json(origin);
+        add_evidence(object, parallax::Evidence(store, image.digest));
         object["checksum"] = record->checksum;
         add_config(object, parallax::parse_image_config(record->config));
         object["manifest"] = Json::parse(record->manifest, nullptr, false);
@@ -132,22 +175,10 @@ int inspect() {
             objects.push_back(describe_file(source.location));
             return;
         }
-        std::string wanted = word;
-        // A second round follows a name that points into an earlier store.
-        for (int round = 0; round < 2; ++round) {
-            for (const parallax::Store& store : stores) {
-                const parallax::Listing listing = parallax::list_store(store, time(nullptr));
-                const parallax::Selection chosen = select(listing, wanted, options.variables);
-                for (const ListedImage* image : chosen.images) {
-                    objects.push_back(describe_stored(*image, store));
-                }
-                if (!chosen.images.empty()) {
-                    return;
-                }
-                wanted = chosen.names.empty() ? wanted : chosen.names[0].digest;
-            }
+        const Lookup found = look_up(word, stores, options.variables);
+        for (const ListedImage& image : found.images) {
+            objects.push_back(describe_stored(image, found.store));
         }
-        throw Error("no store has the image " + quote(word), "see \"brolga images\"");
     });
     print_json(objects);
     return status;

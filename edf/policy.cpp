@@ -64,6 +64,25 @@ bool allows_repository(const std::string& entry, const std::string& repository) 
             fnmatch(entry.substr(0, slash).c_str(), host.c_str(), FNM_CASEFOLD) == 0);
 }
 
+bool runs_only_site_images(const Site& site) {
+    return site.policy.require_site_images || site.policy.require_verified_images;
+}
+
+/// Mounted on /usr, a SquashFS file is as good as an image.
+void refuse_squashfs_mounts(const Environment& environment, const Site& site) {
+    Faults faults;
+    for (const Mount& mount : environment.mounts) {
+        if (mount.kind == Mount::Kind::squashfs && runs_only_site_images(site)) {
+            faults.add(mount.origin,
+                       "this site runs only images from its own stores, so it does not mount the "
+                       "SquashFS file " +
+                           brief(mount.source),
+                       "remove the entry, or ask an administrator for a default mount");
+        }
+    }
+    faults.raise();
+}
+
 std::string real_path(const std::string& path) {
     std::error_code failure;
     const fs::path real = fs::weakly_canonical(path, failure);
@@ -131,6 +150,10 @@ void enforce_image(const std::string& image, const Site& site) {
     const auto& allowed = site.policy.allowed_registries;
     const auto repository = image_repository(image);
     const std::string choice = allowed.empty() ? "a registry" : joined(allowed, ", ");
+    if (!repository && !image.starts_with("sha256:") && runs_only_site_images(site)) {
+        throw Error("this site runs only images from its own stores, not " + brief(image),
+                    "ask an administrator to add it");
+    }
     if (!repository && !site.policy.allow_image_files) {
         throw Error("this site does not allow local images such as " + brief(image),
                     "use an image from " + choice);
@@ -174,6 +197,7 @@ void enforce_mount_target(const std::string& target, const Origin& origin, const
 }
 
 Environment apply_site(Environment environment, const Site& site, const Context& context) {
+    refuse_squashfs_mounts(environment, site);
     if (!environment.image) {
         return environment;
     }

@@ -104,6 +104,8 @@ std::vector<Key> keys_of(Site& site) {
         {"policy.allowed_registries", &site.policy.allowed_registries, registry},
         {"policy.allow_image_files", &site.policy.allow_image_files},
         {"policy.allowed_mount_sources", &site.policy.allowed_mount_sources, absolute},
+        {"policy.require_site_images", &site.policy.require_site_images},
+        {"policy.require_verified_images", &site.policy.require_verified_images},
     };
 }
 

@@ -76,6 +76,10 @@ struct Site {
         bool allow_image_files = true;
         /// Directories, compared after resolving links. Empty allows all.
         std::vector<std::string> allowed_mount_sources;
+        /// Jobs run only what is in `site_stores`. The second also has each image's signature
+        /// checked against the node's policy.json.
+        bool require_site_images = false;
+        bool require_verified_images = false;
     } policy;
 
     /// Searched for EDFs after EDF_PATH.

@@ -71,7 +71,7 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 list(JOIN deb_needs ", " CPACK_DEBIAN_PACKAGE_DEPENDS)
 # For signatures and "brolga build"; for the SSH feature.
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "gpg, uidmap")
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "dropbear-bin, openssh-sftp-server")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "dropbear-bin, gpg, openssh-sftp-server")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA conffiles postinst prerm postrm)
 list(TRANSFORM CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA PREPEND ${scripts}/deb/)

@@ -19,6 +19,12 @@ public:
     using Error::Error;
 };
 
+/// policy.json or the site forbids the image.
+class Rejected : public Error {
+public:
+    using Error::Error;
+};
+
 /// No usable answer came from the registry; a later attempt may succeed.
 class Unreachable : public Error {
 public:

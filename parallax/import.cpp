@@ -15,7 +15,10 @@
 #include "parallax/convert/image_file.hpp"
 #include "parallax/convert/sha256.hpp"
 #include "parallax/progress.hpp"
+#include "parallax/store/evidence.hpp"
 #include "parallax/store/files.hpp"
+#include "parallax/store/lease.hpp"
+#include "parallax/trust/admission.hpp"
 
 namespace brolga::parallax {
 
@@ -31,13 +34,28 @@ std::string base_prefix(const std::vector<std::string>& diff_ids) {
     return digest_hex(diff_ids.at(0)) + ",";
 }
 
+/// Blocks are copied unread. What others run, and the kernel may mount, must therefore take none
+/// from a store that somebody else can write to.
+std::vector<Store> stores_to_reuse(const Store& target, const Search& search,
+                                   const Options& options) {
+    std::vector<Store> stores = search.stores();
+    if (is_site_store(target.directory(), options) || target.audience() == Audience::everyone) {
+        std::erase_if(stores, [&](const Store& store) {
+            return store.directory() != target.directory() &&
+                   (!is_site_store(store.directory(), options) ||
+                    store.audience() == Audience::group);
+        });
+    }
+    return stores;
+}
+
 /// The stored image that shares the most lower layers; the newest, of equals.
 std::optional<StoredImage> find_base(const std::vector<std::string>& diff_ids,
-                                     const Search& search) {
+                                     const std::vector<Store>& stores) {
     std::optional<StoredImage> best;
     long most = 0;
     const std::string prefix = base_prefix(diff_ids);
-    for (const Store& store : search.stores()) {
+    for (const Store& store : stores) {
         try {
             std::vector<std::pair<time_t, std::string>> relatives;
             for (const std::string& name : list_directory(store.path("bases"))) {
@@ -247,7 +265,8 @@ ImageRecord Import::publish(const Store& store, const Search& search, bool repai
                        .generation = random_token(),
                        .platform = summary_.platform.str(),
                        .manifest = manifest_text_,
-                       .config = config_};
+                       .config = config_,
+                       .origin = source_.name};
     Unpublished unpublished{directory,
                             {store.image_file(record), store.image_file(record, ".layers")}};
     std::optional<AtomicFile> file;
@@ -260,7 +279,9 @@ ImageRecord Import::publish(const Store& store, const Search& search, bool repai
     std::optional<Hold> base_hold;
     const bool layered = !source_.file && !summary_.diff_ids.empty();
     if (const auto relative_image =
-            layered && !repair ? find_base(summary_.diff_ids, search) : std::nullopt) {
+            layered && !repair
+                ? find_base(summary_.diff_ids, stores_to_reuse(store, search, options_))
+                : std::nullopt) {
         const auto& [its_store, its_record] = *relative_image;
         base_hold.emplace(its_store, its_record.digest);
         base = {
@@ -298,6 +319,24 @@ ImageRecord Import::publish(const Store& store, const Search& search, bool repai
         result.reused_bytes > 0 ? ", of which " + human_size(result.reused_bytes) + " reused"
                                 : ""));
     return record;
+}
+
+void Import::keep_sboms(const Store& store, bool holds_lease) const {
+    const Sboms sboms = find_sboms(source_, digest_, indexes_);
+    for (const std::string& problem : sboms.problems) {
+        log::warn(fmt::format("{}: {}", source_.name, problem));
+    }
+    try {
+        // Without it, gc could take a document that is not listed yet for a stray.
+        const auto lease = holds_lease || sboms.list.empty()
+                               ? nullptr
+                               : Lease::take(
+                                     store, Lease::key_for_image(digest_), "import " + source_.name,
+                                     [] { return false; }, options_);
+        Evidence(store, digest_).save(sboms);
+    } catch (const SystemError& error) {
+        log::warn(fmt::format("cannot keep the SBOM of {}: {}", source_.name, error.what()));
+    }
 }
 
 }  // namespace brolga::parallax

@@ -18,7 +18,9 @@ public:
 
     /// Of the chosen image's manifest.
     const std::string& digest() const { return digest_; }
-    /// Copies the indexes that lead to it, so that their digests find it with no network.
+    /// The indexes that lead to it, by digest.
+    const std::map<std::string, std::string>& indexes() const { return indexes_; }
+    /// Copies them, so that their digests find it with no network.
     void save_indexes(const Store& store) const;
 
     /// Writes it to an empty file. Downloads may be spooled in `scratch_directory`.
@@ -28,10 +30,13 @@ public:
     const std::string& config() const { return config_; }
 
     /// Converts it into `store`, whose lease on the image the caller holds, reusing the blocks of
-    /// a related image in any of the stores. To `repair`, it reuses nothing and supersedes the
+    /// a related image in the stores. To `repair`, it reuses nothing and supersedes the
     /// stored copy. `hold` is set before the image can be seen.
     ImageRecord publish(const Store& store, const Search& search, bool repair,
                         std::shared_ptr<Hold>& hold);
+
+    /// Looks for the published image's SBOMs, and stores them beside it. A fault is only a warning.
+    void keep_sboms(const Store& store, bool holds_lease) const;
 
 private:
     void read_documents();

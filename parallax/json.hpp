@@ -11,19 +11,36 @@ namespace brolga::parallax {
 
 using Json = nlohmann::json;
 
+/// Copying or printing a value recurses, so a deep one would overflow the stack.
+inline constexpr size_t max_json_depth = 64;
+
+/// The parser's own callback could tell, but makes a long array of objects take quadratic time.
+inline bool is_nested_too_deeply(std::string_view text) {
+    size_t depth = 0;
+    bool in_string = false;
+    for (size_t index = 0; index < text.size() && depth <= max_json_depth; ++index) {
+        const char c = text[index];
+        if (in_string) {
+            index += c == '\\' ? 1 : 0;
+            in_string = c != '"';
+        } else {
+            in_string = c == '"';
+            depth += c == '[' || c == '{' ? 1 : 0;
+            depth -= (c == ']' || c == '}') && depth > 0 ? 1 : 0;
+        }
+    }
+    return depth > max_json_depth;
+}
+
 /// Gives the parsed `text` to `read`; any fault in its syntax or types becomes an Error about
 /// `what`. The text is never quoted, as it may hold a secret.
 template <typename Reader>
 auto read_json(std::string_view text, const std::string& what, const Reader& read) {
-    // Copying or printing a value recurses, so a deep one would overflow the stack.
-    const Json::parser_callback_t limit_depth = [&](int depth, Json::parse_event_t, Json&) {
-        if (depth > 64) {
-            throw Error(what + " is nested more than 64 levels deep");
-        }
-        return true;
-    };
+    if (is_nested_too_deeply(text)) {
+        throw Error(what + " is nested more than 64 levels deep");
+    }
     try {
-        return read(Json::parse(text, limit_depth));
+        return read(Json::parse(text));
     } catch (const Json::parse_error& error) {
         throw Error(what + " is not valid JSON, near byte " + std::to_string(error.byte));
     } catch (const Json::exception& error) {

@@ -33,6 +33,9 @@ enum class StoreKind {
 /// Who can use a store. It is settled when the store is made.
 enum class Audience { owner, group, everyone };
 
+/// Which images a site lets jobs run. `pin` and `acquire` keep to it.
+enum class Admission { any, site_stores, verified };
+
 struct Options {
     /// Searched in order.
     std::vector<std::string> stores;
@@ -61,6 +64,7 @@ struct Options {
     ConvertSettings conversion;
     /// The program that gives `containers-storage:` images.
     std::string podman = "podman";
+    Admission admission = Admission::any;
 };
 
 /// What a source means at the moment of submission.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/atomic_file.hpp"
@@ -11,10 +12,13 @@
 #include "parallax/convert/image_file.hpp"
 #include "parallax/convert/sha256.hpp"
 #include "parallax/import.hpp"
+#include "parallax/registry/settings.hpp"
 #include "parallax/store/files.hpp"
 #include "parallax/store/lease.hpp"
 #include "parallax/store/listing.hpp"
 #include "parallax/store/wide_step.hpp"
+#include "parallax/trust/admission.hpp"
+#include "parallax/trust/enforce.hpp"
 
 namespace brolga::parallax {
 
@@ -48,7 +52,9 @@ public:
     std::optional<Pulled> find();
     /// Throws if the pull policy forbids what `find` has left to do.
     void refuse_forbidden_pull() const;
-    Pulled import(const Store& store);
+    /// True if `pull` must ask the registry even about what `find` gave, for the policy's sake.
+    bool needs_verifying();
+    Pulled import(const Store& store, bool even_if_stored = false);
     HeldImage import_throwaway();
     Pin pin();
 
@@ -61,6 +67,7 @@ private:
     std::unique_ptr<Source> open(Effort effort);
     void record_name(const Store& store, const Source& source) const;
     Pin protect(const std::string& digest) const;
+    void verify_early(Source& source) const;
 
     const Options& options_;
     const PullMode mode_;
@@ -161,7 +168,19 @@ void Wanted::refuse_forbidden_pull() const {
 
 std::unique_ptr<Source> Wanted::open(Effort effort) {
     refuse_forbidden_pull();
+    check_local_source(source_, options_);
     return open_source(source_, digest_, options_, effort);
+}
+
+bool Wanted::needs_verifying() {
+    if (!is_remote() || options_.pull != PullPolicy::always) {
+        return false;
+    }
+    const Policy policy = policy_for(options_);
+    const auto names = RegistriesConf::load(options_.variables).candidates(source_.reference);
+    return std::any_of(names.begin(), names.end(), [&](const Reference& name) {
+        return !policy.rule(identity_of(name)).accepts_anything();
+    });
 }
 
 void Wanted::record_name(const Store& store, const Source& source) const {
@@ -187,13 +206,13 @@ void Wanted::record_name(const Store& store, const Source& source) const {
     store.set_name({source.name, source.digest, origin});
 }
 
-Pulled Wanted::import(const Store& store) {
+Pulled Wanted::import(const Store& store, bool even_if_stored) {
     const bool repair = mode_.repair;
     std::optional<Pulled> found;
     std::unique_ptr<Lease> asking;
     if (repair && asked_.kind == Kind::digest) {
         find_source_of_digest();
-    } else if (repair) {
+    } else if (repair || even_if_stored) {
         accepts_stored_name();
     } else if (!digest_.empty() || (is_remote() && options_.pull == PullPolicy::missing)) {
         // Taken before the registry is asked anything, so that a large job asks it only once.
@@ -221,6 +240,7 @@ Pulled Wanted::import(const Store& store) {
         throw;
     }
     Import import(*source, options_);
+    const Verification verification = verify_source(*source, import.digest(), options_);
     name_ = named_ && named_->record.given ? name_ : source->name;
     const auto done = [&] {
         search_.refresh(store, import.digest());
@@ -253,8 +273,19 @@ Pulled Wanted::import(const Store& store) {
             throw;
         }
     }
+    const bool is_here = found->image.store.directory() == store.directory();
+    const Evidence evidence(store, import.digest());
+    if (repair) {
+        evidence.remove_damaged();
+    }
+    if (is_here) {
+        evidence.save(verification);
+    }
     import.save_indexes(store);
     record_name(store, *source);
+    if (is_here && (found->imported || mode_.renew_sboms)) {
+        import.keep_sboms(store, converting != nullptr);
+    }
     found->origin = source->name;
     return *found;
 }
@@ -265,6 +296,7 @@ HeldImage Wanted::import_throwaway() {
     const auto keeper = std::make_shared<Keeper>();
     keeper->throwaway = make_nameless_file(directory);
     Import import(*source, options_);
+    verify_source(*source, import.digest(), options_);
     import.write(keeper->throwaway.get(), directory);
     return {{.name = source->name,
              .digest = import.digest(),
@@ -285,6 +317,30 @@ Pin Wanted::protect(const std::string& digest) const {
         pin.config = parse_image_config(image->record.config);
     }
     return pin;
+}
+
+/// No node will verify what is stored already. For the rest, this only spares a wait in the queue.
+void Wanted::verify_early(Source& source) const {
+    if (!needs_signatures(source, options_)) {
+        return;
+    }
+    const std::vector<StoredImage> stored = search_.every_platform(source.digest);
+    for (const StoredImage& image : stored) {
+        verify_source(source, image.record.digest, options_);
+    }
+    if (!stored.empty()) {
+        return;
+    }
+    const Manifest top = parse_manifest(source.manifest(source.digest));
+    const auto ours = top.is_index ? choose_image(top.manifests, search_.platform())
+                                   : Descriptor{.digest = source.digest};
+    try {
+        if (ours && !ours->is_index()) {
+            verify_source(source, ours->digest, options_);
+        }
+    } catch (const Unreachable& error) {
+        log::debug(error.what());
+    }
 }
 
 Pin Wanted::pin() {
@@ -309,6 +365,7 @@ Pin Wanted::pin() {
     }
     try {
         const std::unique_ptr<Source> source = open(Effort::quick);
+        verify_early(*source);
         Pin pin = protect(source->digest);
         if (pin.state == Pin::State::stored && !options_.import_store.empty()) {
             // No node will import it, so this is the only chance to record where the tag points.
@@ -338,6 +395,37 @@ HeldImage held(const Pulled& pulled) {
             pulled.hold->path()};
 }
 
+/// Calls `use` with what the site's stores say of a source, where jobs may run nothing else.
+template <typename Use>
+auto among_site_images(const std::string& source, const std::string& pinned_digest,
+                       const Options& options, const Use& use) {
+    const Options confined = site_stores_only(options);
+    const Kind kind = parse_source(source).kind;
+    try {
+        if (kind == Kind::registry || kind == Kind::digest) {
+            Wanted wanted(source, pinned_digest, confined);
+            if (auto result = use(wanted)) {
+                return *result;
+            }
+        }
+    } catch (const ImageNotFound& missing) {
+        log::debug(missing.what());
+    }
+    refuse_foreign_image(pinned_digest.empty() ? source : source + " as " + pinned_digest,
+                         confined);
+}
+
+std::optional<Pulled> find_for_job(Wanted& wanted, const Options& options) {
+    auto found = wanted.find();
+    if (found && options.admission == Admission::verified) {
+        require_verified(found->image, found->name);
+    }
+    if (found && !options.pin_token.empty()) {
+        unmark_queued(found->image.store, found->image.record.digest, options.pin_token);
+    }
+    return found;
+}
+
 }  // namespace
 
 PullPolicy parse_pull_policy(const std::string& name) {
@@ -353,7 +441,14 @@ PullPolicy parse_pull_policy(const std::string& name) {
 }
 
 Pin pin(const std::string& source, const Options& options) {
-    return Wanted(source, "", options).pin();
+    if (options.admission == Admission::any) {
+        return Wanted(source, "", options).pin();
+    }
+    return among_site_images(source, "", options, [&](Wanted& wanted) {
+        // Nothing is found if the image is stored only for other nodes, which will judge it.
+        find_for_job(wanted, options);
+        return std::optional(wanted.pin());
+    });
 }
 
 void HeldImage::renew() const {
@@ -364,14 +459,16 @@ void HeldImage::renew() const {
 
 HeldImage acquire(const std::string& source, const std::string& pinned_digest,
                   const Options& options, const std::function<void()>& before_import) {
+    if (options.admission != Admission::any) {
+        return held(among_site_images(source, pinned_digest, options, [&](Wanted& wanted) {
+            return find_for_job(wanted, options);
+        }));
+    }
     if (const SourceName name = parse_source(source); name.kind == Kind::file) {
         return {open_image_file(name.location)};
     }
     Wanted wanted(source, pinned_digest, options);
-    if (const auto found = wanted.find()) {
-        if (!options.pin_token.empty()) {
-            unmark_queued(found->image.store, found->image.record.digest, options.pin_token);
-        }
+    if (const auto found = find_for_job(wanted, options)) {
         return held(*found);
     }
     wanted.refuse_forbidden_pull();
@@ -395,8 +492,10 @@ HeldImage acquire(const std::string& source, const std::string& pinned_digest,
 }
 
 Pulled pull(const std::string& source, const Options& options, PullMode mode) {
+    mode.renew_sboms = true;
     Wanted wanted(source, "", options, mode);
-    if (auto found = mode.repair ? std::nullopt : wanted.find()) {
+    auto found = mode.repair ? std::nullopt : wanted.find();
+    if (found && !wanted.needs_verifying()) {
         // Asked for by digest, it must outlast the tag under which it happens to be stored.
         const Store& store = found->image.store;
         if (!parse_source(source).reference.digest.empty() &&
@@ -410,7 +509,9 @@ Pulled pull(const std::string& source, const Options& options, PullMode mode) {
         throw Error("there is no store to import into",
                     "give --store DIR, or set EDF_IMAGESTORE to a directory");
     }
-    return wanted.import(Store::create(options.import_store, options));
+    Pulled pulled = wanted.import(Store::create(options.import_store, options), found.has_value());
+    warn_if_unverified(pulled.image, pulled.name, options);
+    return pulled;
 }
 
 std::string checked_given_name(const std::string& name) {
@@ -445,9 +546,11 @@ ConvertResult convert_to_file(const std::string& source, const std::string& path
         result = rewrite_image_file(stored ? held(*stored).image : open_image_file(name.location),
                                     file.fd(), options.conversion, &interrupted);
     } else {
+        check_local_source(name, options);
         const auto from = open_source(name, "", options, Effort::patient);
-        result =
-            Import(*from, options).write(file.fd(), std::filesystem::absolute(path).parent_path());
+        Import import(*from, options);
+        verify_source(*from, import.digest(), options);
+        result = import.write(file.fd(), std::filesystem::absolute(path).parent_path());
     }
     throw_if_interrupted();
     file.commit();

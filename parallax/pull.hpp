@@ -27,6 +27,8 @@ struct PullMode {
     bool repair = false;
     /// Goes to the registry even if a stored image has been given the same name.
     bool ignore_given = false;
+    /// Looks for SBOMs again if the source is asked about a stored image. `pull` always does.
+    bool renew_sboms = false;
 };
 
 /// Like `acquire`, but a file is rewritten into the store, and a store that cannot be written is

@@ -49,6 +49,9 @@ parallax::Options image_options(const edf::Site& site, const Variables& variable
                               .stripe_count = site.images.stripe_count,
                               .stripe_size = site.images.stripe_size,
                               .podman = site.podman.path};
+    options.admission = site.policy.require_verified_images ? parallax::Admission::verified
+                        : site.policy.require_site_images   ? parallax::Admission::site_stores
+                                                            : parallax::Admission::any;
     const auto add = [&](const std::string& path, StoreKind kind) {
         std::string directory = store_directory(path);
         if (options.store_kinds.emplace(directory, kind).second) {

@@ -12,6 +12,7 @@
 #include "base/text.hpp"
 #include "runtime/furnish.hpp"
 #include "runtime/holder.hpp"
+#include "runtime/image_options.hpp"
 #include "runtime/namespaces.hpp"
 #include "runtime/plan.hpp"
 
@@ -46,6 +47,15 @@ edf::Environment step_environment(const Request& request, const Container& conta
         merged.env[name] = setting;
     }
     return merged;
+}
+
+/// The container may be older than the site's rule, or than a change of its keys.
+void admit_image(const Container& container, const edf::Site& site) {
+    const parallax::Options options = image_options(site, {});
+    const parallax::Image& image = container.image;
+    if (options.admission != parallax::Admission::any && !image.name.empty()) {
+        parallax::acquire(image.digest.empty() ? image.name : image.digest, "", options);
+    }
 }
 
 Mounts missing_mounts(const Mounts& wanted, const Mounts& present) {
@@ -122,6 +132,7 @@ void visit_named_container(const Assignment& assignment) {
     const Request request = decode_request(step.request);
     const Container container =
         find_named_container(assignment, request.name, request.environment.image.has_value());
+    admit_image(container, assignment.site);
 
     assignment.record("joins", request.name);
     assignment.record("image", container.image.name);

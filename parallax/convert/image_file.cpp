@@ -27,7 +27,7 @@ constexpr size_t header_size = 128, magic_at = 32, count_at = 88, table_at = 96;
 constexpr std::string_view magic("SIF_MAGIC\0", 10);
 constexpr size_t descriptor_size = 585, type_at = 0, used_at = 4, offset_at = 17, size_at = 25,
                  name_at = 73, filesystem_at = 201, role_at = 205;
-constexpr uint64_t partition = 0x4004, json = 0x4006, oci_index = 0x400A;
+constexpr uint64_t partition = 0x4004, json = 0x4006, sbom = 0x4009, oci_index = 0x400A;
 constexpr uint64_t squashfs = 1, encrypted_squashfs = 5, primary_system = 2;
 constexpr uint64_t max_descriptors = 4096, max_json_size = 4 << 20;
 
@@ -66,6 +66,8 @@ public:
                 .owned_by_root = reader.is_owned_by_root(),
                 .config = read_config(reader, oci_config_)};
     }
+
+    const auto& sboms() const { return sboms_; }
 
 private:
     void check_range(uint64_t offset, uint64_t size) const {
@@ -109,6 +111,8 @@ private:
             } else if (type == sif::json && size <= sif::max_json_size &&
                        descriptor.substr(sif::name_at).starts_with("oci-config.json")) {
                 oci_config_ = read(offset, size);
+            } else if (type == sif::sbom) {
+                sboms_.emplace_back(offset, size);
             }
         }
         if (filesystem == sif::encrypted_squashfs) {
@@ -126,9 +130,14 @@ private:
     uint64_t offset_ = 0;
     uint64_t size_ = 0;
     std::string oci_config_;
+    std::vector<std::pair<uint64_t, uint64_t>> sboms_;
 };
 
 }  // namespace
+
+std::vector<std::pair<uint64_t, uint64_t>> sif_sboms(const std::string& path) {
+    return ImageFile(path).sboms();
+}
 
 Image open_image_file(const std::string& path) {
     try {

@@ -16,6 +16,9 @@ namespace brolga::parallax {
 /// Refuses one that is cut short or of another kind.
 Image open_image_file(const std::string& path);
 
+/// The offset and size of each SBOM in a SIF file.
+std::vector<std::pair<uint64_t, uint64_t>> sif_sboms(const std::string& path);
+
 /// From an OCI or Docker image configuration.
 ImageConfig parse_image_config(std::string_view json);
 /// An OCI image configuration for this machine's architecture, which `parse_image_config` reverses.

@@ -16,6 +16,7 @@ using namespace std::chrono_literals;
 
 constexpr int max_attempts = 6;
 constexpr int max_redirects = 10;
+constexpr size_t max_pages = 16;
 
 std::optional<time_t> parse_http_date(const std::string& text) {
     tm parts{};
@@ -41,6 +42,21 @@ bool is_passing(long status) {
 std::string account_of(const Response& response) {
     const std::string summary = error_summary(response.body);
     return fmt::format("HTTP {}{}{}", response.status, summary.empty() ? "" : " ", summary);
+}
+
+/// From `Link: <URL>; rel="next"`. The login goes with it, so it must not lead elsewhere.
+std::optional<Url> next_page(const Response& response, const Url& current) {
+    const std::string link = response.header("link");
+    const size_t relation = std::min(link.find("rel=\"next\""), link.find("rel=next"));
+    if (relation == std::string::npos) {
+        return std::nullopt;
+    }
+    const size_t start = link.rfind('<', relation) + 1;
+    auto next = parse_url(link.substr(start, link.find('>', start) - start), current);
+    if (!next || next->origin() != current.origin()) {
+        throw Error(quote(current.host) + " continues its list of referrers on another server");
+    }
+    return next;
 }
 
 /// Where in the blob a response's body starts.
@@ -79,20 +95,74 @@ std::string RegistryClient::manifest(const std::string& tag_or_digest) {
         "application/vnd.docker.distribution.manifest.list.v2+json, "
         "application/vnd.docker.distribution.manifest.v2+json"};
     const char* separator = tag_or_digest.find(':') == std::string::npos ? ":" : "@";
-    return fetch(request, "image " + quote(endpoint_.reference.path + separator + tag_or_digest));
+    return fetch(request, "image " + quote(endpoint_.reference.path + separator + tag_or_digest))
+        .body;
 }
 
-std::string RegistryClient::small_blob(const std::string& digest) {
-    return fetch(request_for("/blobs/" + digest), "blob " + digest);
+std::string RegistryClient::small_blob(const std::string& digest, size_t limit) {
+    Request request = request_for("/blobs/" + digest);
+    request.limit = limit;
+    return fetch(request, "blob " + digest).body;
 }
 
-std::string RegistryClient::fetch(const Request& request, const std::string& what) {
+std::vector<std::string> RegistryClient::referrers(const std::string& digest) {
+    Request request = request_for("/referrers/" + digest);
+    Response response;
+    try {
+        response = fetch(request, "referrers");
+    } catch (const Cancelled&) {
+        throw;
+    } catch (const Unreachable&) {
+        throw;
+    } catch (const Error& error) {
+        // Registries that lack the API refuse it in many ways, not only with the prescribed 404.
+        log::debug(error.what());
+    }
+    std::vector<std::string> pages;
+    while (trim(response.body).starts_with('{')) {
+        pages.push_back(std::move(response.body));
+        const auto next = next_page(response, request.url);
+        if (next && pages.size() == max_pages) {
+            throw Error(quote(host_) + " lists more than the limit of 16 pages of referrers");
+        }
+        request.url = next.value_or(request.url);
+        response = next ? fetch(request, "referrers") : Response{};
+    }
+    return pages;
+}
+
+std::optional<std::string> RegistryClient::web_file(const std::string& url, size_t limit) {
+    const auto address = parse_url(url);
+    if (!address) {
+        // It is not shown, as it may hold a password.
+        throw Error("its address is not a file, http or https URL without a login");
+    }
+    const Request request{.url = *address, .deadline = deadline_, .limit = limit};
+    for (int failures = 1;; ++failures) {
+        Setback setback;
+        if (auto response = follow(connection_, request, "", setback)) {
+            if (!response->ok() && response->status != 404) {
+                throw Error(fmt::format("{} answered HTTP {}", quote(url), response->status));
+            }
+            return response->ok() ? std::optional(std::move(response->body)) : std::nullopt;
+        }
+        wait_to_retry(failures, setback, nullptr);
+    }
+}
+
+void RegistryClient::hurry() {
+    hurried_until_ = Deadline::after(60s);
+}
+
+Response RegistryClient::fetch(Request request, const std::string& what) {
+    request.deadline = hurried_until_.value_or(request.deadline);
     for (int failures = 1;; ++failures) {
         Setback setback;
         if (auto response = attempt(connection_, request, what, setback)) {
-            return std::move(response->body);
+            return std::move(*response);
         }
-        wait_to_retry(failures, setback, nullptr);
+        const bool gives_up = hurried_until_ && (failures > 1 || setback.retry_after > 2s);
+        wait_to_retry(gives_up ? max_attempts : failures, setback, nullptr);
     }
 }
 

@@ -14,9 +14,15 @@ class RegistryClient {
 public:
     RegistryClient(Endpoint endpoint, const Options& options, Effort effort, Deadline deadline);
 
-    /// These two are for the thread that made the client.
+    /// These five are for the thread that made the client.
     std::string manifest(const std::string& tag_or_digest);
-    std::string small_blob(const std::string& digest);
+    std::string small_blob(const std::string& digest, size_t limit);
+    /// The pages that the referrers API gives; none if the registry lacks it.
+    std::vector<std::string> referrers(const std::string& digest);
+    /// From any server, with no login. Nothing if it has no such file.
+    std::optional<std::string> web_file(const std::string& url, size_t limit);
+    /// Gives those above one more minute in all, and two attempts each.
+    void hurry();
 
     /// Gives `sink` each of the blob's bytes once, in order. Any thread may call it, once a
     /// manifest has been fetched.
@@ -34,7 +40,7 @@ private:
     };
 
     Request request_for(const std::string& path) const;
-    std::string fetch(const Request& request, const std::string& what);
+    Response fetch(Request request, const std::string& what);
     /// One attempt. Gives nothing after a passing fault, and throws after a lasting one.
     std::optional<Response> attempt(Connection& connection, const Request& request,
                                     const std::string& what, Setback& setback);
@@ -56,6 +62,7 @@ private:
     const std::string host_;
     Connection connection_{variables_};
     bool has_fallback_ = false;
+    std::optional<Deadline> hurried_until_;
     /// Settled by the first answer, before any other thread starts.
     std::string scheme_ = "https";
     bool answered_ = false;

@@ -15,7 +15,6 @@
 #include "base/text.hpp"
 #include "parallax/convert/convert.hpp"
 #include "parallax/errors.hpp"
-#include "parallax/source/manifest.hpp"
 #include "parallax/source/reference.hpp"
 
 namespace brolga::parallax {
@@ -102,10 +101,11 @@ struct Transfer {
     void body(std::string_view data) {
         if (response.ok() && request.sink) {
             request.sink(response, data);
-        } else if (response.body.size() + data.size() <= max_document_bytes) {
+        } else if (response.body.size() + data.size() <= request.limit) {
             response.body += data;
         } else {
-            throw Error(quote(request.url.host) + " sent a document above the limit of 4 MiB");
+            throw Error(fmt::format("{} sent a document above the limit of {} MiB",
+                                    quote(request.url.host), request.limit >> 20));
         }
     }
 

@@ -55,6 +55,8 @@ struct Request {
     TlsSettings tls;
     Deadline deadline = Deadline::never();
     const std::atomic<bool>* cancel = nullptr;
+    /// The most that a body which no sink takes may weigh.
+    size_t limit = 4 << 20;
     /// If set, receives a successful response's body piece by piece. It may wait, and throw.
     std::function<void(const Response&, std::string_view)> sink;
 };

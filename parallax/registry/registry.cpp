@@ -9,6 +9,7 @@
 #include "parallax/convert/sha256.hpp"
 #include "parallax/registry/client.hpp"
 #include "parallax/registry/downloads.hpp"
+#include "parallax/trust/enforce.hpp"
 
 namespace brolga::parallax {
 
@@ -40,12 +41,37 @@ public:
         return downloads_->open(layer);
     }
 
+    std::optional<std::string> tagged(const std::string& tag) override {
+        try {
+            return client_.manifest(tag);
+        } catch (const ImageNotFound&) {
+            return std::nullopt;
+        } catch (const AccessDenied&) {
+            // It has given us the image, so this is its way of saying that there is no such tag.
+            return std::nullopt;
+        }
+    }
+
+    std::vector<std::string> referrers(const std::string& subject) override {
+        std::vector<std::string> pages = client_.referrers(subject);
+        if (auto index = pages.empty() ? tagged("sha256-" + digest_hex(subject)) : std::nullopt) {
+            pages.push_back(std::move(*index));
+        }
+        return pages;
+    }
+
+    std::optional<std::string> web_file(const std::string& url, size_t limit) override {
+        return client_.web_file(url, limit);
+    }
+
+    void hurry() override { client_.hurry(); }
+
 private:
     std::string read_manifest(const std::string& wanted) override {
         return wanted == digest ? top_ : client_.manifest(wanted);
     }
-    std::string read_config(const Descriptor& descriptor) override {
-        return client_.small_blob(descriptor.digest);
+    std::string read_blob(const std::string& wanted, size_t limit) override {
+        return client_.small_blob(wanted, limit);
     }
 
     RegistryClient client_;
@@ -98,6 +124,7 @@ std::unique_ptr<Source> open_registry(const Reference& name, const std::string& 
                                       const Options& options, Effort effort) {
     const RegistriesConf conf = RegistriesConf::load(options.variables);
     conf.refuse_ambiguous(name);
+    const Policy policy = policy_for(options);
     const Deadline deadline = Deadline::after(effort == Effort::quick ? options.registry_timeout
                                                                       : options.import_timeout);
     Failures failures;
@@ -106,16 +133,23 @@ std::unique_ptr<Source> open_registry(const Reference& name, const std::string& 
         readings.push_back(quote(candidate.str()));
         std::vector<Endpoint> endpoints;
         try {
+            refuse_outright(policy.rule(identity_of(candidate)), candidate.str());
             // By the name as it was written: a pinned tag goes to the mirrors that gave the pin.
             endpoints = conf.endpoints(candidate);
         } catch (const AccessDenied& blocked) {
             failures.add(blocked, true);
+        } catch (const Rejected& rejected) {
+            if (conf.candidates(name).size() == 1) {
+                throw;
+            }
+            failures.add(rejected, true);
         }
         for (Endpoint& endpoint : endpoints) {
             const bool is_mirror = &endpoint != &endpoints.back();
             const auto& insecure = options.insecure_registries;
             endpoint.insecure |=
                 std::count(insecure.begin(), insecure.end(), endpoint.reference.host) > 0;
+            const Reference place = endpoint.reference;
             if (!pinned_digest.empty()) {
                 endpoint.reference.digest = pinned_digest;
             }
@@ -123,6 +157,7 @@ std::unique_ptr<Source> open_registry(const Reference& name, const std::string& 
                 auto source = std::make_unique<RegistrySource>(endpoint, is_mirror, options, effort,
                                                                deadline);
                 source->name = candidate.str();
+                source->place = place;
                 return source;
             } catch (const Cancelled&) {
                 throw;

@@ -58,10 +58,10 @@ private:
     }
     Extent at(const std::string& wanted) const { return files.value().at(blob_name(wanted)); }
     std::string read_manifest(const std::string& wanted) override {
-        return documents.contains(wanted) ? documents[wanted] : at(wanted).read(max_document_bytes);
+        return read_blob(wanted, max_document_bytes);
     }
-    std::string read_config(const Descriptor& descriptor) override {
-        return read_manifest(descriptor.digest);
+    std::string read_blob(const std::string& wanted, size_t limit) override {
+        return documents.contains(wanted) ? documents[wanted] : at(wanted).read(limit);
     }
 };
 
@@ -136,21 +136,9 @@ void read_saved(LocalSource& source, const FileSet& files, const std::string& wa
     source.digest = source.add_document(manifest_json(source.add_document(config), layers)).digest;
 }
 
-/// From "PATH[:NAME]", where the path may hold colons too.
 void read_path(LocalSource& source, const SourceName& name) {
-    const std::string& location = name.location;
-    size_t end = location.size();
-    while (end != std::string::npos && access(location.substr(0, end).c_str(), F_OK) != 0) {
-        if (errno == EACCES) {
-            throw SystemError("cannot open " + quote(location.substr(0, end)));
-        }
-        end = location.rfind(':', end - 1);
-    }
-    if (end == std::string::npos) {
-        throw ImageNotFound(quote(location) + " does not exist");
-    }
-    const FileSet& files = source.files.emplace(location.substr(0, end));
-    const std::string wanted = location.substr(std::min(end + 1, location.size()));
+    const auto [path, wanted] = split_location(name.location);
+    const FileSet& files = source.files.emplace(path);
     const bool saved = name.kind == SourceName::Kind::docker_archive
                            ? files.find("manifest.json") || !files.find("index.json")
                            : files.find("manifest.json") && !files.find("index.json");
@@ -199,8 +187,26 @@ std::string Source::manifest(const std::string& wanted) {
     return checked(read_manifest(wanted), wanted, name);
 }
 
-std::string Source::config(const Descriptor& descriptor) {
-    return checked(read_config(descriptor), descriptor.digest, name);
+std::string Source::blob(const Descriptor& descriptor, size_t limit) {
+    if (descriptor.size > limit) {
+        throw Error(fmt::format("the document {} of {} is above the limit of {} MiB",
+                                short_digest(descriptor.digest), quote(name), limit >> 20));
+    }
+    return checked(read_blob(descriptor.digest, limit), descriptor.digest, name);
+}
+
+std::pair<std::string, std::string> split_location(const std::string& location) {
+    size_t end = location.size();
+    while (end != std::string::npos && access(location.substr(0, end).c_str(), F_OK) != 0) {
+        if (errno == EACCES) {
+            throw SystemError("cannot open " + quote(location.substr(0, end)));
+        }
+        end = location.rfind(':', end - 1);
+    }
+    if (end == std::string::npos) {
+        throw ImageNotFound(quote(location) + " does not exist");
+    }
+    return {location.substr(0, end), location.substr(std::min(end + 1, location.size()))};
 }
 
 std::string podman_image_source(const std::string& image, const Options& options) {

@@ -10,6 +10,7 @@
 #include "parallax/convert/sha256.hpp"
 #include "parallax/registry/settings.hpp"
 #include "parallax/source/manifest.hpp"
+#include "parallax/store/evidence.hpp"
 #include "parallax/store/files.hpp"
 
 namespace brolga::parallax {
@@ -122,7 +123,7 @@ std::string verify_image(const Store& store, const std::string& digest) {
         if (checksum_of(open_file(path, O_RDONLY).get(), path) != record->checksum) {
             return quote(path) + " does not match its checksum";
         }
-        return {};
+        return Evidence(store, digest).problem();
     } catch (const Cancelled&) {
         throw;
     } catch (const Error& error) {

@@ -20,6 +20,8 @@ struct ImageRecord {
     /// As they were served, byte for byte.
     std::string manifest;
     std::string config;
+    /// The source of this conversion; empty if an earlier release made it.
+    std::string origin;
 };
 
 /// A tag, or a name that somebody gave to an image.

@@ -7,6 +7,7 @@
 
 #include "base/log.hpp"
 #include "parallax/convert/sha256.hpp"
+#include "parallax/store/evidence.hpp"
 #include "parallax/store/files.hpp"
 #include "parallax/store/removal.hpp"
 
@@ -47,7 +48,11 @@ uint64_t Remover::sweep_image(const std::string& digest) {
             log::debug(error.what());
         }
         std::vector<std::string> names = list_directory(directory);
+        const std::vector<std::string> unlisted = Evidence(store_, digest).strays();
         std::erase_if(names, [&](const std::string& name) {
+            if (std::count(unlisted.begin(), unlisted.end(), name) > 0) {
+                return false;
+            }
             // What else a whole image's directory holds is a later release's business.
             const bool is_data = name.ends_with(".sqsh") || name.ends_with(".layers");
             return record && !is_temporary(name) &&

@@ -170,7 +170,8 @@ def test_pull_policies(stores):
     assert stores.says(name) == "second"
     proxy.seen.clear()
     stores.brolga("pull", name)
-    assert (proxy.count("/manifests/"), proxy.count("/blobs/")) == (1, 0)
+    # The other requests look for SBOMs.
+    assert (proxy.count("/manifests/latest"), proxy.count("/blobs/")) == (1, 0)
     proxy.close()
     assert "using the stored image" in stores.brolga("pull", "--pull=newer", name).stderr
     assert "cannot reach" in stores.refused("pull", "--pull=always", name)
@@ -311,7 +312,8 @@ def test_a_token_expires_during_a_download(stores):
 
     service.after_check = expire
     stores.brolga("pull", name)
-    assert (stores.says(name), len(service.server.seen)) == ("long", 3)
+    # One token for each of three pieces, and one for the search for SBOMs.
+    assert (stores.says(name), len(service.server.seen)) == ("long", 4)
 
 
 def test_credentials_do_not_follow_a_redirect(stores):

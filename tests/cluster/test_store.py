@@ -194,7 +194,8 @@ def test_32_importers_with_no_locks_and_wild_clocks_download_once(stores):
         assert f'waiting for bob on "node1" (process {leader.pid})' in waiter.stderr.readline()
     gate.set()
     assert [each.wait(60) for each in (leader, *waiters)] == [0] * 32
-    assert (proxy.count("/manifests/"), proxy.count("/blobs/")) == (1, 2)
+    assert [proxy.count(part) for part in ("/manifests/latest", "/referrers/", "/blobs/")] == [
+        1, 1, 2]
     assert len(list(stores.root.rglob("*.sqsh*"))) == 1 and stores.says(name) == "wanted"
 
 
@@ -202,7 +203,8 @@ def test_32_importers_that_start_together_download_once(stores):
     proxy = stores.proxy()
     name = stores.behind(proxy, image_saying("raced"))
     assert [each.wait(60) for each in start_importers(stores, name, 32)] == [0] * 32
-    assert (proxy.count("/manifests/"), proxy.count("/blobs/")) == (1, 2)
+    assert [proxy.count(part) for part in ("/manifests/latest", "/referrers/", "/blobs/")] == [
+        1, 1, 2]
 
 
 def test_one_of_16_takes_over_from_a_killed_importer(stores):

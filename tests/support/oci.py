@@ -162,11 +162,16 @@ class Image:
 
     def push(self, reference: str) -> str:
         """To HOST/NAME, HOST/NAME:TAG or HOST/NAME@DIGEST. Returns the reference."""
-        repository, tag = _split(reference)
-        for blob in self.blobs():
-            _push_blob(repository, blob)
-        _send("PUT", f"{repository}/manifests/{tag}", self.manifest, MANIFEST)
+        push_manifest(reference, self.manifest, self.blobs())
         return reference
+
+
+def push_manifest(reference: str, manifest: Blob, blobs: Iterable[Blob] = ()) -> None:
+    """Any manifest or index, after the blobs that it lists."""
+    repository, tag = _split(reference)
+    for blob in blobs:
+        _push_blob(repository, blob)
+    _send("PUT", f"{repository}/manifests/{tag}", manifest, manifest.media_type)
 
 
 def push_index(reference: str, images: Iterable[Image]) -> str:
