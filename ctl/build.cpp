@@ -1,0 +1,73 @@
+#include "parallax/podman/build.hpp"
+
+#include <fmt/core.h>
+
+#include "ctl/stores.hpp"
+#include "parallax/pull.hpp"
+
+namespace brolga::ctl {
+
+namespace {
+
+struct {
+    parallax::Build build;
+    std::string file;
+    std::vector<std::string> variables;
+    std::string target;
+    bool no_cache = false;
+    std::string platform;
+    std::string store;
+    std::string share;
+    std::vector<std::string> for_podman;
+} given;
+
+int run() {
+    parallax::Options options = store_options(given.store, given.share);
+    options.platform = given.platform;
+    parallax::Build build = given.build;
+    build.context = build.context.empty() ? "." : build.context;
+    const auto pass = [&](const char* option, const std::string& value) {
+        if (!value.empty()) {
+            build.arguments.push_back(option + value);
+        }
+    };
+    pass("--file=", given.file);
+    pass("--target=", given.target);
+    pass("--no-cache=", given.no_cache ? "true" : "");
+    for (const std::string& variable : given.variables) {
+        pass("--build-arg=", variable);
+    }
+    build.arguments.insert(build.arguments.end(), given.for_podman.begin(), given.for_podman.end());
+    const std::string digest = parallax::build_image(build, options);
+    for (const std::string& name : build.names) {
+        fmt::print("{} {}\n", parallax::checked_given_name(name), digest);
+    }
+    return 0;
+}
+
+const Registration registration({
+    .name = "build",
+    .group = images_group,
+    .summary = "Build an image from a Containerfile with Podman, and put it in a store",
+    .examples = {"brolga build -t app .",
+                 "brolga build -t team/app:2.1 -f gpu.Containerfile --build-arg CUDA=12.4 src",
+                 "brolga build -t app . -- --secret=id=token,src=token.txt"},
+    .arguments =
+        {{"CONTEXT", &given.build.context, "The directory to build from (default: this one)"},
+         {"-t,--tag", &given.build.names, "The name that jobs use; may be repeated", "NAME", true},
+         {"-f,--file", &given.file, "The Containerfile (default: the one in CONTEXT)", "FILE"},
+         {"--build-arg", &given.variables, "Set an ARG; may be repeated", "NAME=VALUE"},
+         {"--target", &given.target, "Stop at this stage", "STAGE"},
+         {"--no-cache", &given.no_cache, "Run every step afresh"},
+         platform_argument(&given.platform),
+         store_argument(&given.store, "your own"),
+         share_argument(&given.share),
+         {"--storage", &given.build.storage,
+          "Work below this node-local directory (default: $TMPDIR or /var/tmp)", "DIR"},
+         {"--clean", &given.build.clean, "Delete the cached layers on this node afterwards"}},
+    .rest = &given.for_podman,
+    .run = [] { return interruptibly(run); },
+});
+
+}  // namespace
+}  // namespace brolga::ctl
