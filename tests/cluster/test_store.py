@@ -486,7 +486,9 @@ def test_a_rebuild_downloads_only_its_new_layer(stores, site):
         name = stores.behind(proxy, image, "dev")
         proxy.seen.clear()
         assert "reused" in stores.brolga("pull", name).stderr
-        assert {exchange.path.split("/")[-1] for exchange in proxy.seen} == {
+        # The search for SBOMs asks about the manifest's digest.
+        assert {exchange.path.split("/")[-1] for exchange in proxy.seen
+                if image.digest[7:] not in exchange.path} == {
             "dev", image.config.digest, top.blob.digest}
     stores.brolga("convert", name, stores.home / "fresh.sqsh")
     trees = [stores.home / "fresh", stores.home / "reused"]
