@@ -38,16 +38,15 @@ void keep_one(const Assignment& assignment, const Plan& plan, Phases& timer) {
     Filesystems filesystems(assignment.site, &assignment.step);
     filesystems.show_damage(!assignment.held);
     Launch launch(assignment, plan, filesystems);
-    launch.mount(assignment.enter_isolation(), assignment.layer);
-    timer.finished("mount");
-
-    launch.prepare();
+    launch.prepare(assignment.enter_isolation());
     assignment.record("features", joined(launch.features(), ","));
     timer.finished("prepare");
 
+    launch.start(assignment.layer);
+    timer.finished("mount");
+
     assignment.report_phase("waiting for Podman, its hooks or the image's entrypoint",
                             timeouts.start);
-    launch.start();
     launch.await();
     timer.finished("podman");
 

@@ -65,26 +65,40 @@ void Launch::share(const std::string& target, const std::string& source,
     }
 }
 
-void Launch::mount(const std::string& directory, const std::string& layer) {
+void Launch::prepare(const std::string& directory) {
     container_.directory = run_.directory = directory;
-    container_.root = run_.root = filesystems_.mount_root(plan_.image(), directory, layer);
+    container_.root = run_.root = Filesystems::root_in(directory);
     run_.bindings = stage(mounts_, directory, filesystems_);
-}
-
-void Launch::prepare() {
     run_.variables = podman_variables(plan_, step_, run_.account.home);
-    furnish();
+    const std::string& workdir = plan_.image().config.workdir;
+    run_.working_directory = workdir.starts_with('/') ? workdir : "/";
     install_guest();
     wire_hooks();
 }
 
-void Launch::start() {
+void Launch::start(const std::string& layer) {
+    // Podman loads for longer than the mount takes, so it goes first. For a read-only root it
+    // cannot: its mounts then depend on what the image holds.
+    if (run_.writable) {
+        spawn_podman();
+    }
+    filesystems_.mount_root(plan_.image(), run_.directory, layer);
+    furnish();
+    if (!run_.writable) {
+        spawn_podman();
+    }
+    gate_.reset();
+}
+
+void Launch::spawn_podman() {
     run_.direct_output = plan_.environment.switched_on("com.pyxis.entrypoint_log");
     Command command = podman_command(run_, site_);
     log::debug(shell_words(command.argv));
     podman_output_ = make_memory_file();
-    command.fds = {{1, podman_output_.get()}, {2, podman_output_.get()}};
+    Pipe input = make_pipe();
+    command.fds = {{0, input.read.get()}, {1, podman_output_.get()}, {2, podman_output_.get()}};
     podman_ = spawn(command);
+    gate_ = std::move(input.write);
 }
 
 void Launch::await() {
@@ -142,8 +156,6 @@ void Launch::furnish() {
     if (role_ == Role::main && step_.job != 0 && site_.runtime.slurm_commands) {
         container_.furnishings = add_slurm_commands(root.get());
     }
-    const std::string& workdir = plan_.image().config.workdir;
-    run_.working_directory = workdir.starts_with('/') ? workdir : "/";
     make_directories_in_root(root.get(), run_.working_directory);
 }
 

@@ -23,10 +23,10 @@ public:
     /// Binds `source` in place of the tmpfs that the file `manifest` has put at `target`, unless
     /// another mount has taken that target.
     void share(const std::string& target, const std::string& source, const std::string& manifest);
-    /// `directory` is private to this container; `layer` is as for `Filesystems::mount_root`.
-    void mount(const std::string& directory, const std::string& layer);
-    void prepare();
-    void start();
+    /// `directory` is private to this container.
+    void prepare(const std::string& directory);
+    /// Mounts the root and starts Podman. `layer` is as for `Filesystems::mount_root`.
+    void start(const std::string& layer);
     /// Until the anchor reports. Throws with the output of Podman and the hooks if it never will.
     void await();
 
@@ -41,6 +41,7 @@ public:
     void stop(Deadline deadline);
 
 private:
+    void spawn_podman();
     void furnish();
     void install_guest();
     bool runs_entrypoint() const;
@@ -59,6 +60,9 @@ private:
     Container container_;
     std::vector<std::string> features_;
     std::string hook_log_;
+    /// Podman's input, for whose end it waits. Declared first, so that after a failure Podman is
+    /// killed before it can go on.
+    Fd gate_;
     Process podman_;
     Fd podman_output_;
     /// On which the anchor will report.

@@ -163,6 +163,8 @@ Command podman_command(const PodmanRun& run, const edf::Site& site) {
     // the container starts as root, and the guest turns that into the user before anything runs.
     const bool guest_maps_ids = !run.remap_root && !uses_crun(site);
     append(command.argv, run_arguments(run, run.remap_root || guest_maps_ids));
+    // It gets no labels from there: this is only to make it wait.
+    command.argv.emplace_back("--label-file=/proc/self/fd/0");
     append(command.argv, site.podman.run_options);
     append(command.argv, {"--rootfs", run.root});
     if (guest_maps_ids) {
@@ -179,6 +181,9 @@ Command podman_command(const PodmanRun& run, const edf::Site& site) {
                    {"CONTAINERS_CONF", configuration_file},
                    // With a bus, Podman would leave Slurm's cgroup for a scope of systemd's.
                    {"DBUS_SESSION_BUS_ADDRESS", "unix:path=" + run.directory + "/no-bus"},
+                   // Go would collect garbage while starting, and set up for every CPU.
+                   {"GOGC", "1000"},
+                   {"GOMAXPROCS", "2"},
                    {"PODMAN_IGNORE_CGROUPSV1_WARNING", "1"},
                    {"_CONTAINERS_USERNS_CONFIGURED", "done"},
                    {"_CONTAINERS_ROOTLESS_UID", std::to_string(run.account.uid)},

@@ -36,6 +36,7 @@ struct PodmanRun {
 bool podman_can_carry(const std::string& name, const std::string& value);
 
 /// Writes Podman's configuration into the private directory, and gives the command to run there.
+/// Podman loads and sets itself up, but looks at the root only once its input has ended.
 Command podman_command(const PodmanRun& run, const edf::Site& site);
 
 /// Throws a clear error if Podman's output says that it does not know some CDI devices.

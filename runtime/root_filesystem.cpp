@@ -79,7 +79,7 @@ void Filesystems::mount_image(const parallax::Image& image, const std::string& t
 
 std::string Filesystems::mount_root(const parallax::Image& image, const std::string& directory,
                                     const std::string& layer) {
-    std::string root = directory + "/root";
+    std::string root = root_in(directory);
     const std::string upper = (layer.empty() ? directory : layer) + "/upper";
     const std::string work = (layer.empty() ? directory : layer) + "/work";
     for (const std::string& path : {root, upper, work}) {

@@ -35,6 +35,8 @@ public:
     std::string mount_root(const parallax::Image& image, const std::string& directory,
                            const std::string& layer = {});
 
+    static std::string root_in(const std::string& directory) { return directory + "/root"; }
+
     std::vector<Server>& servers() { return servers_; }
 
 private:

@@ -136,9 +136,8 @@ private:
         for (const pod::VolumeMount& mount : mounts) {
             launch.share(mount.target, volumes_->source_of(mount), pod_.file);
         }
-        launch.mount(directory_ + own, layer);
-        launch.prepare();
-        launch.start();
+        launch.prepare(directory_ + own);
+        launch.start(layer);
         features_.insert(launch.features().begin(), launch.features().end());
     }
 

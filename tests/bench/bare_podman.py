@@ -40,7 +40,7 @@ def main(root: str, uid: str, gid: str) -> None:
     variables = {"PATH": os.environ["PATH"], "HOME": STATE, "TMPDIR": STATE,
                  "XDG_RUNTIME_DIR": f"{STATE}/run", "CONTAINERS_CONF": f"{STATE}/containers.conf",
                  "_CONTAINERS_USERNS_CONFIGURED": "done", "_CONTAINERS_ROOTLESS_UID": uid,
-                 "_CONTAINERS_ROOTLESS_GID": gid}
+                 "_CONTAINERS_ROOTLESS_GID": gid, "GOGC": "1000", "GOMAXPROCS": "2"}
     start = time.monotonic()
     with subprocess.Popen(argv, env=variables, stdout=subprocess.PIPE) as podman:
         assert podman.stdout and podman.stdout.read(1) == b"\n", "the container did not start"
