@@ -35,7 +35,7 @@ const char* weakness(int fd, uid_t owner, bool above_store) {
         return "belongs to a user";
     }
     // Nobody can replace an admin's directory in a sticky one, such as /scratch. Within a store a
-    // user could still link some other file of root's. The group's bits also bound every ACL.
+    // user could still link some other file of root's. The group's bits also bound a POSIX ACL.
     const bool is_sticky = above_store && (status.st_mode & S_ISVTX) != 0;
     return (status.st_mode & (S_IWGRP | S_IWOTH)) != 0 && !is_sticky
                ? "is writable by its group or by others"
@@ -89,10 +89,18 @@ SiteStores parse_site_stores(const std::vector<std::string>& arguments) {
 }
 
 Fd open_site_file(const SiteStores& stores, const std::string& relative) {
+    std::exception_ptr refusal;
     for (const std::string& store : stores.paths) {
-        if (Fd file = open_in_store(store, relative, stores.owner)) {
-            return file;
+        try {
+            if (Fd file = open_in_store(store, relative, stores.owner)) {
+                return file;
+            }
+        } catch (const Error&) {
+            refusal = refusal ? refusal : std::current_exception();
         }
+    }
+    if (refusal) {
+        std::rethrow_exception(refusal);
     }
     throw Error("the image is in none of the stores that plugstack.conf names");
 }

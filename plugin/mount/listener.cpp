@@ -23,6 +23,9 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
 constexpr auto mounter_limit = 60s;
+/// Each costs a process of root's, and perhaps a line in slurmd's log. A step asks once for each of
+/// its images; one that holds named containers may run out, and then uses FUSE.
+constexpr int most_requests = 64;
 
 /// Users can pass through, but neither list nor change it.
 void make_directory(const std::string& path) {
@@ -62,7 +65,11 @@ void Listener::serve() noexcept {
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, nullptr);
     try {
-        while (wait_readable({stop_.get(), socket_.get()}, Deadline::never()) == 1) {
+        for (int served = 0; wait_readable({stop_.get(), socket_.get()}, Deadline::never()) == 1;
+             ++served) {
+            if (served == most_requests) {
+                throw Error("it has asked for too many");
+            }
             Fd connection(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
             if (!connection) {
                 throw SystemError("cannot accept a connection");
@@ -70,8 +77,9 @@ void Listener::serve() noexcept {
             run_mounter(std::move(connection));
         }
     } catch (const std::exception& error) {
-        slurm_info("brolga: no kernel mounts for this step: %s", error.what());
+        slurm_info("brolga: no more kernel mounts for this step: %s", error.what());
         // Those who ask from now on are refused at once, and use FUSE.
+        unlink(address_.c_str());
         socket_.reset();
     }
 }

@@ -208,10 +208,21 @@ def test_only_the_steps_user_reaches_its_socket_and_a_silent_one_delays_nothing(
     assert step.returncode == 0
 
 
+def test_a_step_cannot_ask_without_end(site):
+    again = "import sys\nfor count in range(100):\n" \
+            f"    try: exec({ASK!r}); assert fds\n" \
+            "    except (OSError, AssertionError): break\n" \
+            "print(count)"
+    step = site.cluster.run(["srun", "/usr/bin/python3", "-c", again, site.file.parent.name,
+                             site.file.stem])
+    assert step.stdout == "64\n"
+
+
 def test_a_service_account_may_own_the_store_and_a_wrong_argument_costs_only_speed(site):
     for path in (site.path, *site.path.rglob("*")):
         shutil.chown(path, "slurm")
-    site.load(site.path, "owner=slurm")
+    closed = site.cluster.mkdir("closed", user="root", mode=0o700)
+    site.load(closed, site.path, "owner=slurm")
     assert "the kernel mounts" in site.run().stderr
     site.load(site.path, "owner=nobody-at-all")
     assert 'wrong argument "owner=nobody-at-all"' in site.run().stderr
