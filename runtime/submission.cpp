@@ -284,6 +284,10 @@ join::Changes submit(Submission submission) {
     const edf::Site site = edf::load_site(submission.site_directory);
     request = apply_options(std::move(request), submission.options, submission.context, site);
     refuse_orphan_options(request, submission.options);
+    if (request.pod) {
+        // Refuses one that is too large, before any of its images is pinned or imported.
+        encode(request);
+    }
     check_request(request, submission, site);
     if (request.pod) {
         check_pod(request, submission, site);

@@ -54,6 +54,9 @@ struct Contents::File {
             throw BadInput(
                 fmt::format("one of its files exceeds the limit of {} blocks", max_file_blocks));
         }
+        if (count > 0 && inode.start > volume.super().bytes_used) {
+            throw BadInput("one of its files starts beyond its end");
+        }
         for (uint64_t start = inode.start; starts.size() < count;) {
             starts.push_back(start);
             start += size_on_disk(stored_sizes.emplace_back(inode.rest.next<uint32_t>()));

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "base/layout.hpp"
 
@@ -18,6 +19,12 @@ constexpr seconds longest_restart_delay = 5min;
 
 milliseconds rounded(Deadline::Clock::duration time) {
     return std::chrono::ceil<milliseconds>(time);
+}
+
+/// Not the work of the signals with which Slurm ends a step.
+bool is_own_failure(int status) {
+    return status != 0 && status != 128 + SIGTERM && status != 128 + SIGKILL &&
+           status != 128 + SIGINT;
 }
 
 }  // namespace
@@ -55,8 +62,10 @@ void Sidecars::await_probe(Companion& sidecar, const pod::Probe& probe) {
     assignment_.report_phase("probing " + sidecar.title(),
                              initial_delay + limit + period + seconds(probe.timeout) + 10s);
     const auto is_it = [&](const Watched& watched) { return watched.sidecar == &sidecar; };
+    // The time that earlier probes and init containers took does not count against this one.
     const Clock::time_point first =
-        std::find_if(watched_.begin(), watched_.end(), is_it)->started + initial_delay;
+        std::max(Clock::now(),
+                 std::find_if(watched_.begin(), watched_.end(), is_it)->started + initial_delay);
 
     milliseconds pause = rounded(first - Clock::now());
     for (int successes = 0; successes < probe.success_threshold;) {
@@ -85,11 +94,28 @@ void Sidecars::await_probe(Companion& sidecar, const pod::Probe& probe) {
 
 void Sidecars::note_end(Watched& watched) {
     watched.status = watched.sidecar->reap();
+    put_off(watched);
+}
+
+void Sidecars::put_off(Watched& watched) {
     const bool ran_long = Clock::now() - watched.started > 2 * longest_restart_delay;
     // Never at once: when Slurm ends a step, the sidecars get its signal too.
     watched.delay =
         ran_long ? 1s : std::clamp(watched.delay * 2, seconds(1), longest_restart_delay);
     watched.due = Clock::now() + watched.delay;
+}
+
+void Sidecars::tell(int messages, std::string_view news) const {
+    const std::string line =
+        fmt::format("brolga: {}: {}\n",
+                    value_or(assignment_.step.variables, "SLURMD_NODENAME", host_name()), news);
+    [[maybe_unused]] const ssize_t told = write(messages, line.data(), line.size());
+}
+
+void Sidecars::tell_failure(const Watched& watched, int messages, bool again) const {
+    tell(messages,
+         fmt::format("{} ended with status {}{}; see \"brolga logs\"", watched.sidecar->title(),
+                     watched.status, again ? ", and is restarted" : ""));
 }
 
 void Sidecars::deal_with_end(Watched& watched, int messages) const {
@@ -98,17 +124,19 @@ void Sidecars::deal_with_end(Watched& watched, int messages) const {
     const bool again = sidecar.member.role == pod::Member::Role::native_sidecar ||
                        pod_.restart == Restart::always ||
                        (pod_.restart == Restart::on_failure && watched.status != 0);
-    if (watched.status != 0 && messages >= 0) {
-        const std::string line =
-            fmt::format("brolga: {}: {} ended with status {}{}; see \"brolga logs\"\n",
-                        value_or(assignment_.step.variables, "SLURMD_NODENAME", host_name()),
-                        sidecar.title(), watched.status, again ? ", and is restarted" : "");
-        [[maybe_unused]] const ssize_t told = write(messages, line.data(), line.size());
+    if (watched.status != 0) {
+        tell_failure(watched, messages, again);
     }
     watched.due = Clock::time_point::max();
-    if (again) {
-        watched.started = Clock::now();
+    if (!again) {
+        return;
+    }
+    watched.started = Clock::now();
+    try {
         sidecar.restart();
+    } catch (const Error& error) {
+        tell(messages, error.what());
+        put_off(watched);
     }
 }
 
@@ -122,6 +150,12 @@ size_t Sidecars::tend(const std::vector<int>& fds, int messages,
         const auto event =
             wait_readable(with_sidecars(fds), Deadline::after(rounded(next - Clock::now())));
         if (event && *event < fds.size()) {
+            // The tasks may have ended because of a failure that has not been told yet.
+            for (const Watched& watched : watched_) {
+                if (watched.due != Clock::time_point::max() && is_own_failure(watched.status)) {
+                    tell_failure(watched, messages, false);
+                }
+            }
             return *event;
         }
         if (event) {

@@ -42,6 +42,9 @@ private:
 
     std::vector<int> with_sidecars(std::vector<int> fds) const;
     static void note_end(Watched& watched);
+    static void put_off(Watched& watched);
+    void tell(int messages, std::string_view news) const;
+    void tell_failure(const Watched& watched, int messages, bool again) const;
     void deal_with_end(Watched& watched, int messages) const;
 
     const Assignment& assignment_;

@@ -157,6 +157,27 @@ def test_a_failure_before_the_tasks_fails_the_step(cluster, members, expected):
     cluster.assert_clean()
 
 
+def test_a_failure_is_told_even_if_the_tasks_end_at_once(cluster):
+    pod = manifest(cluster, script("db", "echo $$$$ >/shared/pid; until test -e /shared/go; "
+                                   "do sleep 0.02; done; exit 7",
+                                   readinessProbe=probe("test -s /shared/pid")))
+    step = srun(cluster, pod, "touch /shared/go; while test -e /proc/$(cat /shared/pid); "
+                "do sleep 0.02; done")
+    assert 'the sidecar "db" ended with status 7' in step.stderr
+
+
+def test_the_tasks_outlive_a_restart_that_fails(cluster):
+    agent = "#!/bin/sh\nuntil test -e /shared/go; do sleep 0.02; done; rm /shared/agent\n"
+    cluster.write("agent", agent, 0o755)
+    pod = manifest(cluster, {"name": "agent", "command": ["agent"],
+                             "env": [{"name": "PATH", "value": "/shared:/bin"}]},
+                   init=[script("copy", f"cp {cluster.dir}/agent /shared")])
+    step = cluster.start(["srun", f"--environment={pod}", "sh", "-c",
+                          "touch /shared/go; read line; echo $line"])
+    assert any('"agent" cannot start' in line for line in step.stderr)
+    assert step.communicate("alive\n", timeout=60)[0] == "alive\n"
+
+
 def test_logs_restarts_and_cancelling(cluster):
     pod = manifest(cluster, script("flaky", f"echo start; test -e /shared/again && {IDLE}; "
                                    f"touch /shared/again; until test -e {cluster.dir}/running; "
