@@ -17,7 +17,7 @@ from .sandbox.layout import BUILD, CONTROL, LOGIN, LOGS, NODES, SLURM_CONF, USER
 #: The clean cluster's login machine.
 HEAD = "head"
 KEPT_FROM_MACHINE = ("/proc", "/sys", "/dev", "/run", "/tmp", "/var/spool", "/home", "/scratch",
-                     LOGS)
+                     str(LOGS))
 
 
 @cache
@@ -91,7 +91,7 @@ class CleanCluster:
         self.path("/usr/sbin/policy-rc.d").chmod(0o755)
         (LOGS / "apt").mkdir(exist_ok=True)
         for name, wanted in (("/etc/passwd", tuple(USERS)), ("/etc/group", tuple(USERS)),
-                             ("/etc/hosts", "127")):
+                             ("/etc/hosts", ("127",))):
             with self.path(name).open("a") as file:
                 file.writelines(line for line in Path(name).read_text().splitlines(keepends=True)
                                 if line.startswith(wanted))
@@ -114,7 +114,7 @@ class CleanCluster:
                     linux.bind(path, self.path(path))
                 linux.pivot_root(self.root)
                 linux.mount("", "/", flags=linux.REC | linux.SHARED)
-                record.write_text(str(os.posix_spawnp("sleep", ["sleep", "infinity"], {})))
+                record.write_text(str(os.posix_spawnp("sleep", ["sleep", "infinity"], os.environ)))
                 os._exit(0)
             finally:
                 os._exit(1)

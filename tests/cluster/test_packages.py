@@ -180,8 +180,8 @@ def test_upgrade_and_removal_keep_jobs_stores_and_configuration(cluster, clean, 
 
 @pytest.mark.slow
 def test_an_installation_from_a_clone_works_once_the_clone_is_gone(cluster, clean):
-    shutil.copytree(installation_of("HEAD"), clean.path(releases.PREFIX))
     install_dependencies(clean)
+    shutil.copytree(installation_of("HEAD"), clean.path(releases.PREFIX))
     as_admin(clean, guide("Building from source")[-1])
     assert f"required {releases.PREFIX}/" in clean.path(ENTRY).read_text()
     assert "brolga" not in clean.path(PLUGSTACK).read_text()

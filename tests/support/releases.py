@@ -3,6 +3,7 @@
 As a program, it provides the commit that is named, and prints the installation's directory.
 """
 
+import fcntl
 import os
 import sys
 import tempfile
@@ -24,8 +25,14 @@ def provide(revision: str) -> Path:
     commit = call("git", "-c", f"safe.directory={PROJECT}", "rev-parse", "--verify",
                   f"{revision}^{{commit}}", cwd=PROJECT).strip()
     installation = CACHE / f"brolga-{commit[:12]}"
-    if installation.exists():
-        return installation
+    with open(CACHE / "brolga.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not installation.exists():
+            _build(commit, installation)
+    return installation
+
+
+def _build(commit: str, installation: Path) -> None:
     settings = [f"-D{line}" for line in (BUILD / "CMakeCache.txt").read_text().splitlines()
                 if line.split(":")[0] in SETTINGS]
     with tempfile.TemporaryDirectory(prefix="brolga.partial-", dir=CACHE) as work:
@@ -39,7 +46,6 @@ def provide(revision: str) -> Path:
         call("env", f"DESTDIR={staged}", "cmake", "--install", "build", "--strip", "--prefix",
              PREFIX, cwd=source)
         (staged / PREFIX.lstrip("/")).rename(installation)
-    return installation
 
 
 if __name__ == "__main__":
