@@ -1,10 +1,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "ctl/json.hpp"
 #include "ctl/lookup.hpp"
 #include "ctl/stores.hpp"
 #include "ctl/table.hpp"
@@ -19,7 +19,6 @@ namespace brolga::ctl {
 
 namespace {
 
-using Json = nlohmann::ordered_json;
 using parallax::ListedImage;
 
 struct {
@@ -57,10 +56,6 @@ void add_config(Json& object, const parallax::ImageConfig& config) {
     object["entrypoint"] = config.entrypoint;
     object["command"] = config.command;
     object["workdir"] = config.workdir;
-}
-
-void print_json(const Json& value) {
-    fmt::print("{}\n", value.dump(2, ' ', false, Json::error_handler_t::replace));
 }
 
 int list() {
