@@ -40,7 +40,8 @@ def test_ssh(site):
     ssh = [*client("ssh", port), "127.0.0.1"]
     assert run([*ssh, 'id -un; cat /tmp/mark; echo "$NCCL_NET" $HOME $SLURMD_NODENAME']).stdout == (
         "bob\nmark\nAWS Libfabric $(x) /home/bob node1\n")
-    assert run([*ssh, "-tt", "tty"]).stdout.startswith("/dev/pts/")
+    # With its input left open: a newer Dropbear hangs up the terminal when that ends.
+    assert site.cluster.start([*ssh, "-tt", "tty"]).stdout.read().startswith("/dev/pts/")
     run([*client("scp", port), "127.0.0.1:/tmp/mark", "copied"])
     assert (site.cluster.dir / "copied").read_text() == "mark\n"
 
