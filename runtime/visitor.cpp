@@ -112,8 +112,9 @@ void add_mounts(const Mounts& mounts, const Container& container, Filesystems& f
         make_mount_point(layer.get(), binding.target, is_directory);
     }
 
-    enter_namespace(inner_users.get());
+    // Mounts first: under runc they belong to the user namespace above the anchor's.
     enter_namespace(inner_mounts.get());
+    enter_namespace(inner_users.get());
     copy_mount_namespace();
     const Fd root = open_file("/", O_PATH);
     for (size_t index = 0; index < bindings.size(); ++index) {
