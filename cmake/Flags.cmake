@@ -15,6 +15,10 @@ endfunction()
 
 # Designated initialisers leave members to their defaults on purpose.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  # It flags every look-up that returns a reference and is given a literal for a string key.
+  add_compile_options(-Wno-dangling-reference)
+endif()
 brolga_default_flag(-fstack-protector-strong "stack-protector")
 brolga_default_flag(-fstack-clash-protection "stack-clash-protection")
 add_compile_options(-ffunction-sections -fdata-sections)
