@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from tests.cluster.sandbox import roots
 from tests.cluster.sandbox.layout import PROJECT
 from tests.support.images import call
 
@@ -53,8 +54,20 @@ def make_sysroot() -> None:
     contents.write_text("\n".join(libraries()))
 
 
+def provide_emulator() -> Path:
+    """Debian 13's, which is static. Debian 12's lacks the system call openat2."""
+    emulator = roots.location("debian13") / "usr/bin/qemu-aarch64"
+    if not emulator.exists():
+        show_and_run(PROJECT / "dev", "root", "create", "debian13", "--release", "trixie")
+        apt = [PROJECT / "dev", "root", "run", "debian13", "apt-get", "-qq"]
+        show_and_run(*apt, "update")
+        show_and_run(*apt, "install", "--yes", "--no-install-recommends", "qemu-user")
+    return emulator
+
+
 def check() -> None:
-    show_and_run(PROJECT / "dev", "packages", f"g++-{TRIPLET}", "qemu-user")
+    show_and_run(PROJECT / "dev", "packages", f"g++-{TRIPLET}")
+    emulator = provide_emulator()
     make_sysroot()
     pkg_config = ["env", f"PKG_CONFIG_SYSROOT_DIR={SYSROOT}",
                   f"PKG_CONFIG_LIBDIR={SYSROOT}/usr/lib/{TRIPLET}/pkgconfig:"
@@ -66,7 +79,7 @@ def check() -> None:
                  *(f"-DCMAKE_FIND_ROOT_PATH_MODE_{kind}=ONLY"
                    for kind in ("INCLUDE", "LIBRARY", "PACKAGE")),
                  "-DCMAKE_FIND_ROOT_PATH_MODE_PROGRAM=NEVER",
-                 f"-DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64;-L;{SYSROOT}")
+                 f"-DCMAKE_CROSSCOMPILING_EMULATOR={emulator};-L;{SYSROOT}")
     show_and_run(*pkg_config, "cmake", "--build", BUILD)
     show_and_run("ctest", "--test-dir", BUILD, "--label-regex", "unit", "--verbose",
                  "--no-tests=error")
