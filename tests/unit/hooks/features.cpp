@@ -71,7 +71,7 @@ TEST_CASE("a launch gets a hook only if a feature is on, and no needless poststo
     CHECK(site.wired({{"pytorch.enabled", "true"}, {"com.hooks.pytorch.enabled", "false"}})
               .hooks_directory.empty());
     const Wiring wiring = site.wired({{"pytorch.enabled", "true"}});
-    CHECK(Tree("/").list(wiring.hooks_directory) == Names{"brolga.json"});
+    CHECK(Tree(wiring.hooks_directory).list("/") == Names{"brolga.json"});
     CHECK_THROWS_WITH(site.wired({{"broken.enabled", "true"}}), Contains("broken.toml:1"));
 }
 

@@ -61,9 +61,13 @@ TEST_CASE("an ELF file is read as binutils read it") {
     CHECK(library.elf->defines_version("GLIBCXX_3.4.21"));
     CHECK(!highest_glibc(library.elf->needed_versions.at("libc.so.6")).empty());
 
+    // A copy, since under an emulator nm sees another root than we do.
+    const TemporaryDirectory directory;
+    const std::string copy = directory.path() + "/library";
+    write_file(copy, read_file(library.path, any_size));
     std::set<std::string> undefined;
     size_t missed = 0;
-    for (const std::string& line : output_lines({"nm", "-DP", library.path})) {
+    for (const std::string& line : output_lines({"nm", "-DP", copy})) {
         const std::string name = line.substr(0, line.find_first_of("@ "));
         const char kind = line.at(line.find(' ') + 1);
         if (kind == 'U') {
