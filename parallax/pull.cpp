@@ -541,12 +541,14 @@ ConvertResult convert_to_file(const std::string& source, const std::string& path
     fresh.pull = PullPolicy::always;
     // A given name or a digest may exist nowhere but in a store.
     const auto stored = Wanted(source, "", fresh).find();
+    if (!stored) {
+        check_local_source(name, options);
+    }
     ConvertResult result;
     if (stored || name.kind == Kind::file) {
         result = rewrite_image_file(stored ? held(*stored).image : open_image_file(name.location),
                                     file.fd(), options.conversion, &interrupted);
     } else {
-        check_local_source(name, options);
         const auto from = open_source(name, "", options, Effort::patient);
         Import import(*from, options);
         verify_source(*from, import.digest(), options);

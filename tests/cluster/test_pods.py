@@ -178,6 +178,13 @@ def test_the_tasks_outlive_a_restart_that_fails(cluster):
     assert step.communicate("alive\n", timeout=60)[0] == "alive\n"
 
 
+def test_a_name_cannot_pass_to_a_pod_that_is_not_running(cluster):
+    pod = manifest(cluster, script("db", IDLE))
+    job = cluster.sbatch(f"srun --container-image={cluster.image('busybox')} --container-name=one "
+                         f"true\nsrun --environment={pod} --environment-name=one echo ran")
+    assert "does not have this pod's containers" in job.output and "ran\n" not in job.output
+
+
 def test_logs_restarts_and_cancelling(cluster):
     pod = manifest(cluster, script("flaky", f"echo start; test -e /shared/again && {IDLE}; "
                                    f"touch /shared/again; until test -e {cluster.dir}/running; "

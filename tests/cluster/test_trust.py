@@ -71,6 +71,7 @@ def test_scopes_of_local_transports(stores, signing):
     signing.policy(REJECT, oci={str(layout.parent): [ACCEPT]}, docker_archive={"": [ACCEPT]})
     assert [signing.verdicts(each) for each in sources] == [BOTH, NEITHER, BOTH]
     assert "rejected by the default" in stores.refused("pull", stores.home / "file.sqsh")
+    assert "rejected by the default" in stores.refused("convert", stores.home / "file.sqsh", "out")
     signing.policy(REJECT, oci={f"{cluster.dir}/link": [ACCEPT]}, sif={"": [ACCEPT]},
                    oci_archive={str(stores.home): [ACCEPT]})
     assert [signing.verdicts(each) for each in sources] == [NEITHER, BOTH, NEITHER]

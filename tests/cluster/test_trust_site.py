@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import oci
 
+from .pods import manifest, script
 from .signing import ACCEPT, REJECT, Signing, policy_text, signed_by, sigstore_signed
 from .steps import SHOW_REQUEST
 from .stores import image_saying, noise
@@ -105,6 +106,39 @@ def test_a_named_container_is_no_way_around(site):
     assert FOREIGN in job.output and "SquashFS" in job.output, job.output
     assert job.output.count("approved") == 2
     assert "smuggled" not in job.output
+
+
+def test_a_named_container_must_run_the_sites_own_file(site):
+    cluster = site.cluster
+    image = cluster.push(site.image("approved"))
+    site.stores.brolga("pull", image)
+    site.stores.brolga("convert", image, site.stores.home / "mine.sqsh")
+    rule = cluster.site("", "rule.toml")
+    rule.chmod(0o666)
+    job = cluster.start(["salloc", "sh", "-c", f"""
+        srun --container-image={image} --container-name=copy echo started; read line
+        srun --container-image={image} --container-name=mounting \\
+             --container-mounts=$HOME/mine.sqsh:/opt:sqsh true
+        echo policy.require_site_images = true > {rule}
+        srun --container-name=copy cat /says
+        srun --container-image={image} --container-name=mounting cat /opt/says"""])
+    assert job.stdout.readline() == "started\n"
+    site.pull(image)
+    output, errors = job.communicate("\n", timeout=60)
+    assert output == "" and FOREIGN in errors and "SquashFS" in errors, errors
+
+
+def test_every_member_of_a_pod_must_be_the_sites(site):
+    cluster = site.cluster
+    site.pull(cluster.image("busybox"))
+    theirs = cluster.push(site.image("smuggled"))
+    pod = manifest(cluster, init=[script("first", "true", image=theirs)])
+    request = cluster.run(["srun", f"--environment={pod}", *SHOW_REQUEST]).stdout.rstrip("\n")
+    site.require("site")
+    assert FOREIGN in site.refusal(f"--environment={pod}")
+    assert FOREIGN in site.node_refusal(request)
+    site.pull(theirs)
+    cluster.run(["srun", f"--environment={pod}", "true"])
 
 
 @pytest.mark.parametrize("kind", ["gpg", "sigstore"])
