@@ -57,12 +57,19 @@ void argument(const std::string& word) {
     }
 }
 
-void pull_policy(const std::string& name) {
-    const List policies{"missing", "newer", "always", "never"};
-    if (std::find(policies.begin(), policies.end(), name) == policies.end()) {
-        throw Error("unknown pull policy " + brief(name),
-                    suggestion(name, policies, "use one of " + joined(policies, ", ")));
+void one_of(const List& choices, const std::string& kind, const std::string& name) {
+    if (std::find(choices.begin(), choices.end(), name) == choices.end()) {
+        throw Error("unknown " + kind + " " + brief(name),
+                    suggestion(name, choices, "use one of " + joined(choices, ", ")));
     }
+}
+
+void pull_policy(const std::string& name) {
+    one_of({"missing", "newer", "always", "never"}, "pull policy", name);
+}
+
+void compressor(const std::string& name) {
+    one_of({"lz4", "zstd", "gzip", "xz"}, "compressor", name);
 }
 
 void registry(const std::string& name) {
@@ -89,6 +96,7 @@ std::vector<Key> keys_of(Site& site) {
         {"images.site_stores", &site.images.site_stores, absolute},
         {"images.project_stores", &site.images.project_stores, path_with_variables},
         {"images.user_stores", &site.images.user_stores, path_with_variables},
+        {"images.compressor", &site.images.compressor, compressor},
         {"images.pull", &site.images.pull, pull_policy},
         {"images.import_at_submission", &site.images.import_at_submission},
         {"images.insecure_registries", &site.images.insecure_registries, registry},

@@ -22,8 +22,8 @@ struct Site {
     } podman;
 
     struct Runtime {
-        /// The FUSE program that mounts images.
-        std::string squashfuse = "squashfuse_ll";
+        /// The FUSE program that mounts images: our own, or one with squashfuse's options.
+        std::string squashfuse = "brolga-fuse";
         /// Node-local storage for containers' writable layers; empty keeps them in memory.
         std::string writable_dir;
         /// Whether Slurm's commands work inside containers.
@@ -41,6 +41,8 @@ struct Site {
         /// unless EDF_IMAGESTORE is set.
         std::vector<std::string> user_stores{"${SCRATCH}/.edf_imagestore",
                                              "${HOME}/.edf_imagestore"};
+        /// For new images in stores.
+        std::string compressor = "lz4";
         /// missing, newer, always or never.
         std::string pull = "missing";
         /// For sites whose compute nodes cannot reach a registry.

@@ -1,5 +1,6 @@
 #include "parallax/import.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/statfs.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@
 #include "base/log.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
+#include "parallax/convert/compressor.hpp"
 #include "parallax/convert/image_file.hpp"
 #include "parallax/convert/sha256.hpp"
 #include "parallax/progress.hpp"
@@ -49,9 +51,19 @@ std::vector<Store> stores_to_reuse(const Store& target, const Search& search,
     return stores;
 }
 
-/// The stored image that shares the most lower layers; the newest, of equals.
+bool is_compressed_with(Compressor compressor, const std::string& path, uint64_t size) {
+    try {
+        const Fd fd = open_file(path, O_RDONLY);
+        SqfsFile file(fd.get(), path, 0, size);
+        return read_superblock(file).compression_id == compressor_id(compressor);
+    } catch (const Error&) {
+        return false;
+    }
+}
+
+/// The stored image with this compressor that shares the most lower layers; the newest, of equals.
 std::optional<StoredImage> find_base(const std::vector<std::string>& diff_ids,
-                                     const std::vector<Store>& stores) {
+                                     Compressor compressor, const std::vector<Store>& stores) {
     std::optional<StoredImage> best;
     long most = 0;
     const std::string prefix = base_prefix(diff_ids);
@@ -79,7 +91,8 @@ std::optional<StoredImage> find_base(const std::vector<std::string>& diff_ids,
                     std::mismatch(theirs.begin(), theirs.end(), diff_ids.begin(), diff_ids.end())
                         .first -
                     theirs.begin();
-                if (shared > most) {
+                if (shared > most &&
+                    is_compressed_with(compressor, store.image_file(*record), record->size)) {
                     most = shared;
                     best = StoredImage{store, *record};
                 }
@@ -279,9 +292,9 @@ ImageRecord Import::publish(const Store& store, const Search& search, bool repai
     std::optional<Hold> base_hold;
     const bool layered = !source_.file && !summary_.diff_ids.empty();
     if (const auto relative_image =
-            layered && !repair
-                ? find_base(summary_.diff_ids, stores_to_reuse(store, search, options_))
-                : std::nullopt) {
+            layered && !repair ? find_base(summary_.diff_ids, options_.conversion.compressor,
+                                           stores_to_reuse(store, search, options_))
+                               : std::nullopt) {
         const auto& [its_store, its_record] = *relative_image;
         base_hold.emplace(its_store, its_record.digest);
         base = {

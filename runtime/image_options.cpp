@@ -52,6 +52,7 @@ parallax::Options image_options(const edf::Site& site, const Variables& variable
     options.admission = site.policy.require_verified_images ? parallax::Admission::verified
                         : site.policy.require_site_images   ? parallax::Admission::site_stores
                                                             : parallax::Admission::any;
+    options.conversion.compressor = parallax::parse_compressor(site.images.compressor);
     const auto add = [&](const std::string& path, StoreKind kind) {
         std::string directory = store_directory(path);
         if (options.store_kinds.emplace(directory, kind).second) {

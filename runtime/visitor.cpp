@@ -153,6 +153,7 @@ void visit_named_container(const Assignment& assignment) {
         view.additions.set);
 
     Filesystems filesystems(assignment.site);
+    filesystems.show_damage(true);
     if (!added.empty()) {
         add_mounts(added, container, filesystems);
         view.anchor = getpid();

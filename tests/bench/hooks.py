@@ -56,7 +56,7 @@ def equip_host(site: Site) -> None:
 
 def fuse_work(bench: Bench) -> dict[str, float]:
     """What the image's server has done so far. Unlike times, the counts ignore other load."""
-    server, = bench.processes("squashfuse_ll")
+    server, = bench.processes("brolga-fuse")
     counts = dict(line.split(": ")
                   for line in Path(f"/proc/{server.pid}/io").read_text().splitlines())
     nanoseconds = Path(f"/proc/{server.pid}/schedstat").read_text().split()[0]

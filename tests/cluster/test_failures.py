@@ -190,7 +190,7 @@ def running_step(cluster, *options, prelude=""):
 @pytest.mark.parametrize("options", [[], ["--environment-name=kept"]], ids=["own", "named"])
 def test_the_fuse_process_is_killed(cluster, options):
     step = running_step(cluster, *options)
-    kill(cluster, lambda each: each.name.startswith("squashfuse"))
+    kill(cluster, lambda each: each.name == "brolga-fuse")
     status, stdout, stderr = finish(step)
     assert status != 0 and stdout == "" and reporting_nodes(stderr) == ["node1"]
     cluster.assert_clean()

@@ -154,4 +154,4 @@ def test_stock_podman_lists_and_runs_stored_images(stores, alice):
     alice["env"]["CONTAINERS_STORAGE_CONF"] = conf
     assert cluster.run(["podman", *run, name, "cat", "/says"], **alice).stdout == "seen"
     wait_until(lambda: not stores.inspect(name, **alice)["running"]
-               and not cluster.processes("squashfuse_ll"), "the image to be let go")
+               and not cluster.processes("brolga-fuse"), "the image to be let go")
