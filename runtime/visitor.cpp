@@ -10,6 +10,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "parallax/trust/admission.hpp"
 #include "runtime/furnish.hpp"
 #include "runtime/holder.hpp"
 #include "runtime/image_options.hpp"
@@ -19,6 +20,18 @@
 namespace brolga::runtime {
 
 namespace {
+
+/// The names and images of a pod's other containers.
+std::vector<std::string> companions_of(const Request& request) {
+    std::vector<std::string> companions;
+    if (request.pod) {
+        for (const pod::Member& member : request.pod->members) {
+            const auto& image = member.environment.image;
+            companions.push_back(member.name + " " + (image ? image->value : ""));
+        }
+    }
+    return companions;
+}
 
 /// The step's environment. One that names no image builds on the container's own.
 edf::Environment step_environment(const Request& request, const Container& container) {
@@ -31,6 +44,11 @@ edf::Environment step_environment(const Request& request, const Container& conta
                                 asks_other_mode ? "whether the root is writable" : "the user id",
                                 quote(request.name)),
                     "give that option to the first step that uses the name");
+    }
+    if (request.pod && (!first.pod || companions_of(request) != companions_of(first))) {
+        throw Error(fmt::format("the container named {} does not have this pod's containers",
+                                quote(request.name)),
+                    "use another name for another pod");
     }
     if (own.image) {
         if (first.environment.image && own.image->value != first.environment.image->value) {
@@ -50,12 +68,21 @@ edf::Environment step_environment(const Request& request, const Container& conta
 }
 
 /// The container may be older than the site's rule, or than a change of its keys.
-void admit_image(const Container& container, const edf::Site& site) {
+void admit(const Container& container, const join::Step& step, const edf::Site& site) {
     const parallax::Options options = image_options(site, {});
     const parallax::Image& image = container.image;
-    if (options.admission != parallax::Admission::any && !image.name.empty()) {
-        parallax::acquire(image.digest.empty() ? image.name : image.digest, "", options);
+    if (options.admission == parallax::Admission::any || image.name.empty()) {
+        return;
     }
+    const std::string& source = image.digest.empty() ? image.name : image.digest;
+    const std::filesystem::path allowed = parallax::acquire(source, "", options).image.path;
+    // By directory, as a repair gives the site's file another name.
+    if (allowed.parent_path() != std::filesystem::path(image.path).parent_path()) {
+        parallax::refuse_foreign_image(image.path, options);
+    }
+    // Its SquashFS mounts are images too.
+    resolve_environment(decode_request(container.request).environment, step, site,
+                        image.config.env);
 }
 
 Mounts missing_mounts(const Mounts& wanted, const Mounts& present) {
@@ -133,7 +160,7 @@ void visit_named_container(const Assignment& assignment) {
     const Request request = decode_request(step.request);
     const Container container =
         find_named_container(assignment, request.name, request.environment.image.has_value());
-    admit_image(container, assignment.site);
+    admit(container, step, assignment.site);
 
     assignment.record("joins", request.name);
     assignment.record("image", container.image.name);
