@@ -114,7 +114,7 @@ std::string pack_container(const Container& container) {
                        wire::pack(config.command), config.workdir, wire::pack(config.launcher),
                        pack_mounts(container.mounts), join::pack_changes(container.additions),
                        wire::pack(container.furnishings), join::pack_variables(container.variables),
-                       container.working_directory});
+                       container.working_directory, container.image.path});
 }
 
 Container unpack_container(std::string_view bytes) {
@@ -127,6 +127,8 @@ Container unpack_container(std::string_view bytes) {
             .request = words[5],
             .image = {.name = words[6],
                       .digest = words[7],
+                      // A container that release 0.1.0 started does not say.
+                      .path = words.size() > 18 ? words[18] : "",
                       .config = {.env = join::unpack_variables(words[8]),
                                  .entrypoint = join::unpack_words(words[9]),
                                  .command = join::unpack_words(words[10]),

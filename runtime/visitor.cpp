@@ -78,7 +78,7 @@ void admit(const Container& container, const join::Step& step, const edf::Site& 
     const std::filesystem::path allowed = parallax::acquire(source, "", options).image.path;
     // By directory, as a repair gives the site's file another name.
     if (allowed.parent_path() != std::filesystem::path(image.path).parent_path()) {
-        parallax::refuse_foreign_image(image.path, options);
+        parallax::refuse_foreign_image(image.path.empty() ? image.name : image.path, options);
     }
     // Its SquashFS mounts are images too.
     resolve_environment(decode_request(container.request).environment, step, site,
@@ -157,7 +157,7 @@ void add_mounts(const Mounts& mounts, const Container& container, Filesystems& f
 
 void visit_named_container(const Assignment& assignment) {
     const join::Step& step = assignment.step;
-    const Request request = decode_request(step.request);
+    const Request& request = assignment.request;
     const Container container =
         find_named_container(assignment, request.name, request.environment.image.has_value());
     admit(container, step, assignment.site);

@@ -50,7 +50,7 @@ def make_site_store(bench: Bench, image: str) -> Setting:
         running = bench.run(["srun", f"--container-image={image}", "--pull=never", "sh", "-c",
                              "cat /proc/[0-9]*/comm; true"], env=NO_STORE).stdout
     bench.note("The site store's image is mounted "
-               + ("through FUSE." if "squashfuse" in running else "by the kernel."))
+               + ("through FUSE." if "fuse" in running else "by the kernel."))
     return searched
 
 
