@@ -99,7 +99,7 @@ void check_user_namespaces(Check& check) {
 }
 
 void check_installation(Check& check) {
-    for (const char* name : {"brolga-helper", "brolga-guest", "brolga-hook"}) {
+    for (const char* name : {"brolga-helper", "brolga-guest", "brolga-hook", "brolga-yaml"}) {
         const std::string path = installed_path(std::string("libexec/brolga/") + name);
         check.attempt([&] {
             if (access(path.c_str(), X_OK) != 0) {

@@ -62,7 +62,8 @@ def test_the_training(cluster, examples):
     follow(cluster, examples, "PyTorch training")
 
 
-@pytest.mark.parametrize("command", ["brolga run hello.toml", "srun --pty --environment=hello.toml sh"])
+@pytest.mark.parametrize("command", ["brolga run hello.toml",
+                                     "srun --pty --environment=hello.toml sh"])
 def test_a_shell(cluster, examples, command):
     assert command + "  " in SECTIONS["Interactive work"]
     cluster.image("busybox")

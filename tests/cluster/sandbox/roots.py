@@ -59,7 +59,8 @@ def enter(name: str, argv: Sequence[str], shared: Sequence[Path] = ()) -> NoRetu
     linux.unshare(linux.NEWNS)
     linux.mount("", "/", flags=linux.REC | linux.SLAVE)
     linux.bind(root, root)
-    for path in (*map(Path, ("/proc", "/sys", "/dev")), PROJECT, *map(Path.resolve, shared)):
+    kernel = [Path("/proc"), Path("/sys"), Path("/dev")]
+    for path in (*kernel, PROJECT, *(each.resolve() for each in shared)):
         linux.bind(path, filesystem.inside(root, path))
     linux.pivot_root(root)
     os.chdir(PROJECT)
