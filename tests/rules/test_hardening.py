@@ -34,6 +34,11 @@ def test_every_program_and_the_plugin():
     assert {file.name: lacks(file) for file in files} == expected
 
 
+def test_the_guest_needs_no_loader():
+    assert "INTERP" not in readelf("--segments", BUILD / "libexec/brolga/brolga-guest")
+    assert "INTERP" in readelf("--segments", BUILD / "bin/brolga")
+
+
 def test_every_target_has_the_stack_protector():
     targets = {folder.stem: objects for folder in BUILD.glob("*/CMakeFiles/*.dir")
                if (objects := list(folder.rglob("*.o")))}
