@@ -38,7 +38,7 @@ def read_libraries(root: Path) -> float:
 def run(bench: Bench) -> None:
     image, file, point = bench.image("science"), bench.dir / "image.sqsh", bench.mkdir("root")
     readers: dict[str, Argv] = {"FUSE": [FUSE_SERVER, file, point]}
-    if "squashfs" in Path("/proc/filesystems").read_text() and Path("/dev/loop-control").exists():
+    if "squashfs" in Path("/proc/filesystems").read_text() and Path("/sys/module/loop").exists():
         readers["kernel"] = ["mount", "--no-mtab", "-t", "squashfs", "-o", "loop,ro", file, point]
     else:
         bench.note("Left out: the kernel, which has no SquashFS or no loop devices here.")

@@ -13,7 +13,8 @@ from .harness import Bench, Contender, Sample
 from .readers import PYNAMIC, Forms
 from .slow_filesystem import slowed
 
-LAYERS = 50
+# With more than a page of their paths, Podman cannot mount layers from an additional store.
+LAYERS = 30
 ALL, METADATA = "operations", "on metadata"
 OURS, TREE = "Brolga, 4 tasks", "Unpacked tree, 4 tasks"
 PODMAN = ["podman", "--storage-driver=overlay"]

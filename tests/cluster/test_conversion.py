@@ -1,6 +1,5 @@
 """What `brolga convert` writes, as the kernel, unsquashfs, squashfuse and Podman see it."""
 
-import fcntl
 import io
 import json
 import os
@@ -17,7 +16,6 @@ import pytest
 from tests.support import oci, trees
 
 CONFIG = ".brolga-image.json"
-LOOP_CTL_GET_FREE = 0x4C82
 
 
 def convert(cluster, image, *options, prefix=(), name="image.sqsh"):
@@ -33,21 +31,10 @@ def mounted(cluster, *argv):
 
 
 def kernel_mount(cluster, file):
-    """The sandbox's /dev has no loop devices of its own."""
-    def make_node(path, kind, major, minor):
-        os.mknod(path, kind | 0o600, os.makedev(major, minor))
-        cluster.callback(os.unlink, path)
-
     if "squashfs" not in Path("/proc/filesystems").read_text():
         pytest.skip("the kernel's squashfs module is not loaded")
-    try:
-        make_node("/dev/loop-control", stat.S_IFCHR, 10, 237)
-        with open("/dev/loop-control") as control:
-            free = fcntl.ioctl(control, LOOP_CTL_GET_FREE)
-    except OSError as error:
-        pytest.skip(f"no loop devices here: {error}")
-    major, minor = Path(f"/sys/block/loop{free}/dev").read_text().split(":")
-    make_node(f"/dev/loop{free}", stat.S_IFBLK, int(major), int(minor))
+    if not Path("/sys/module/loop").exists():
+        pytest.skip("the kernel's loop module is not loaded")
     return mounted(cluster, "mount", "--no-mtab", "-t", "squashfs", "-o", "loop,ro,nosuid", file)
 
 

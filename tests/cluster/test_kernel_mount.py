@@ -17,7 +17,7 @@ from .stores import Stores
 pytestmark = pytest.mark.skipif(
     tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < (6, 2) or
     "squashfs" not in Path("/proc/filesystems").read_text() or
-    not Path("/dev/loop-control").exists(),
+    not Path("/sys/module/loop").exists(),
     reason="needs Linux 6.2, with loop devices and SquashFS loaded")
 
 # Asks for the image that two hexadecimal arguments name. What follows finds the answer in `words`
