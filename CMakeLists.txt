@@ -18,6 +18,7 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 include(cmake/Flags.cmake)
 include(cmake/Layout.cmake)
+include(cmake/Precompiled.cmake)
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)

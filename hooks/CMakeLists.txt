@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(brolga_hooks STATIC ${sources})
+brolga_precompile(brolga_hooks)
 target_link_libraries(brolga_hooks PUBLIC brolga_base
   PRIVATE PkgConfig::TOML nlohmann_json::nlohmann_json)
 

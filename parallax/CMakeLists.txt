@@ -9,6 +9,7 @@ pkg_check_modules(CURL REQUIRED libcurl)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "_main\\.cpp$")
 add_library(brolga_parallax STATIC ${sources})
+brolga_precompile(brolga_parallax)
 target_include_directories(brolga_parallax SYSTEM PUBLIC ${CURL_INCLUDE_DIRS})
 target_link_libraries(brolga_parallax PUBLIC
   brolga_base PkgConfig::SQUASHFS PkgConfig::ISAL PkgConfig::ZSTD PkgConfig::LZO PkgConfig::CRYPTO

@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(brolga_pod STATIC ${sources})
+brolga_precompile(brolga_pod)
 target_link_libraries(brolga_pod PUBLIC brolga_edf)
 
 # A program of its own, so that a launch without a pod never loads yaml-cpp.

@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp pod/*.cpp)
 add_library(brolga_runtime STATIC ${sources})
+brolga_precompile(brolga_runtime)
 target_link_libraries(brolga_runtime PUBLIC brolga_edf brolga_pod brolga_parallax brolga_hooks brolga_join)
 
 add_executable(brolga-helper helper/main.cpp)
