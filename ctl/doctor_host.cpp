@@ -32,10 +32,12 @@ constexpr std::string_view guest_greeting = "brolga-guest";
 /// From text such as "podman version 4.3.1" or "5.14.0-427.el9".
 Release release_in(const std::string& text) {
     const size_t start = std::min(text.find_first_of("0123456789"), text.size());
-    Release release{};
-    return std::sscanf(text.c_str() + start, "%d.%d", &release.first, &release.second) == 2
-               ? release
-               : Release{};
+    const size_t end = text.find_first_not_of("0123456789.", start);
+    const std::vector<std::string> parts = split(text.substr(start, end - start), '.');
+    if (parts.size() < 2) {
+        return {};
+    }
+    return {parse_number<int>(parts[0]).value_or(0), parse_number<int>(parts[1]).value_or(0)};
 }
 
 std::string namespace_fix() {

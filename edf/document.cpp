@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "base/toml_depth.hpp"
 #include "edf/limits.hpp"
 #include "edf/lines.hpp"
 
@@ -18,33 +19,6 @@ using Kind = Node::Kind;
 
 bool contains(std::string_view text, std::string_view part) {
     return text.find(part) != std::string_view::npos;
-}
-
-/// toml++ recurses once for each part of a dotted key, and a long one would exhaust the stack.
-void refuse_deep_keys(std::string_view text) {
-    size_t dots = 0;
-    for (size_t at = 0; at < text.size(); ++at) {
-        const char letter = text[at];
-        if (letter == '"' || letter == '\'') {
-            const std::string triple(3, letter);
-            const std::string end = text.substr(at, 3) == triple ? triple : std::string(1, letter);
-            for (at += end.size(); at < text.size() && text.substr(at, end.size()) != end; ++at) {
-                at += letter == '"' && text[at] == '\\' ? 1 : 0;
-                if (end != triple && at < text.size() && text[at] == '\n') {
-                    break;
-                }
-            }
-            while (end == triple && at + 1 < text.size() && text[at + 1] == letter) {
-                ++at;
-            }
-        } else if (letter == '#') {
-            at = std::min(text.find('\n', at), text.size()) - 1;
-        } else if (letter == '\n' || letter == '=' || letter == ',') {
-            dots = 0;
-        } else if (letter == '.' && at > 0 && text[at - 1] != '.' && ++dots >= limits::nesting) {
-            throw Error(fmt::format("a key is nested beyond the limit of {}", limits::nesting));
-        }
-    }
 }
 
 struct Diagnosis {
@@ -103,7 +77,10 @@ public:
         while (true) {
             try {
                 const std::string text = joined(lines_, "\n") + "\n";
-                refuse_deep_keys(text);
+                if (const auto line = line_of_deep_key(text)) {
+                    faults.add(origin(*line), deep_key_complaint(), "");
+                    return {};
+                }
                 return convert(toml::parse(text), {}, 0);
             } catch (const toml::parse_error& error) {
                 if (!record(error, faults)) {

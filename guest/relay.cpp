@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "base/text.hpp"
 #include "base/wire.hpp"
 #include "guest/guest.hpp"
 
@@ -64,7 +65,7 @@ int end_as(const wire::Words& outcome) {
         std::fputs(outcome.back().c_str(), stderr);
         return 127;
     }
-    const int number = std::atoi(outcome.back().c_str());
+    const int number = parse_number<int>(outcome.back()).value_or(127);
     if (outcome[0] != "signal") {
         return number;
     }

@@ -10,6 +10,7 @@
 #include "base/fd.hpp"
 #include "base/layout.hpp"
 #include "base/text.hpp"
+#include "base/toml_depth.hpp"
 #include "hooks/tree.hpp"
 
 namespace brolga::hooks {
@@ -183,6 +184,7 @@ private:
 }  // namespace
 
 void read_feature(Feature& feature, std::string_view text, const std::string& path) {
+    refuse_deep_keys(text, path);
     try {
         Reader(path).read(feature, toml::parse(text));
     } catch (const toml::parse_error& error) {

@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "base/toml_depth.hpp"
 
 // Typed reading of TOML, with errors that give the file and line. Slow to compile.
 namespace brolga::parallax {
@@ -20,6 +21,7 @@ inline Error toml_error(const toml::node& node, std::string_view message, std::s
 }
 
 inline toml::table parse_toml(std::string_view text, const std::string& path) {
+    refuse_deep_keys(text, path);
     try {
         return toml::parse(text, std::string_view(path));
     } catch (const toml::parse_error& error) {

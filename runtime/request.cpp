@@ -219,11 +219,13 @@ std::string expanded_edf(const edf::Environment& environment) {
     text += fmt::format("entrypoint = {}\nwritable = {}\n", shown.entrypoint.value,
                         shown.writable.value);
     std::vector<std::string> mounts;
+    mounts.reserve(shown.mounts.size());
     for (const edf::Mount& mount : shown.mounts) {
         mounts.push_back(mount.source + ":" + mount.target + (mount.flags.empty() ? "" : ":") +
                          joined(mount.flags, "+"));
     }
     std::vector<std::string> devices;
+    devices.reserve(shown.devices.size());
     for (const auto& device : shown.devices) {
         devices.push_back(device.value);
     }

@@ -1,83 +1,52 @@
 """Runs clang-tidy on C++ files: python3 -m tests.tidy BUILD FILE...
 
-Most of clang-tidy's time goes on the system's headers, so files with the same flags are checked as
-one translation unit. Those whose private names clash in it are put off to another.
+It is release 22, which passes over the system's headers and so is several times as quick as Debian's
+default. The build's precompiled headers are GCC's, so Clang's own is made here.
 """
 
 import json
 import os
 import re
-import shlex
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Iterator, NamedTuple
 
-ROUNDS = 3
-MOST_FILES = 40
-
-
-class Unit(NamedTuple):
-    files: list[Path]
-    flags: tuple[str, ...]
+STANDARD_HEADERS = ("algorithm array chrono filesystem functional future map memory optional random"
+                    " set span sstream string thread unordered_map variant vector").split()
 
 
-def run_on(unit: Unit, before: list[str], between: list[str]) -> "subprocess.CompletedProcess[str]":
-    with tempfile.NamedTemporaryFile("w", suffix=".cpp") as source:
-        source.writelines(f'#include "{file}"  // NOLINT\n' for file in unit.files)
-        source.flush()
-        return subprocess.run([*before, source.name, *between, *unit.flags], text=True,
-                              stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+def flags_by_file(build: Path) -> dict[Path, list[str]]:
+    """Those that change a file's meaning; the rest are GCC's."""
+    return {Path(entry["file"]): [word for flag in re.findall(
+        r" (-[DUI]\S+|-std=\S+|-isystem \S+)", entry["command"].replace('\\"', '"'))
+        for word in flag.split() if "_FORTIFY_SOURCE" not in word and "_GLIBCXX_" not in word]
+        for entry in json.loads((build / "compile_commands.json").read_text())}
 
 
-def clashing(unit: Unit) -> list[Path]:
-    """The files that do not compile after the others."""
-    output = run_on(unit, ["clang++", "-fsyntax-only", "-ferror-limit=0", "-w"], []).stdout
-    blamed, includer = set(), ""
-    for line in output.splitlines():
-        if match := re.match(r"In file included from (\S+\.cpp):", line):
-            includer = match[1]
-        elif match := re.match(r"(\S+):\d+:\d+: (fatal )?error:", line):
-            blamed.add(Path(match[1] if match[1].endswith(".cpp") else includer))
-    return [file for file in unit.files if file in blamed]
-
-
-def without_clashes(unit: Unit) -> Iterator[Unit]:
-    files = unit.files
-    for _ in range(ROUNDS):
-        later = clashing(Unit(files, unit.flags)) if len(files) > 2 else files[1:]
-        if together := [file for file in files if file not in later]:
-            yield Unit(together, unit.flags)
-        files = later
-    yield from (Unit([file], unit.flags) for file in files)
-
-
-def faults(unit: Unit) -> str:
-    done = run_on(unit, ["clang-tidy", "--quiet", "--config-file=.clang-tidy"], ["--"])
-    if "clang-diagnostic-error" in done.stdout and len(unit.files) > 1:
-        return "".join(faults(Unit([file], unit.flags)) for file in unit.files)
-    return f"{done.stdout}clang-tidy: status {done.returncode}\n" if done.returncode else ""
+def precompile(scratch: Path) -> Path:
+    header, output = scratch / "standard.hpp", scratch / "standard.pch"
+    header.write_text("".join(f"#include <{name}>\n" for name in STANDARD_HEADERS))
+    subprocess.run(["clang++-22", "-std=c++20", "-fpch-instantiate-templates", "-xc++-header",
+                    header, "-o", output], check=True)
+    return output
 
 
 def main(build: str, *names: str) -> int:
-    flags = {Path(entry["file"]): tuple(word for word in shlex.split(entry["command"])
-                                        if word.startswith(("-D", "-U", "-I", "-std=")))
-             + tuple(f"-isystem{path}" for path in re.findall(r"-isystem (\S+)", entry["command"]))
-             for entry in json.loads(Path(build, "compile_commands.json").read_text())}
-    alike = defaultdict(list)
-    for file in (Path(name).resolve() for name in names):
-        alike[flags[file]].append(file)
-    groups = [Unit(files[start:start + MOST_FILES], shared) for shared, files in alike.items()
-              for start in range(0, len(files), MOST_FILES)]
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        units = [unit for some in pool.map(lambda group: list(without_clashes(group)), groups)
-                 for unit in some]
-        assert sum(len(unit.files) for unit in units) == len(names)
-        found = "".join(pool.map(faults, sorted(units, key=lambda unit: -len(unit.files))))
-    print(f"{found}Checked {len(names)} files in {len(units)} translation units")
+    flags = flags_by_file(Path(build))
+    with tempfile.TemporaryDirectory() as scratch:
+        precompiled = precompile(Path(scratch))
+
+        def faults(name: str) -> str:
+            done = subprocess.run(["clang-tidy-22", "--quiet", name, "--", "-include-pch",
+                                   str(precompiled), *flags[Path(name).resolve()]],
+                                  text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+            return f"{done.stdout}{name}: status {done.returncode}\n" if done.returncode else ""
+
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            found = "".join(pool.map(faults, names))
+    print(f"{found}Checked {len(names)} files")
     return 1 if found else 0
 
 

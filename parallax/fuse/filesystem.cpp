@@ -19,7 +19,7 @@ constexpr uint32_t page_size = 4096;
 template <typename Record>
 Record parse(std::string_view body) {
     Record record{};
-    std::memcpy(&record, body.data(), std::min(body.size(), sizeof record));
+    body.copy(reinterpret_cast<char*>(&record), sizeof record);
     return record;
 }
 

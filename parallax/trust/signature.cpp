@@ -125,6 +125,7 @@ AcceptedSignature satisfy(const Requirement& requirement, const Identity& name,
         reasons.end(), found.notes.begin(),
         found.notes.begin() + std::min<long>(std::ssize(found.notes), max_reasons_shown));
     std::vector<std::string> keys;
+    keys.reserve(requirement.keys.size());
     for (const KeySource& key : requirement.keys) {
         keys.push_back(key.label());
     }

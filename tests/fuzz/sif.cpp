@@ -6,7 +6,7 @@
 #include "tests/fuzz/fuzz.hpp"
 
 // libsquashfs asks for as much memory as an inode claims, and reports an error if there is none.
-extern "C" const char* __asan_default_options() {
+extern "C" const char* __asan_default_options() {  // NOLINT(bugprone-reserved-identifier)
     return "allocator_may_return_null=1:max_allocation_size_mb=256";
 }
 

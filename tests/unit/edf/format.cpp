@@ -229,6 +229,7 @@ TEST_CASE_METHOD(Fixture, "Input past a limit is refused") {
           "mounts = [" + repeated("'/a',", 1001) + "]"}) {
         CHECK_THAT(refusal(text), Contains("limit"));
     }
+    CHECK_THAT(refusal("\n[env" + repeated(".a", 40) + "]"), Contains(":2: a key is nested"));
     CHECK_THAT(refusal(repeated("a = “b”\n", 1000)), Contains("stopped after 50"));
     CHECK(read("env.A = '" + repeated("a.", 100) + "' # " + repeated("a.", 100)).env.size() == 1);
 

@@ -4,6 +4,7 @@
 
 #include "base/atomic_file.hpp"
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "hooks/actions.hpp"
 #include "hooks/hooks.hpp"
 #include "hooks/selection.hpp"
@@ -95,6 +96,8 @@ TEST_CASE("a faulty feature file is refused with its place") {
                       Contains("f:2: \"search\""));
     CHECK_THROWS_WITH(read_feature(feature, "libraries = [[]]", "f"), Contains("not empty"));
     CHECK_THROWS_WITH(read_feature(feature, "[variants.a]\nneeds = []", "f"), Contains("unknown"));
+    CHECK_THROWS_WITH(read_feature(feature, "\n" + joined(Names(100000, "a"), ".") + " = 1", "f"),
+                      Contains("f:2: a key is nested beyond"));
 
     const Names keys{"search", "libraries", "env", "variants", "variants.a.mounts", "options",
                      "action", "netstack",  "x",   "env.A",    "variants.a"};

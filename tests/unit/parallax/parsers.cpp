@@ -69,6 +69,11 @@ List endpoints(const RegistriesConf& conf, const std::string& name) {
     return names;
 }
 
+TEST_CASE("a TOML key that would exhaust the stack is refused") {
+    const std::string deep = "# a.b\n[" + joined(List(100000, "a"), ".") + "]\n";
+    CHECK_THROWS_WITH(parse_sync_list(deep, "f"), Contains("f:2: a key is nested beyond"));
+}
+
 TEST_CASE("image names are read as Podman and Enroot read them") {
     const std::string here = std::filesystem::current_path();
     for (const auto& [text, meaning] : std::map<std::string, std::string>{
