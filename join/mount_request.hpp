@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <array>
 #include <cstdint>
 #include <string>
@@ -13,11 +15,11 @@ inline constexpr const char* mounter_program = "libexec/brolga/brolga-mounter";
 inline constexpr const char* mounts_directory = "/run/brolga-mounts";
 
 inline std::string job_mounts_directory(uint32_t job) {
-    return std::string(mounts_directory) + "/" + std::to_string(job);
+    return fmt::format("{}/{}", mounts_directory, job);
 }
 
 inline std::string mounter_address(uint32_t job, uint32_t step) {
-    return job_mounts_directory(job) + "/" + std::to_string(step);
+    return fmt::format("{}/{}", job_mounts_directory(job), step);
 }
 
 /// All that root takes from the user. Every value is valid, so there is nothing to parse.
