@@ -25,7 +25,7 @@ def run(bench: Bench) -> None:
         SINGLE: step(bench.edf(image=bench.image("busybox"), mounts=[str(bench.dir)])),
         POD: step(plain),
         PROBED: step(probed),
-    }, repetitions=20, warm_up=2)
+    }, repetitions=100, warm_up=2)
     for name in (POD, PROBED):
         bench.figure(f"{name.capitalize()}, over {SINGLE}",
                      results[name].median / results[SINGLE].median, "x", at_most=1.5)
