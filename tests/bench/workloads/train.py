@@ -8,7 +8,7 @@ import time
 import torch
 from torch import distributed, nn
 
-STEPS, BATCH = 120, 128
+STEPS, BATCH = 300, 128
 
 rank, size = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
 torch.set_num_threads(1)
@@ -20,10 +20,12 @@ model = nn.parallel.DistributedDataParallel(nn.Sequential(
 optimiser = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
 torch.manual_seed(1 + rank)
 
-distributed.barrier()
-start = time.monotonic()
 losses = []
-for _ in range(STEPS):
+for step in range(STEPS):
+    # The first step pages in the libraries' code, so it counts as loading.
+    if step == 1:
+        distributed.barrier()
+        start = time.monotonic()
     inputs = torch.randn(BATCH, 64)
     loss = nn.functional.cross_entropy(model(inputs), (inputs @ truth).argmax(1))
     optimiser.zero_grad()
