@@ -40,6 +40,10 @@ struct Wiring {
 /// Works out which features are on. Throws if one that was asked for is unknown to this node.
 Wiring wire(const Launch& launch);
 
+/// Reads what the hook will read, and changes nothing. Run while Podman starts, it fills the
+/// kernel's caches, so that the hook need not wait for FUSE. Faults are left to the hook to report.
+void read_ahead(const Launch& launch) noexcept;
+
 /// For a later step in a running container. `added` is what the hooks set for the first step; the
 /// variables among them that describe a step are replaced by this one's.
 void renew_step_variables(const Launch& launch, Variables& added);

@@ -75,6 +75,14 @@ Wiring wire(const Launch& launch) {
     return wiring;
 }
 
+void read_ahead(const Launch& launch) noexcept try {
+    Catalogue catalogue = Catalogue::of_site(launch.site_directory);
+    Image image(launch.root, launch.variables);
+    make_plan(catalogue, {.annotations = launch.annotations, .variables = launch.variables}, image);
+} catch (const std::exception&) {
+    return;
+}
+
 void renew_step_variables(const Launch& launch, Variables& added) {
     if (added.contains("PET_NNODES")) {
         const Variables any_step{{"SLURM_STEP_NODELIST", "node"}, {"SLURM_NTASKS", "2"}};

@@ -11,7 +11,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "guest/guest.hpp"
-#include "hooks/hooks.hpp"
+#include "parallax/convert/resources.hpp"
 #include "runtime/furnish.hpp"
 #include "runtime/hook_log.hpp"
 #include "runtime/launch_variables.hpp"
@@ -88,6 +88,13 @@ void Launch::start(const std::string& layer) {
         spawn_podman();
     }
     gate_.reset();
+    // On one CPU, it would only take time from Podman.
+    if (hooked_ && parallax::allowed_cpus() > 1) {
+        reader_ = fork_process([&] {
+            hooks::read_ahead(*hooked_);
+            return 0;
+        });
+    }
 }
 
 void Launch::spawn_podman() {
@@ -116,6 +123,7 @@ void Launch::await() {
     container_.anchor = wire::peer_of(anchor_.get()).pid;
     container_.additions = find_additions(
         plan_, step_, run_.variables, join::unpack_variables(report->words[0]), run_.account.home);
+    reader_ = {};
     listener_.reset();
     podman_output_.reset();
     unmask_kernel_files();
@@ -192,6 +200,9 @@ void Launch::wire_hooks() {
     launch.root = run_.root;
     fs::create_directory(launch.state_directory);
     hooks::Wiring wiring = hooks::wire(launch);
+    if (!wiring.hooks_directory.empty()) {
+        hooked_ = launch;
+    }
 
     // Podman and the OCI runtime take orders from annotations, which are not the user's to
     // give.

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "hooks/hooks.hpp"
 #include "runtime/keeper.hpp"
 #include "runtime/plan.hpp"
 #include "runtime/podman.hpp"
@@ -60,6 +62,10 @@ private:
     Container container_;
     std::vector<std::string> features_;
     std::string hook_log_;
+    /// What the hook will be told, if there is one.
+    std::optional<hooks::Launch> hooked_;
+    /// Reads ahead for the hook.
+    Process reader_;
     /// Podman's input, for whose end it waits. Declared first, so that after a failure Podman is
     /// killed before it can go on.
     Fd gate_;

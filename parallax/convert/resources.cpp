@@ -43,6 +43,8 @@ void tighten(CgroupLimits& limits, const std::string& directory, bool unified) {
     limits.memory = std::min(limits.memory, memory.value_or(UINT64_MAX));
 }
 
+}  // namespace
+
 uint64_t allowed_cpus() {
     // One cpu_set_t holds only 1,024.
     std::array<cpu_set_t, 8> mask{};
@@ -51,8 +53,6 @@ uint64_t allowed_cpus() {
     }
     return CPU_COUNT_S(sizeof mask, mask.data());
 }
-
-}  // namespace
 
 CgroupLimits cgroup_limits(const std::string& membership, const std::string& mount) {
     CgroupLimits limits;

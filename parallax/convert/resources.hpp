@@ -7,6 +7,9 @@
 
 namespace brolga::parallax {
 
+/// Those in this process's affinity mask.
+uint64_t allowed_cpus();
+
 /// The tightest limits on a process's cgroups and their ancestors, in either cgroup version.
 struct CgroupLimits {
     /// The CPU quota, rounded up.

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sched.h>
 #include <sys/mount.h>
 #include <sys/uio.h>
 
@@ -36,12 +35,9 @@ struct Allowance {
 
 /// The server's memory counts against the job's limit.
 Allowance find_allowance() {
-    const CgroupLimits limits = cgroup_limits(
-        read_file_if_exists("/proc/self/cgroup", 1 << 16).value_or(""), "/sys/fs/cgroup");
-    cpu_set_t mask{};
-    const uint64_t cpus =
-        sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : limits.cpus;
-    return {static_cast<unsigned>(std::clamp<uint64_t>(std::min(cpus, limits.cpus), 1, 16)),
+    const CgroupLimits limits = own_cgroup_limits();
+    const uint64_t cpus = std::min(allowed_cpus(), limits.cpus);
+    return {static_cast<unsigned>(std::clamp<uint64_t>(cpus, 1, 16)),
             std::clamp<uint64_t>(limits.memory / 16, 4 << 20, 32 << 20)};
 }
 
