@@ -18,6 +18,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
   # It flags every look-up that returns a reference and is given a literal for a string key.
   add_compile_options(-Wno-dangling-reference)
+  # After inlining, it sees overruns in std::string's own code for appending to a short string.
+  add_compile_options(-Wno-error=array-bounds)
 endif()
 brolga_default_flag(-fstack-protector-strong "stack-protector")
 brolga_default_flag(-fstack-clash-protection "stack-clash-protection")
