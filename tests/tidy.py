@@ -1,7 +1,7 @@
 """Runs clang-tidy on C++ files: python3 -m tests.tidy BUILD FILE...
 
-It is release 22, which passes over the system's headers and so is several times as quick as Debian's
-default. The build's precompiled headers are GCC's, so Clang's own is made here.
+It is release 22, which passes over the system's headers and so is several times as quick as
+Debian's default. The build's precompiled headers are GCC's, so Clang's own is made here.
 """
 
 import json

@@ -15,7 +15,7 @@ MAY_INCLUDE = {
     "parallax": ["base/"],
     "hooks": ["base/"],
     "join": ["base/"],
-    "guest": ["base/wire.hpp"],
+    "guest": ["base/wire.hpp", "base/text.hpp"],
     "runtime": ["base/", "edf/", "pod/", "parallax/", "hooks/", "join/", "guest/guest.hpp"],
     "plugin": ["base/", "join/"],
     "mounter": ["base/", "join/"],
