@@ -16,6 +16,9 @@ from .commands import Unavailable, show_and_run
 
 DEV = PROJECT / "dev"
 PODMAN = "5.8"
+# A newer crun wants a directory for its state even to say its version.
+SHOW_VERSIONS = ("srun --version; podman --version; "
+                 "XDG_RUNTIME_DIR=$(mktemp -d) $(command -v crun || echo runc) --version")
 
 
 def cluster_suite(dev: Sequence[object], variant: Sequence[object], pytest: list[str]) -> None:
@@ -23,8 +26,7 @@ def cluster_suite(dev: Sequence[object], variant: Sequence[object], pytest: list
         raise BuildError("the sandbox is up; take it down first")
     try:
         show_and_run(*dev, "cluster", "up", *variant, "--images")
-        show_and_run(*dev, "cluster", "run", "sh", "-c",
-                     "srun --version; podman --version; $(command -v crun || echo runc) --version")
+        show_and_run(*dev, "cluster", "run", "sh", "-c", SHOW_VERSIONS)
         show_and_run(*dev, "cluster", "test", "--quiet", *pytest)
     finally:
         show_and_run(*dev, "cluster", "down")
