@@ -168,6 +168,8 @@ def test_a_store_on_fuse_is_refused_whoever_seems_to_own_it(site):
     finally:
         cluster.wait_for_idle()
         cluster.run(["umount", "-n", "--lazy", site.path], user="root", node="node1")
+        # A newer libfuse has mount(8) record what root mounts.
+        cluster.run(["rm", "-rf", "/run/mount"], user="root", node="node1")
 
 
 def test_a_user_gets_only_what_that_user_can_read(site):

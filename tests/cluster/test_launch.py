@@ -265,7 +265,8 @@ def test_requeue_runs_what_was_submitted(cluster):
     cluster.run(["scontrol", "requeue", job])
     wait_until(lambda: cluster.run(["squeue", "-h", "-o%T", f"-j{job}"]).stdout == "PENDING\n",
                "the job to be queued again")
-    cluster.run(["scontrol", "update", f"JobId={job}", "StartTime=now"], user="root")
+    # slurmd refuses a job that comes back within a second of being killed.
+    cluster.run(["scontrol", "update", f"JobId={job}", "StartTime=now+3"], user="root")
     assert cluster.wait(job).state == "COMPLETED"
     assert (cluster.dir / "run-1").read_text() == "inside\n"
 
