@@ -116,10 +116,13 @@ public:
 private:
     Command command(const List& arguments) const {
         // The store keeps no owners, so nothing is lost if a layer's cannot be set.
+        // Podman locks its directory of networks even if it uses none, and the one that
+        // containers.conf names may be read-only.
         Command command{.argv = {options_.podman, "--root=" + workspace_ + "/storage",
                                  "--runroot=" + workspace_ + "/run", "--storage-driver=overlay",
                                  "--storage-opt=overlay.ignore_chown_errors=true",
                                  "--storage-opt=overlay.skip_mount_home=true",
+                                 "--network-config-dir=" + workspace_ + "/networks",
                                  "--cgroup-manager=cgroupfs", "--events-backend=none"},
                         .env = variables_,
                         .die_with_parent = true};
