@@ -35,7 +35,15 @@ class Variant:
             (changes / name).symlink_to(program)
         if self.podman:
             linux.bind(self.podman, filesystem.inside(root, self.podman), read_only=True)
+            self._replace_libseccomp(root)
         linux.mount_new("overlay", root / "usr/bin", f"lowerdir={changes}:/usr/bin")
+
+    def _replace_libseccomp(self, root: Path) -> None:
+        """For a build's RUN step Podman starts a copy of itself, which misses PREFIX/lib."""
+        own = Path(self.podman, "lib/libseccomp.so.2")
+        if own.exists():
+            for library in Path("/usr/lib").glob(f"*/{own.name}"):
+                linux.bind(own, filesystem.inside(root, library.resolve()), read_only=True)
 
     def _programs(self) -> dict[str, Path]:
         offered = {name: Path(self.podman, "bin", name) for name in ("podman", "conmon", "runc")}
