@@ -121,11 +121,11 @@ class Cluster:
 
     def wait(self, job: str, timeout: float = 120) -> Job:
         def field(name: str) -> str:
-            shown = _slurm("scontrol", "show", "job", job)
+            shown = daemons.ask("scontrol", "show", "job", job)
             return str(re.findall(rf"\b{name}=(\w+)", shown)[0])
 
-        wait_until(lambda: not _slurm("squeue", "--noheader", f"--jobs={job}"), f"job {job}",
-                   timeout)
+        wait_until(lambda: not daemons.ask("squeue", "--noheader", f"--jobs={job}"),
+                   f"job {job}", timeout)
         output = self.dir / f"slurm-{job}.out"
         return Job(job, field("JobState"), int(field("ExitCode")),
                    output.read_text(errors="replace") if output.exists() else "")
@@ -135,7 +135,7 @@ class Cluster:
 
     def wait_for_idle(self) -> None:
         """Slurm goes on ending a job for a moment after srun has returned."""
-        _wait_for_no_jobs()
+        daemons.wait_for_no_jobs()
 
     # Files and images
 
@@ -203,13 +203,13 @@ class Cluster:
         return path
 
     def slurm_conf(self, **settings: object) -> None:
-        """Changes or adds settings, and restarts Slurm. Jobs are forgotten."""
+        """Changes or adds settings, ends all jobs and restarts Slurm."""
         kept = [line for line in SLURM_CONF.read_text().splitlines()
                 if line.split("=")[0] not in settings]
         self.callback(daemons.restart_slurm)
         self.replace_file(SLURM_CONF, "\n".join(
             [*kept, *(f"{key}={value}" for key, value in settings.items()), ""]))
-        self.callback(_end_jobs)
+        self.callback(daemons.end_jobs)
         daemons.restart_slurm()
 
     def plugstack(self, text: str, node: Optional[str] = None) -> None:
@@ -222,7 +222,7 @@ class Cluster:
             self.cover(PLUGSTACK, self.write(f"plugstack-{node}.conf", text), node)
         else:
             self.replace_file(PLUGSTACK, text)
-        self.callback(_end_jobs)
+        self.callback(daemons.end_jobs)
         restart()
 
     # The nodes' health
@@ -245,27 +245,13 @@ class Cluster:
 
     def reset(self) -> None:
         """Ends all jobs and resumes drained nodes, so that one failure does not cause the next."""
-        _end_jobs()
+        daemons.end_jobs()
         for node in _out_of_service(daemons.node_states()):
-            _slurm("scontrol", "update", f"NodeName={node}", "State=RESUME")
-
-
-def _slurm(*argv: str) -> str:
-    return subprocess.run(argv, check=True, stdout=subprocess.PIPE, text=True).stdout
+            daemons.ask("scontrol", "update", f"NodeName={node}", "State=RESUME")
 
 
 def _out_of_service(states: Mapping[str, str]) -> list[str]:
     return [node for node, state in states.items() if state.startswith(("drain", "down", "fail"))]
-
-
-def _end_jobs() -> None:
-    if _slurm("squeue", "--noheader"):
-        _slurm("scancel", "--quiet", "--partition=debug")
-        _wait_for_no_jobs()
-
-
-def _wait_for_no_jobs() -> None:
-    wait_until(lambda: not _slurm("squeue", "--noheader"), "all jobs to end", 90)
 
 
 def _end(process: "subprocess.Popen[str]") -> None:

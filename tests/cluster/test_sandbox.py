@@ -7,7 +7,7 @@ import pytest
 from tests.support import oci
 
 from .sandbox import machines
-from .sandbox.layout import WORKSTATION
+from .sandbox.layout import LOGS, WORKSTATION
 
 
 def test_a_step_runs_on_both_nodes_as_the_user(cluster):
@@ -69,6 +69,17 @@ def test_slurm_can_be_reconfigured_for_one_test(cluster):
     cluster.close()
     assert cluster.run(["srun", "-N2", "sh", "-c", "echo $SEEN; grep none /etc/slurm/plugstack.conf"
                         " || true"]).stdout == "\n\n"
+
+
+@pytest.mark.parametrize("node", [None, "node1"])
+def test_no_step_outlives_a_restart_of_slurm(cluster, node):
+    step = cluster.start(["srun", "-wnode1", "sh", "-c", "echo up; exec sleep 100"])
+    assert step.stdout.readline() == "up\n"
+    log = LOGS / "slurmctld.log"
+    before = log.read_text().count("Orphan")
+    cluster.plugstack("# none\n", node=node)
+    assert not cluster.processes("sleep")
+    assert log.read_text().count("Orphan") == before
 
 
 @pytest.mark.parametrize("compression", ["gzip", "zstd", "plain"])

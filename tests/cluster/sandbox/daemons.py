@@ -10,6 +10,7 @@ from .configuration import REGISTRY_CONF
 from .layout import CONTROL, LOGIN, LOGS, NODES, REGISTRY, SYSTEM_PATH
 
 REGISTRY_LOG = LOGS / "registry.log"
+CONTROLLER_PORT = 6817
 
 
 def start_all() -> None:
@@ -22,6 +23,10 @@ def start_all() -> None:
 
 
 def restart_slurm() -> None:
+    """Ends all jobs first, even one whose srun has returned. A step that finds no controller to
+    report its end to retries for minutes, and until then no slurmd of its node can stop."""
+    if _listens(CONTROLLER_PORT):
+        end_jobs()
     for name in ("slurmctld", *(f"slurmd-{node}" for node in NODES)):
         _stop(name)
     _start_controller()
@@ -29,8 +34,24 @@ def restart_slurm() -> None:
 
 
 def restart_node(node: str) -> None:
+    end_jobs()
     _stop(f"slurmd-{node}")
     _start_nodes([node])
+
+
+def end_jobs() -> None:
+    if ask("squeue", "--noheader"):
+        ask("scancel", "--quiet", "--partition=debug")
+        wait_for_no_jobs()
+
+
+def wait_for_no_jobs() -> None:
+    linux.wait_until(lambda: not ask("squeue", "--noheader"), "all jobs to end", 90)
+
+
+def ask(*argv: str) -> str:
+    """The output of one of Slurm's commands."""
+    return subprocess.run(argv, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def node_states() -> dict[str, str]:
@@ -58,7 +79,7 @@ def _stop(name: str) -> None:
 def _start_controller() -> None:
     # With no saved state (-c), a node is idle only once its new slurmd has registered.
     _start(["slurmctld", "-c"], "startup.log")
-    linux.wait_until(lambda: _listens(6817), "slurmctld")
+    linux.wait_until(lambda: _listens(CONTROLLER_PORT), "slurmctld")
 
 
 def _start_nodes(nodes: Sequence[str]) -> None:
