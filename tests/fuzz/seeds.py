@@ -1,7 +1,9 @@
 """Well-formed inputs for each fuzzer to start from. Each function may use a scratch directory."""
 
+import base64
 import io
 import json
+import os
 import platform
 import struct
 import subprocess
@@ -31,6 +33,23 @@ def elf(scratch: Path) -> Seeds:
         yield (scratch / "elf").read_bytes()
 
 
+def fuse(scratch: Path) -> Seeds:
+    tree = scratch / "tree"
+    (tree / "d").mkdir(parents=True)
+    (tree / "blocks").write_bytes(b"a" * 9000 + bytes(8192) + b"b" * 30000)
+    (tree / "d/tail").write_text("tail")
+    (tree / "d/hard").hardlink_to(tree / "d/tail")
+    (tree / "soft").symlink_to("blocks")
+    for name in ("blocks", "d"):
+        os.setxattr(tree / name, "user.a", b"b" * 20)
+    for compressor in ("lz4", "zstd", "gzip"):
+        # With plain tables, so that mutations reach their parsers.
+        output_of("mksquashfs", tree, scratch / "image", "-noappend", "-nopad", "-quiet",
+                  "-no-progress", "-mem", "64M", "-b", "4096", "-comp", compressor, "-noI", "-noX",
+                  "-p", "null c 666 0 0 1 3")
+        yield (scratch / "image").read_bytes()
+
+
 def loader_cache(scratch: Path) -> Seeds:
     native = 0x0a03 if platform.machine() == "aarch64" else 0x0303
     entries = [("libz.so.1", native, 0), ("libmpi.so.12", native, 1 << 62),
@@ -43,6 +62,29 @@ def loader_cache(scratch: Path) -> Seeds:
     header = struct.pack("<20sIIB19x", b"glibc-ld.so.cache1.1", len(entries), len(strings), 2)
     yield header + records + strings
     yield struct.pack("<12sI16x", b"ld.so-1.7.0", 1) + header + records + strings
+
+
+def manifest(scratch: Path) -> Seeds:
+    yield (Path(__file__).parents[2] / "examples/redis-pod.yaml").read_bytes()
+    yield b"""\
+kind: Pod
+spec:
+  restartPolicy: OnFailure
+  initContainers:
+  - &base {name: first, image: a, command: [a, $(B)], env: [{name: B, value: c}]}
+  - {<<: *base, name: native, restartPolicy: Always, startupProbe: {tcpSocket: {port: 80}}}
+  containers:
+  - {name: main, image: a, labels: {run.sarus.join: true}, envFrom: [{configMapRef: {name: m}}]}
+  - name: side
+    image: b
+    ports: [{name: web, containerPort: 80}]
+    readinessProbe: {httpGet: {port: web, path: /, httpHeaders: [{name: A, value: b}]}}
+    volumeMounts: [{name: v, mountPath: /v, subPath: x, readOnly: true}]
+  volumes: [{name: v, configMap: {name: m, items: [{key: K, path: x/y}]}}]
+---
+{kind: ConfigMap, metadata: {name: m}, data: {K: v}, binaryData: {L: YQ==}}
+"""
+    yield b"1|p.yaml|p|main|1|v||/v|0|1|v|0|1|a|text|420|1|/h|Directory|p.yaml|3|0|30|/logs"
 
 
 def mount(scratch: Path) -> Seeds:
@@ -136,5 +178,26 @@ def tar(scratch: Path) -> Seeds:
                                  "-C", scratch, "sparse"))
 
 
+def trust(scratch: Path) -> Seeds:
+    remap = {"type": "remapIdentity", "prefix": "example.org/a", "signedPrefix": "b.org"}
+    exact = {"type": "exactReference", "dockerReference": "a:1"}
+    statement = {"subject": [{"name": "a", "digest": {"sha256": "0a"}}],
+                 "predicateType": "https://spdx.dev/Document", "predicate": {"spdxVersion": "2"}}
+    envelope = {"payloadType": "application/vnd.in-toto+json", "signatures": [{"sig": "YQ=="}],
+                "payload": base64.b64encode(json.dumps(statement).encode()).decode()}
+    policy = {"default": [{"type": "reject"}], "transports": {"docker": {
+        "": [{"type": "insecureAcceptAnything"}],
+        "*.org": [{"type": "sigstoreSigned", "keyData": "YQ==", "signedIdentity": exact}],
+        "example.org/a": [{"type": "signedBy", "keyType": "GPGKeys", "keyPaths": ["/k"],
+                           "signedIdentity": remap}]}}}
+    claim = {"optional": {}, "critical": {"type": "atomic container signature",
+                                          "image": {"docker-manifest-digest": DIGEST},
+                                          "identity": {"docker-reference": "a/b:1"}}}
+    for document in (policy, claim, statement, envelope, {"dsseEnvelope": envelope}):
+        yield json.dumps(document).encode()
+    yield from (b"SPDXVersion: 2", b'<bom xmlns="http://cyclonedx.org/">')
+
+
 FOR_FUZZER: dict[str, Callable[[Path], Seeds]] = {
-    make.__name__: make for make in (elf, loader_cache, mount, reference, request, sif, tar)}
+    make.__name__: make
+    for make in (elf, fuse, loader_cache, manifest, mount, reference, request, sif, tar, trust)}
