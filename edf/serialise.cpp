@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <nlohmann/json.hpp>
 
 #include "base/percent.hpp"
@@ -101,7 +102,7 @@ public:
     explicit Reader(const json& root) : root_(root) {}
 
     Environment read() {
-        if (root_.at("version").get<int>() != format_version) {
+        if (count(root_.at("version")) != format_version) {
             throw Error("the job was submitted by a release of Brolga that this node cannot read",
                         "submit it again");
         }
@@ -135,6 +136,14 @@ private:
         return decode(object.at(key).get_ref<const std::string&>());
     }
 
+    // get<int>() would cast any number, which for a large floating-point one is undefined.
+    static int count(const json& number) {
+        if (!number.is_number_unsigned() || number.get<uint64_t>() > INT_MAX) {
+            throw Error("the job's environment is damaged: it holds a wrong number");
+        }
+        return number.get<int>();
+    }
+
     const json::array_t& list(const char* key) const {
         static const json::array_t none;
         const auto& entries =
@@ -148,8 +157,8 @@ private:
 
     Origin place(const json& entry) const {
         const json& at = entry.at("at");
-        const json& file = root_.at("files").at(at.at(0).get<size_t>());
-        return {decode(file.get_ref<const std::string&>()), at.at(1).get<int>()};
+        const json& file = root_.at("files").at(count(at.at(0)));
+        return {decode(file.get_ref<const std::string&>()), count(at.at(1))};
     }
 
     void read_switch(const char* key, Setting<bool>& into) const {

@@ -196,6 +196,21 @@ TEST_CASE_METHOD(Seeded, "Bases merge as if their lines were applied one after a
     }
 }
 
+TEST_CASE("A request's numbers are whole, and fit an int") {
+    const auto request = [](const std::string& version, const std::string& at) {
+        const std::string setting = R"({"value": true, "at": [)" + at + "]}";
+        return fmt::format(
+            R"({{"version": {0}, "files": ["a"], "entrypoint": {1}, "writable": {1}}})", version,
+            setting);
+    };
+    CHECK(deserialise(request("1", "0, 2147483647")).writable.origin.line == 2147483647);
+    const std::string wrong = GENERATE("2e81", "1.5", "-1", "2147483648", "4294967297", "true");
+    for (const std::string& sent :
+         {request(wrong, "0, 1"), request("1", wrong + ", 1"), request("1", "0, " + wrong)}) {
+        CHECK_THAT(failure([&] { deserialise(sent); }), Catch::Contains("a wrong number"));
+    }
+}
+
 TEST_CASE_METHOD(Seeded, "A damaged file or request gives an Error and nothing worse") {
     const std::string file =
         "image = \"a.sqsh\"\nmounts = [\n'/a:/b:ro',\n]\n[env]\nA = \"\"\"${B:-c}\"\"\"\nN = 1.5\n"
