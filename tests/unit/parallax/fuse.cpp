@@ -1,3 +1,4 @@
+#include <sqfs/inode.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
@@ -129,6 +130,21 @@ TEST_CASE("the FUSE server lets the kernel remember that a name is missing") {
     const fuse_entry_out entry = Client(image.path).look_up(FUSE_ROOT_ID, "mixe");
     CHECK(entry.nodeid == 0);
     CHECK(entry.entry_valid > 0);
+}
+
+TEST_CASE("the FUSE server refuses a file that starts beyond the image's end") {
+    const TemporaryDirectory folder;
+    const std::string path = folder.path() + "/plain.sqsh";
+    write_file(folder.path() + "/mixed", mixed());
+    output_of({"mksquashfs", folder.path() + "/mixed", path, "-b", "4096", "-noI"});
+    std::string image = read_file(path, SIZE_MAX);
+    // With its holes, the file has an extended inode. It is the first, after the block's header.
+    const size_t field = fuse::Volume(path, 0).super().inode_table_start + 2 + sizeof(sqfs_inode_t);
+    image.replace(field, 8, 8, '\xff');
+    write_file(path, image);
+    Client client(path);
+    CHECK_THROWS_WITH(client.read(client.look_up(FUSE_ROOT_ID, "mixed").nodeid, 0, 1),
+                      Catch::Contains("starts beyond its end"));
 }
 
 TEST_CASE("the FUSE server meets any damage with an error") {
