@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 from .harness import Cluster
+from .sandbox.layout import BUILD
 from .sandbox.leftovers import Process
 from .sandbox.linux import wait_until
 
@@ -28,6 +29,14 @@ def busybox(cluster: Cluster, **keys: Any) -> str:
         keys["image"] = stored(cluster, cluster.image("busybox"))
     keys["mounts"] = [str(cluster.dir), *keys.get("mounts", [])]
     return f"--environment={cluster.edf(**keys)}"
+
+
+def load_installation(cluster: Cluster) -> Path:
+    """Installs the build in the test's directory, and has Slurm load that. Gives the prefix."""
+    prefix = cluster.dir / "prefix"
+    subprocess.run(["cmake", "--install", BUILD, "--prefix", prefix], check=True)
+    cluster.plugstack(f"required {prefix}/lib/slurm/spank_brolga.so\n")
+    return prefix
 
 
 def lines(result: "subprocess.CompletedProcess[str]") -> list[str]:

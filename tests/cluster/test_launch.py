@@ -9,7 +9,7 @@ from tests.support import oci
 
 from .harness import wait_until
 from .sandbox.layout import PLUGIN, PROJECT_GID
-from .steps import WHERE, appears, busybox, finish, lines, only_job
+from .steps import WHERE, appears, busybox, finish, lines, load_installation, only_job
 
 
 def test_stdin_and_exit_codes(cluster):
@@ -284,6 +284,7 @@ def test_task_prologs_run_on_the_host(cluster):
 
 
 def test_job_container_tmpfs(cluster):
+    load_installation(cluster)  # the job's own /tmp would hide a build tree that is in /tmp
     cluster.replace_file("/etc/slurm/job_container.conf",
                          "AutoBasePath=true\nBasePath=/var/tmp/jobs\n")
     cluster.slurm_conf(JobContainerType="job_container/tmpfs", PrologFlags="Contain")
