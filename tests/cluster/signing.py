@@ -19,6 +19,8 @@ from .stores import Stores
 
 COSIGN_LAYOUT = PROJECT / "tests/fixtures/cosign"
 COSIGN_KEY = COSIGN_LAYOUT / "cosign.pub"
+# A static skopeo, as in build/bin, lacks GPGME: it cannot sign, read Ed25519 keys or see an expiry.
+DEBIANS_SKOPEO = "/usr/bin/skopeo"
 ACCEPT = {"type": "insecureAcceptAnything"}
 REJECT = {"type": "reject"}
 REPOSITORY = {"type": "matchRepository"}
@@ -93,7 +95,7 @@ class Signing:
         if key.suffix != ".gpg":
             self._attach_sigstore(image, key.with_suffix(".key"), identity or name)
             return name
-        self.cluster.run(["skopeo", "--insecure-policy", "copy", "--preserve-digests",
+        self.cluster.run([DEBIANS_SKOPEO, "--insecure-policy", "copy", "--preserve-digests",
                           f"--sign-by={key.stem}@example.org",
                           *([f"--sign-identity={identity}"] if identity else []),
                           "--src-tls-verify=false", "--dest-tls-verify=false",
@@ -126,10 +128,10 @@ class Signing:
         artifacts.push_layout(COSIGN_LAYOUT, name, lambda tag: tag == "1" or tag[71:] in suffixes)
         return f"{name}:1"
 
-    def verdicts(self, source: str, **how: Any) -> tuple[bool, bool]:
+    def verdicts(self, source: str, skopeo: str = DEBIANS_SKOPEO, **how: Any) -> tuple[bool, bool]:
         """Whether skopeo, and whether Brolga, takes the image under the policy in force."""
         theirs = self.cluster.run(
-            ["skopeo", "copy", "--src-tls-verify=false",
+            [skopeo, "copy", "--src-tls-verify=false",
              source if source.startswith(("oci", "docker-archive")) else f"docker://{source}",
              f"dir:{self.stores.home}/copy"], check=False, **how)
         ours = self.stores.brolga("pull", source, check=False, **how)

@@ -366,3 +366,38 @@ def test_signatures_made_by_cosign_itself(stores, signing):
         stores.brolga("pull", name)
         assert [each["format"] for each in stores.inspect(name)["signatures"]] == [form]
         assert json.loads(stores.brolga("sbom", name).stdout) == {"bomFormat": "CycloneDX"}
+
+
+def test_sigstore_signatures_made_and_judged_by_skopeo(stores, signing):
+    cluster = stores.cluster
+    if "generate-sigstore-key" not in cluster.run(["skopeo", "--help"]).stdout:
+        pytest.skip("this skopeo lacks Sigstore: copy a newer one to build/bin")
+    phrase = cluster.write("phrase", "secret")
+    for prefix in "release", "other":
+        cluster.run(["skopeo", "generate-sigstore-key", f"--output-prefix={prefix}",
+                     f"--passphrase-file={phrase}"])
+    key, other = cluster.dir / "release.pub", cluster.dir / "other.pub"
+    image = image_saying("signed by skopeo")
+    name, alias = cluster.push(image, "1"), cluster.push(image, "2")
+    cluster.run(["skopeo", "--insecure-policy", "copy", "--preserve-digests",
+                 "--sign-by-sigstore-private-key=release.private",
+                 f"--sign-passphrase-file={phrase}", "--src-tls-verify=false",
+                 "--dest-tls-verify=false", f"docker://{name}", f"docker://{name}"])
+    by_digest = f"{name[:-2]}@{image.digest}"
+    cosigned = signing.cosigned(".sig", repository="app")
+    sources = name, alias, by_digest, cosigned, cluster.push(image_saying("unsigned"), "3")
+    for requirements, expected in (
+            ([sigstore_signed(key)], [name, by_digest]),
+            ([sigstore_signed(key, signedIdentity={"type": "matchExact"})], [name]),
+            ([sigstore_signed(key, signedIdentity=REPOSITORY)], [name, alias, by_digest]),
+            ([sigstore_signed(other)], []),
+            ([sigstore_signed(key), sigstore_signed(other)], []),
+            ([{"type": "sigstoreSigned", "keyPaths": [other, key]}], [name, by_digest]),
+            ([sigstore_signed(COSIGN_KEY)], []),
+            ([sigstore_signed(COSIGN_KEY, signedIdentity=REPOSITORY)], [cosigned])):
+        signing.policy(*requirements)
+        assert [signing.verdicts(each, "skopeo") for each in sources] == [
+            BOTH if each in expected else NEITHER for each in sources], requirements
+    signing.policy(sigstore_signed(key))
+    signing.places("use-sigstore-attachments: false")
+    assert signing.verdicts(name, "skopeo") == NEITHER
