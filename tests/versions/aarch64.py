@@ -2,9 +2,12 @@
 
 import os
 import platform
+import shlex
 import shutil
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Iterator
 
 from tests.cluster.sandbox import roots
 from tests.cluster.sandbox.layout import PROJECT
@@ -65,9 +68,22 @@ def provide_emulator() -> Path:
     return emulator
 
 
+@contextmanager
+def started_through(emulation: list[str], program: Path) -> Iterator[None]:
+    """Puts a script in the program's place. qemu-user does not follow exec, and a rule in
+    binfmt_misc would change the host."""
+    foreign = program.rename(program.with_suffix(".aarch64"))
+    try:
+        program.write_text(f'#!/bin/sh\nexec {shlex.join([*emulation, str(foreign)])} "$@"\n')
+        program.chmod(0o755)
+        yield
+    finally:
+        foreign.replace(program)
+
+
 def check() -> None:
     show_and_run(PROJECT / "dev", "packages", f"g++-{TRIPLET}")
-    emulator = provide_emulator()
+    emulation = [str(provide_emulator()), "-L", str(SYSROOT)]
     make_sysroot()
     pkg_config = ["env", f"PKG_CONFIG_SYSROOT_DIR={SYSROOT}",
                   f"PKG_CONFIG_LIBDIR={SYSROOT}/usr/lib/{TRIPLET}/pkgconfig:"
@@ -79,7 +95,8 @@ def check() -> None:
                  *(f"-DCMAKE_FIND_ROOT_PATH_MODE_{kind}=ONLY"
                    for kind in ("INCLUDE", "LIBRARY", "PACKAGE")),
                  "-DCMAKE_FIND_ROOT_PATH_MODE_PROGRAM=NEVER",
-                 f"-DCMAKE_CROSSCOMPILING_EMULATOR={emulator};-L;{SYSROOT}")
+                 "-DCMAKE_CROSSCOMPILING_EMULATOR=" + ";".join(emulation))
     show_and_run(*pkg_config, "cmake", "--build", BUILD)
-    show_and_run("ctest", "--test-dir", BUILD, "--label-regex", "unit", "--verbose",
-                 "--no-tests=error")
+    with started_through(emulation, BUILD / "libexec/brolga/brolga-yaml"):
+        show_and_run("ctest", "--test-dir", BUILD, "--label-regex", "unit", "--verbose",
+                     "--no-tests=error")
