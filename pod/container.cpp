@@ -15,19 +15,21 @@ namespace {
 using Role = Member::Role;
 
 void check_container_fields(const Yaml& entry, Role role, Source& source) {
-    source.check_fields(entry,
-                        {{Rule::accept,
-                          "name image imagePullPolicy command args workingDir env envFrom "
-                          "volumeMounts ports resources "
-                          "securityContext restartPolicy startupProbe readinessProbe labels "
-                          "terminationMessagePath terminationMessagePolicy"},
-                         {Rule::warn, "livenessProbe", "a sidecar is restarted only when it ends"},
-                         {Rule::warn, "stdin=false stdinOnce=false tty=false",
-                          "only Slurm's tasks have input or a terminal"},
-                         {Rule::warn, "resizePolicy", "Slurm gives out the resources"},
-                         {Rule::refuse, "lifecycle restartPolicyRules",
-                          "use an init container, or a script as the command"},
-                         {Rule::refuse, "volumeDevices", "the host's /dev is in every container"}});
+    source.check_fields(
+        entry,
+        {{Rule::accept,
+          "name image imagePullPolicy command args workingDir env envFrom "
+          "volumeMounts ports resources "
+          "securityContext restartPolicy startupProbe readinessProbe labels"},
+         {Rule::warn, "terminationMessagePath=/dev/termination-log terminationMessagePolicy=File",
+          "a failure shows the last of the container's output"},
+         {Rule::warn, "livenessProbe", "a sidecar is restarted only when it ends"},
+         {Rule::warn, "stdin=false stdinOnce=false tty=false",
+          "only Slurm's tasks have input or a terminal"},
+         {Rule::warn, "resizePolicy", "Slurm gives out the resources"},
+         {Rule::refuse, "lifecycle restartPolicyRules",
+          "use an init container, or a script as the command"},
+         {Rule::refuse, "volumeDevices", "the host's /dev is in every container"}});
     for (const Yaml& field : entry.children) {
         const bool is_probe = field.key == "startupProbe" || field.key == "readinessProbe";
         if (field.is_empty()) {
@@ -118,6 +120,16 @@ void read_security(const Yaml* field, Member& member, const Source& source) {
     }
 }
 
+/// A container's own setting beats the pod's.
+void refuse_root_if_forbidden(const Yaml* own, const Yaml* pods, const Member& member) {
+    const Yaml* rule = own != nullptr ? own->find("runAsNonRoot") : nullptr;
+    rule = rule == nullptr && pods != nullptr ? pods->find("runAsNonRoot") : rule;
+    if (rule != nullptr && rule->as_boolean() && member.remap_root) {
+        throw Misread(rule->line, "\"runAsNonRoot\" contradicts \"runAsUser: 0\"",
+                      "remove one of them");
+    }
+}
+
 std::string read_pull_policy(const Yaml& entry) {
     const Variables policies{
         {"", ""}, {"Always", "newer"}, {"IfNotPresent", "missing"}, {"Never", "never"}};
@@ -198,6 +210,7 @@ Member read_container(const Yaml& entry, Role role, const std::vector<Yaml>& ann
     }
     read_security(pod.security, member, source);
     read_security(security, member, source);
+    refuse_root_if_forbidden(security, pod.security, member);
 
     if (role != Role::main) {
         member.command = words_of(entry.list("command"), variables);

@@ -42,6 +42,11 @@ void check_pod_fields(const Yaml& spec, Source& source) {
                {Rule::refuse, "hostAliases dnsConfig", "names are resolved as on the host"},
                {Rule::refuse, "resourceClaims", "name a CDI device below a container's \"limits\""},
                {Rule::refuse, "ephemeralContainers", "\"brolga attach\" enters a running job"}});
+    if (const Yaml* system = spec.find("os")) {
+        source.attempt(*system, [&] {
+            source.check_fields(*system, {{Rule::refuse, "name=linux", "containers run on Linux"}});
+        });
+    }
 }
 
 Pod::Restart read_restart_policy(const Yaml& spec) {
@@ -63,6 +68,7 @@ public:
 
     Definition read() {
         source_.check_fields(document_, {{Rule::accept, "apiVersion kind metadata spec status"}});
+        source_.attempt(document_, [&] { choice_in(document_, "apiVersion", {"v1"}); });
         Pod pod{.file = source_.file};
         if (const Yaml* metadata = document_.find("metadata")) {
             source_.check_fields(
@@ -176,11 +182,17 @@ private:
                 annotation.key = start == "cdi.k8s.io" ? annotation.key : start;
                 chosen.push_back(std::move(annotation));
             } else if (role == Role::main && !names_.contains(end) &&
-                       annotation.key != default_container) {
+                       annotation.key != default_container &&
+                       !has_annotation(annotation.key + "/" + name)) {
                 chosen.push_back(std::move(annotation));
             }
         }
         return chosen;
+    }
+
+    bool has_annotation(const std::string& key) const {
+        return std::any_of(annotations_.begin(), annotations_.end(),
+                           [&](const Yaml& each) { return each.key == key; });
     }
 
     const Yaml& document_;
@@ -199,6 +211,7 @@ Definition read_manifest(Source& source) {
     source.each(documents, [&](const Yaml& document) {
         const Yaml& kind = document.require("kind");
         if (kind.as_text() == "ConfigMap") {
+            choice_in(document, "apiVersion", {"v1"});
             config_maps.add(document, source);
         } else if (kind.scalar == "Service") {
             source.ignore({.key = kind.scalar, .line = kind.line}, "a pod has the host's network");

@@ -62,14 +62,19 @@ Probe read_probe(const Yaml& field, const Yaml& container, const edf::Table& var
                  "successThreshold failureThreshold"},
                 {Rule::warn, "terminationGracePeriodSeconds", "a failed probe ends the step"},
                 {Rule::refuse, "grpc", "use exec, tcpSocket or httpGet"}});
+    // To Kubernetes, 0 is the same as nothing.
+    const auto number = [&](const char* name, int otherwise) {
+        const int given = field.number(name, 0, 0, day);
+        return given != 0 ? given : otherwise;
+    };
     const Probe usual;
-    Probe probe{.initial_delay = field.number("initialDelaySeconds", 0, 0, day),
-                .period = field.number("periodSeconds", usual.period, 1, day),
-                .timeout = field.number("timeoutSeconds", usual.timeout, 1, day),
-                .success_threshold = field.number("successThreshold", 1, 1, day),
+    Probe probe{.initial_delay = number("initialDelaySeconds", usual.initial_delay),
+                .period = number("periodSeconds", usual.period),
+                .timeout = number("timeoutSeconds", usual.timeout),
+                .success_threshold = number("successThreshold", usual.success_threshold),
                 .origin = source.origin(field.line)};
     // Kubernetes never gives up on a readiness probe.
-    const int failures = field.number("failureThreshold", 3, 1, day);
+    const int failures = number("failureThreshold", 3);
     probe.failure_threshold = field.key == "startupProbe" ? failures : 0;
 
     const auto is_action = [](const Yaml& each) {

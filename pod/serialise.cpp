@@ -157,6 +157,9 @@ void verify(const Pod& pod) {
         }
         verify_mounts(member.volume_mounts);
         for (const auto& probe : {member.startup_probe, member.readiness_probe}) {
+            if (probe && member.role == Member::Role::init) {
+                damaged("an init container has a probe");
+            }
             if (probe && probe->kind == Probe::Kind::exec && probe->command.empty()) {
                 damaged("a probe has no command");
             }

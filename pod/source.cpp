@@ -119,6 +119,17 @@ std::string name_in(const Yaml& object) {
     return name.scalar;
 }
 
+std::string choice_in(const Yaml& object, std::string_view name,
+                      const std::vector<std::string>& choices) {
+    std::string text = object.text(name);
+    if (!text.empty() && std::count(choices.begin(), choices.end(), text) == 0) {
+        throw Misread(object.require(name).line,
+                      fmt::format("{} cannot be {}", quote(name), edf::brief(text)),
+                      edf::suggestion(text, choices, "it can be " + joined(choices, ", ")));
+    }
+    return text;
+}
+
 bool stays_within(std::string_view path) {
     const std::vector<std::string> parts = split(path, '/');
     return !path.starts_with('/') && path.find('\0') == std::string::npos &&

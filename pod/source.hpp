@@ -55,6 +55,9 @@ private:
 /// Whether this can name a container or a volume. Such names become part of paths.
 bool is_name(std::string_view name);
 std::string name_in(const Yaml& object);
+/// The text of an entry that may be absent, and must otherwise be one of `choices`.
+std::string choice_in(const Yaml& object, std::string_view name,
+                      const std::vector<std::string>& choices);
 /// Whether a path stays within the directory that it starts from.
 bool stays_within(std::string_view path);
 

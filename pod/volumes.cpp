@@ -62,14 +62,9 @@ void Volumes::declare(const Yaml& entry) {
 
 HostPath Volumes::read_host_path(const Yaml& field) {
     source_.check_fields(field, {{Rule::accept, "path type"}});
-    const std::vector<std::string> types{
-        "Directory", "DirectoryOrCreate", "File",       "FileOrCreate",
-        "Socket",    "CharDevice",        "BlockDevice"};
-    const std::string type = field.text("type");
-    if (!type.empty() && std::count(types.begin(), types.end(), type) == 0) {
-        throw Misread(field.require("type").line, "unknown type " + edf::brief(type),
-                      edf::suggestion(type, types, "the types are " + joined(types, ", ")));
-    }
+    const std::string type = choice_in(field, "type",
+                                       {"Directory", "DirectoryOrCreate", "File", "FileOrCreate",
+                                        "Socket", "CharDevice", "BlockDevice"});
     const Yaml& path = field.require("path");
     HostPath host{.type = type, .origin = source_.origin(path.line)};
     source_.attempt(path, [&] {
@@ -126,6 +121,12 @@ void Volumes::mount(const Yaml& entry, Member& member) {
         throw Misread(entry.require("mountPropagation").line,
                       "\"Bidirectional\" cannot be honoured",
                       "no mount can leave a user namespace");
+    }
+    choice_in(entry, "mountPropagation", {"None", "HostToContainer"});
+    if (choice_in(entry, "recursiveReadOnly", {"Disabled", "IfPossible", "Enabled"}) == "Enabled") {
+        throw Misread(entry.require("recursiveReadOnly").line,
+                      "\"recursiveReadOnly\" cannot be honoured",
+                      "give each filesystem below the path a read-only mount of its own");
     }
     const std::string name = name_in(entry);
     const auto found = declared_.find(name);

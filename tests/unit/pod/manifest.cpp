@@ -125,8 +125,42 @@ TEST_CASE_METHOD(Manifests, "a fault is named with its line") {
         {"readinessProbe: {httpGet: {port: 1, scheme: HTTPS}}", "\"scheme\" cannot"},
         {"readinessProbe: {periodSeconds: 1}", "exactly one of"},
         {"restartPolicy: Never", "cannot be honoured"},
+        {"volumeMounts: [{name: v, mountPath: /a, recursiveReadOnly: Enabled}]",
+         "\"recursiveReadOnly\" cannot be honoured"},
+        {"volumeMounts: [{name: v, mountPath: /a, mountPropagation: Bogus}]",
+         "\"mountPropagation\" cannot be \"Bogus\""},
+        {"securityContext: {runAsNonRoot: true}\n  securityContext: {runAsUser: 0}", "contradicts"},
     }));
     CHECK_THAT(refused(with_sidecar(fields)), Contains("p.yaml:7: ") && Contains(message));
+}
+
+TEST_CASE_METHOD(Manifests, "a field is named unless its value asks for nothing") {
+    CHECK_THAT(refused("apiVersion: apps/v9\n" + with_sidecar("")),
+               Contains("p.yaml:1: \"apiVersion\" cannot be \"apps/v9\""));
+    CHECK_THAT(refused(with_sidecar("\n  os: {name: windows}")),
+               Contains("p.yaml:8: ") && Contains("run on Linux"));
+    CHECK_THAT(
+        refused(with_sidecar("\n  volumes: [{name: v, hostPath: {path: /, type: Dirctory}}]")),
+        Contains("did you mean \"Directory\"?"));
+    CHECK(read_pod(with_sidecar("terminationMessagePath: /why")).warnings.size() == 1);
+    CHECK(
+        read_pod(with_sidecar("terminationMessagePath: /dev/termination-log\n  os: {name: linux}"))
+            .warnings.empty());
+}
+
+TEST_CASE_METHOD(Manifests, "a container's own setting beats the pod's, and 0 means the default") {
+    const Definition definition = read_pod(
+        "metadata: {annotations: {a.b/main: own, a.b: usual, c.d: usual, c.d/side: other}}\n" +
+        with_sidecar(
+            "securityContext: {runAsUser: 0, runAsNonRoot: false}\n"
+            "    startupProbe: {tcpSocket: {port: 1}, timeoutSeconds: 0, failureThreshold: 0}\n"
+            "  securityContext: {runAsNonRoot: true}"));
+    CHECK(edf::values_of(definition.main.environment.annotations) ==
+          Variables{{"a.b", "own"}, {"c.d", "usual"}});
+    const Member& side = definition.pod.value().members.at(0);
+    CHECK(side.remap_root);
+    CHECK(side.startup_probe.value().timeout == 1);
+    CHECK(side.startup_probe.value().failure_threshold == 3);
 }
 
 TEST_CASE_METHOD(Manifests, "a file that is no pod, or is past a limit, is refused") {
@@ -193,6 +227,8 @@ TEST_CASE_METHOD(Manifests, "a node refuses a pod that is damaged or forged") {
                Contains("damaged"));
     CHECK_THAT(forged([](Pod& own) { own.volumes[1].files[0].path = "/etc/x"; }),
                Contains("damaged"));
+    CHECK_THAT(forged([](Pod& own) { own.members[0].role = Member::Role::init; }),
+               Contains("has a probe"));
     const std::string sent = serialise(pod);
     for (size_t bar = sent.find('|'); bar != std::string::npos; bar = sent.find('|', bar + 1)) {
         CHECK_THROWS_AS(deserialise(sent.substr(0, bar)), Error);
