@@ -165,29 +165,26 @@ void check_targets(int root, const Mounts& mounts) {
     }
 }
 
-std::vector<Binding> stage(const Mounts& mounts, const std::string& directory,
-                           Filesystems& filesystems) {
-    std::vector<Binding> bindings;
-    for (const edf::Mount& mount : mounts) {
-        Binding& binding = bindings.emplace_back(Binding{mount.source, mount.target, mount.flags});
-        if (mount.kind == Kind::bind) {
-            continue;
-        }
-        binding.source = directory + "/mount-" + random_token();
-        if (mount.kind == Kind::squashfs) {
-            filesystems.mount_image(parallax::open_image_file(mount.source), binding.source);
-        } else if (mount.kind == Kind::umount && hides_a_file(mount, mounts)) {
-            write_file(binding.source, "");
-        } else {
-            fs::create_directory(binding.source);
-        }
-        if (mount.kind == Kind::tmpfs) {
-            chmod(binding.source.c_str(), 01777);
-        } else {
-            binding.flags = {"ro"};
-        }
+Binding stage(const edf::Mount& mount, const Mounts& all, const std::string& directory,
+              Filesystems& filesystems) {
+    Binding binding{mount.source, mount.target, mount.flags};
+    if (mount.kind == Kind::bind) {
+        return binding;
     }
-    return bindings;
+    binding.source = directory + "/mount-" + random_token();
+    if (mount.kind == Kind::squashfs) {
+        filesystems.mount_image(parallax::open_image_file(mount.source), binding.source);
+    } else if (mount.kind == Kind::umount && hides_a_file(mount, all)) {
+        write_file(binding.source, "");
+    } else {
+        fs::create_directory(binding.source);
+    }
+    if (mount.kind == Kind::tmpfs) {
+        chmod(binding.source.c_str(), 01777);
+    } else {
+        binding.flags = {"ro"};
+    }
+    return binding;
 }
 
 std::optional<std::string> path_inside(const std::string& host_path, const Mounts& mounts) {

@@ -36,9 +36,9 @@ Mounts step_mounts(const join::Step& step, const Mounts& existing);
 /// say "Not a directory".
 void check_targets(int root, const Mounts& mounts);
 
-/// Mounts data sets and makes empty directories, under `directory`.
-std::vector<Binding> stage(const Mounts& mounts, const std::string& directory,
-                           Filesystems& filesystems);
+/// Readies one of `all`: mounts a data set or makes an empty directory, under `directory`.
+Binding stage(const edf::Mount& mount, const Mounts& all, const std::string& directory,
+              Filesystems& filesystems);
 
 /// Where a path of the host is in the container, if it is mounted; and the reverse.
 std::optional<std::string> path_inside(const std::string& host_path, const Mounts& mounts);

@@ -37,6 +37,23 @@ Mounts unpack_mounts(std::string_view bytes) {
     return mounts;
 }
 
+std::string pack_images(const std::vector<parallax::Image>& images) {
+    wire::Words words;
+    for (const parallax::Image& image : images) {
+        words.insert(words.end(), {image.name, image.digest, image.path});
+    }
+    return wire::pack(words);
+}
+
+std::vector<parallax::Image> unpack_images(std::string_view bytes) {
+    const wire::Words words = join::unpack_words(bytes);
+    std::vector<parallax::Image> images;
+    for (size_t at = 0; at + 3 <= words.size(); at += 3) {
+        images.push_back({.name = words[at], .digest = words[at + 1], .path = words[at + 2]});
+    }
+    return images;
+}
+
 /// An image's PMIx rarely matches the host's: it may lack munge, and its shared memory may have
 /// another layout. These two settings work between any releases.
 void add_pmix_defaults(Variables& variables, const edf::Environment& resolved) {
@@ -107,14 +124,26 @@ std::string choose_directory(const edf::Environment& resolved, const join::Step&
 
 std::string pack_container(const Container& container) {
     const parallax::ImageConfig& config = container.image.config;
-    return wire::pack({"container", std::to_string(container.anchor),
-                       std::to_string(container.keeper), container.directory, container.root,
-                       container.request, container.image.name, container.image.digest,
-                       join::pack_variables(config.env), wire::pack(config.entrypoint),
-                       wire::pack(config.command), config.workdir, wire::pack(config.launcher),
-                       pack_mounts(container.mounts), join::pack_changes(container.additions),
-                       wire::pack(container.furnishings), join::pack_variables(container.variables),
-                       container.working_directory, container.image.path});
+    return wire::pack({"container",
+                       std::to_string(container.anchor),
+                       std::to_string(container.keeper),
+                       container.directory,
+                       container.root,
+                       container.request,
+                       container.image.name,
+                       container.image.digest,
+                       join::pack_variables(config.env),
+                       wire::pack(config.entrypoint),
+                       wire::pack(config.command),
+                       config.workdir,
+                       wire::pack(config.launcher),
+                       pack_mounts(container.mounts),
+                       join::pack_changes(container.additions),
+                       wire::pack(container.furnishings),
+                       join::pack_variables(container.variables),
+                       container.working_directory,
+                       container.image.path,
+                       pack_images(container.companion_images)});
 }
 
 Container unpack_container(std::string_view bytes) {
@@ -138,7 +167,9 @@ Container unpack_container(std::string_view bytes) {
             .additions = join::unpack_changes(words[14]),
             .furnishings = join::unpack_words(words[15]),
             .variables = join::unpack_variables(words[16]),
-            .working_directory = words[17]};
+            .working_directory = words[17],
+            .companion_images =
+                words.size() > 19 ? unpack_images(words[19]) : std::vector<parallax::Image>()};
 }
 
 Variables starting_variables(const edf::Environment& resolved, const Variables& job,

@@ -32,6 +32,8 @@ struct Container {
     /// As its first task has them.
     Variables variables;
     std::string working_directory;
+    /// Those of a pod's other containers: only their names, digests and paths.
+    std::vector<parallax::Image> companion_images;
 };
 
 std::string pack_container(const Container& container);

@@ -68,7 +68,9 @@ void Launch::share(const std::string& target, const std::string& source,
 void Launch::prepare(const std::string& directory) {
     container_.directory = run_.directory = directory;
     container_.root = run_.root = Filesystems::root_in(directory);
-    run_.bindings = stage(mounts_, directory, filesystems_);
+    for (const edf::Mount& mount : mounts_) {
+        run_.bindings.push_back(stage(mount, mounts_, directory, filesystems_));
+    }
     run_.variables = podman_variables(plan_, step_, run_.account.home);
     const std::string& workdir = plan_.image().config.workdir;
     run_.working_directory = workdir.starts_with('/') ? workdir : "/";

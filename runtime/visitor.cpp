@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <linux/mount.h>
 #include <sched.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <filesystem>
@@ -67,33 +68,42 @@ edf::Environment step_environment(const Request& request, const Container& conta
     return merged;
 }
 
-/// The container may be older than the site's rule, or than a change of its keys.
-void admit(const Container& container, const join::Step& step, const edf::Site& site) {
-    const parallax::Options options = image_options(site, {});
-    const parallax::Image& image = container.image;
-    if (options.admission == parallax::Admission::any || image.name.empty()) {
-        return;
-    }
+void admit_image(const parallax::Image& image, const parallax::Options& options) {
     const std::string& source = image.digest.empty() ? image.name : image.digest;
     const std::filesystem::path allowed = parallax::acquire(source, "", options).image.path;
     // By directory, as a repair gives the site's file another name.
     if (allowed.parent_path() != std::filesystem::path(image.path).parent_path()) {
         parallax::refuse_foreign_image(image.path.empty() ? image.name : image.path, options);
     }
+}
+
+/// The container may be older than the site's rule, or than a change of its keys.
+void admit(const Container& container, const join::Step& step, const edf::Site& site) {
+    const parallax::Options options = image_options(site, {});
+    if (options.admission == parallax::Admission::any || container.image.name.empty()) {
+        return;
+    }
+    admit_image(container.image, options);
+    for (const parallax::Image& image : container.companion_images) {
+        admit_image(image, options);
+    }
     // Its SquashFS mounts are images too.
     resolve_environment(decode_request(container.request).environment, step, site,
-                        image.config.env);
+                        container.image.config.env);
+}
+
+bool is_among(const edf::Mount& mount, const Mounts& mounts) {
+    return std::any_of(mounts.begin(), mounts.end(), [&](const auto& other) {
+        return std::tie(other.kind, other.source, other.target, other.flags) ==
+               std::tie(mount.kind, mount.source, mount.target, mount.flags);
+    });
 }
 
 Mounts missing_mounts(const Mounts& wanted, const Mounts& present) {
     Mounts missing;
     for (const edf::Mount& mount : wanted) {
-        const bool is_there = std::any_of(present.begin(), present.end(), [&](const auto& old) {
-            return std::tie(old.kind, old.source, old.target, old.flags) ==
-                   std::tie(mount.kind, mount.source, mount.target, mount.flags);
-        });
-        // A new mount hides the container's own below it, so those are made again.
-        if (!is_there || is_under_mount(mount.target, missing)) {
+        // A new mount hides the container's own below it, so those are mounted again.
+        if (!is_among(mount, present) || is_under_mount(mount.target, missing)) {
             missing.push_back(mount);
         }
     }
@@ -122,6 +132,24 @@ Fd detached_mount(const Binding& binding) {
     return tree;
 }
 
+/// The same for what the container has mounted at `target`, flags included.
+Fd detached_copy(int root, const std::string& target) {
+    const Fd place = open_in_root(root, target, O_PATH);
+    Fd tree(place ? static_cast<int>(
+                        syscall(SYS_open_tree, place.get(), "",
+                                OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE | AT_EMPTY_PATH))
+                  : -1);
+    if (!tree) {
+        throw SystemError("cannot keep the container's mount on " + quote(target));
+    }
+    return tree;
+}
+
+bool is_directory(const Fd& file) {
+    struct stat status {};
+    return fstat(file.get(), &status) == 0 && S_ISDIR(status.st_mode);
+}
+
 /// Leaves this process in a copy of the container's mount namespace that also has `mounts`.
 void add_mounts(const Mounts& mounts, const Container& container, Filesystems& filesystems) {
     const Fd inner_users = open_namespace(container.anchor, "user");
@@ -130,13 +158,15 @@ void add_mounts(const Mounts& mounts, const Container& container, Filesystems& f
     // The keeper's namespaces have the host's files, and the root in a form that is writable.
     join::enter_namespaces(container.keeper);
     copy_mount_namespace();
-    const std::vector<Binding> bindings = stage(mounts, container.directory, filesystems);
     const Fd layer = open_file(container.root, O_PATH);
-    std::vector<std::pair<Fd, bool>> trees;
-    for (const Binding& binding : bindings) {
-        const bool is_directory = std::filesystem::is_directory(binding.source);
-        trees.emplace_back(detached_mount(binding), is_directory);
-        make_mount_point(layer.get(), binding.target, is_directory);
+    std::vector<Fd> trees;
+    for (const edf::Mount& mount : mounts) {
+        Fd& tree = trees.emplace_back();
+        // The contents of its own tmpfs, or of a pod's volume, are only in the container.
+        if (mount.kind != edf::Mount::Kind::tmpfs || !is_among(mount, container.mounts)) {
+            tree = detached_mount(stage(mount, mounts, container.directory, filesystems));
+            make_mount_point(layer.get(), mount.target, is_directory(tree));
+        }
     }
 
     // Mounts first: under runc they belong to the user namespace above the anchor's.
@@ -144,11 +174,17 @@ void add_mounts(const Mounts& mounts, const Container& container, Filesystems& f
     enter_namespace(inner_users.get());
     copy_mount_namespace();
     const Fd root = open_file("/", O_PATH);
-    for (size_t index = 0; index < bindings.size(); ++index) {
-        const Fd point = make_mount_point(root.get(), bindings[index].target, trees[index].second);
-        if (syscall(SYS_move_mount, trees[index].first.get(), "", point.get(), "",
+    for (size_t index = 0; index < mounts.size(); ++index) {
+        if (!trees[index]) {
+            trees[index] = detached_copy(root.get(), mounts[index].target);
+        }
+    }
+    for (size_t index = 0; index < mounts.size(); ++index) {
+        const std::string& target = mounts[index].target;
+        const Fd point = make_mount_point(root.get(), target, is_directory(trees[index]));
+        if (syscall(SYS_move_mount, trees[index].get(), "", point.get(), "",
                     MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) != 0) {
-            throw SystemError("cannot mount on " + quote(bindings[index].target));
+            throw SystemError("cannot mount on " + quote(target));
         }
     }
 }

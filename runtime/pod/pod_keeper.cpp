@@ -103,7 +103,11 @@ public:
         // A step cannot end while a pod that outlasts it has its stderr open.
         const Fd messages(assignment_.held ? -1 : fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0));
         const join::Ticket ticket = admit(*main_, plan_);
-        assignment_.report_ready(ticket, main_->container(), has_stop_hooks || !sidecars_.empty());
+        Container container = main_->container();
+        for (const Companion& companion : companions_) {
+            container.companion_images.push_back(companion.plan.image());
+        }
+        assignment_.report_ready(ticket, container, has_stop_hooks || !sidecars_.empty());
         watch(messages.get());
 
         const Deadline last = Deadline::after(timeouts_.stop);

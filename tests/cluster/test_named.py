@@ -36,6 +36,16 @@ srun -n4 --overcommit --mpi=pmix --container-name=c /opt/mpi/allreduce > ranks &
     cluster.assert_clean()
 
 
+def test_a_tmpfs_keeps_its_files_below_a_later_steps_mount(cluster, user):
+    work = cluster.mkdir("work", user)
+    job = cluster.sbatch(f"""
+srun {busybox(cluster, mounts=["tmpfs:/work/tmp"])} --environment-name=c touch /work/tmp/kept
+srun --environment-name=c --container-mounts={work}:/work ls /work/tmp
+""", user=user)
+    assert job.output.splitlines()[-1:] == ["kept"]
+    cluster.assert_clean()
+
+
 def test_steps_that_start_together_share_one_container(cluster):
     option = f"{busybox(cluster)} --environment-name=shared --overlap"
     job = cluster.sbatch(f"for n in 1 2 3 4; do srun {option} touch /mark-$n & done; wait; "

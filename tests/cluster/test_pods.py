@@ -229,6 +229,21 @@ def test_a_jobs_steps_share_one_pod_on_each_node(cluster, launcher):
     cluster.assert_clean()
 
 
+def test_a_later_steps_mount_does_not_hide_the_volumes_below_it(cluster):
+    settings = {"kind": "ConfigMap", "metadata": {"name": "settings"}, "data": {"key": "value\n"}}
+    pod = manifest(
+        cluster, init=[script("make", "echo by init >/shared/made")], others=[settings],
+        volumes=[{"name": "settings", "configMap": {"name": "settings"}}],
+        main={"volumeMounts": [{"name": "shared", "mountPath": "/work/shared"},
+                               {"name": "settings", "mountPath": "/work/key", "subPath": "key"}]})
+    job = cluster.sbatch(
+        f"srun --container-mounts={cluster.mkdir('work')}:/work sh -c 'cd /work; "
+        "cat shared/made key; touch key 2>/dev/null || echo fixed; echo back >shared/answer'\n"
+        "cat /shared/answer", f"--environment={pod}")
+    assert job.output.splitlines()[-4:] == ["by init", "value", "fixed", "back"], job.output
+    cluster.assert_clean()
+
+
 def test_an_edf_names_a_manifest_and_run_takes_it(cluster):
     manifest(cluster, init=[script("greet", "echo hello $WHO | tee /shared/greeting")],
              main={"env": [{"name": "A", "value": "pod"}, {"name": "WHO", "value": "pod"}]})

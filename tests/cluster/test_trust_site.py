@@ -141,6 +141,27 @@ def test_every_member_of_a_pod_must_be_the_sites(site):
     cluster.run(["srun", f"--environment={pod}", "true"])
 
 
+def test_a_step_that_joins_a_pod_checks_every_member(site):
+    cluster = site.cluster
+    site.pull(cluster.image("busybox"))
+    theirs = cluster.push(site.image("smuggled"))
+    rule = cluster.site("", "rule.toml")
+    rule.chmod(0o666)
+
+    def job():
+        rule.write_text("")
+        pod = manifest(cluster, script("side", "exec sleep 1000", image=theirs))
+        return cluster.run(["salloc", f"--environment={pod}", "sh", "-c", f"""
+            srun echo before
+            echo policy.require_site_images = true > {rule}
+            srun echo after"""], check=False)
+
+    refused = job()
+    assert refused.stdout == "before\n" and FOREIGN in refused.stderr, refused
+    site.pull(theirs)
+    assert job().stdout == "before\nafter\n"
+
+
 @pytest.mark.parametrize("kind", ["gpg", "sigstore"])
 def test_only_verified_images_run(site, kind):
     cluster, stores, signing = site.cluster, site.stores, site.signing
