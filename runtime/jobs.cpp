@@ -104,8 +104,14 @@ JobSizes own_running_jobs(uint32_t only) {
 }
 
 std::vector<std::string> on_every_node(unsigned nodes, const std::string& step_name) {
-    return {fmt::format("--nodes={}", nodes), fmt::format("--ntasks={}", nodes),
-            "--ntasks-per-node=1", "--whole", "--job-name=" + step_name};
+    // On Slingshot, a step on several nodes would take one of each node's few VNIs from the job's
+    // own steps. Other networks ignore the option.
+    return {fmt::format("--nodes={}", nodes),
+            fmt::format("--ntasks={}", nodes),
+            "--ntasks-per-node=1",
+            "--whole",
+            "--network=no_vni",
+            "--job-name=" + step_name};
 }
 
 std::vector<RunningContainer> running_containers(const JobSizes& jobs) {
