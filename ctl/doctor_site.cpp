@@ -10,6 +10,7 @@
 
 #include "base/text.hpp"
 #include "ctl/doctor.hpp"
+#include "hooks/cdi.hpp"
 #include "hooks/feature.hpp"
 #include "parallax/store/store.hpp"
 #include "runtime/image_options.hpp"
@@ -91,46 +92,18 @@ void check_hook_definition(const std::string& path) {
     }
 }
 
-/// A CDI file's plain values, by their own key, wherever they stand. Only Podman reads all of YAML;
-/// this follows the block style that generators write.
-std::map<std::string, Names> cdi_values(const std::string& path) {
-    std::map<std::string, Names> values;
-    if (path.ends_with(".json")) {
-        const Json flat = parse_json(path).flatten();
-        for (const auto& [pointer, value] : flat.items()) {
-            if (value.is_string()) {
-                values[pointer.substr(pointer.rfind('/') + 1)].push_back(value);
-            }
-        }
-        return values;
-    }
-    for (const std::string& line : split(read_definition(path), '\n')) {
-        const size_t key = line.find_first_not_of(" -");
-        const size_t colon = line.find(": ");
-        if (colon == std::string::npos || key >= colon) {
-            continue;
-        }
-        std::string value(trim(line.substr(0, line.find(" #", colon)).substr(colon + 1)));
-        std::erase_if(value, [](char each) { return each == '"' || each == '\''; });
-        values[line.substr(key, colon - key)].push_back(value);
-    }
-    return values;
-}
-
 /// Gives the name of one of the file's devices.
 std::string check_cdi_file(const std::string& path) {
-    auto values = cdi_values(path);
-    if (values["kind"].empty() || values["name"].empty()) {
+    const hooks::CdiFile file = hooks::parse_cdi_file(path, read_definition(path));
+    if (file.all("kind").empty() || file.all("name").empty()) {
         throw Error(quote(path) + " names no kind, or no device", "generate it again");
     }
-    for (const std::string& needed : values["hostPath"]) {
-        if (access(needed.c_str(), F_OK) != 0) {
-            throw Error(fmt::format("{} names {}, which is not there", quote(path), quote(needed)),
-                        "generate it again, as after every change of driver (for NVIDIA: "
-                        "nvidia-ctk cdi generate)");
-        }
+    if (const auto missing = file.missing_file()) {
+        throw Error(fmt::format("{} names {}, which is not there", quote(path), quote(*missing)),
+                    "generate it again, as after every change of driver (for NVIDIA: "
+                    "nvidia-ctk cdi generate)");
     }
-    return values["kind"][0] + "=" + values["name"][0];
+    return file.all("kind")[0] + "=" + file.all("name")[0];
 }
 
 }  // namespace
@@ -169,7 +142,7 @@ void check_hooks(Check& check, const edf::Site& site) {
 
 void check_cdi(Check& check, const edf::Site& site, const Probe* probe) {
     Names devices;
-    for (const std::string& path : files_in({"/etc/cdi", "/var/run/cdi"}, {".json", ".yaml"})) {
+    for (const std::string& path : hooks::cdi_paths()) {
         check.attempt([&] {
             devices.push_back(check_cdi_file(path));
             if (probe != nullptr) {

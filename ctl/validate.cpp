@@ -14,6 +14,7 @@
 #include "edf/edf.hpp"
 #include "edf/faults.hpp"
 #include "edf/template.hpp"
+#include "hooks/cdi.hpp"
 #include "hooks/selection.hpp"
 #include "parallax/source/reference.hpp"
 #include "runtime/image_options.hpp"
@@ -72,25 +73,10 @@ std::optional<Variables> examine_image(const edf::Environment& environment,
     }
 }
 
-/// Whether a CDI file mentions this kind of device, such as "nvidia.com/gpu".
-bool has_cdi_kind(const std::string& kind) {
-    constexpr size_t largest_file = 16 << 20;
-    for (const char* directory : {"/etc/cdi", "/var/run/cdi"}) {
-        std::error_code absent;
-        for (const auto& file : std::filesystem::directory_iterator(directory, absent)) {
-            if (file.is_regular_file(absent) && access(file.path().c_str(), R_OK) == 0 &&
-                read_file(file.path(), largest_file).find(kind) != std::string::npos) {
-                return true;
-            }
-        }
-    }
-    return false;
-}
-
 void examine_cdi_devices(const edf::Environment& environment, edf::Findings& findings) {
     for (const auto& [device, origin] : environment.devices) {
-        const std::string kind = device.substr(0, device.find('='));
-        if (!kind.starts_with('/') && edf::settled(kind) && !has_cdi_kind(kind)) {
+        const std::string kind = hooks::cdi_kind(device);
+        if (!kind.empty() && edf::settled(kind) && hooks::cdi_files_for(device).empty()) {
             findings.warnings.push_back(edf::located(
                 origin, fmt::format("no CDI file on {} describes {}", host_name(), quote(kind)),
                 "check the name, or validate on a compute node, with srun"));

@@ -17,6 +17,9 @@ int anchor(const std::vector<std::string>& variables);
 /// Executes a command in a new user namespace, in which the container's root has these ids.
 int execute_as(const std::string& uid, const std::string& gid, char** argv);
 
+/// Executes the program at `path` with its stderr added to the file `log`.
+int execute_logged(const char* log, const char* path, char** argv);
+
 /// Does what slurmstepd does when Slurm starts it as "slurm_script_launcher".
 int launch_script(const char* path, char** argv);
 

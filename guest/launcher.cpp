@@ -1,4 +1,4 @@
-// The guest's two ways of going before another program.
+// The guest's ways of going before another program.
 
 #include <fcntl.h>
 #include <sched.h>
@@ -38,6 +38,12 @@ int execute_as(const std::string& uid, const std::string& gid, char** argv) {
     }
     execvp(argv[0], argv);
     return report_failed_exec(argv[0]);
+}
+
+int execute_logged(const char* log, const char* path, char** argv) {
+    dup2(open(log, O_WRONLY | O_APPEND | O_CLOEXEC), STDERR_FILENO);
+    execv(path, argv);
+    return report_failed_exec(path);
 }
 
 int launch_script(const char* path, char** argv) {

@@ -22,6 +22,9 @@ int main(int argc, char** argv) {
     if (arguments.size() > 4 && arguments[1] == "as") {
         return brolga::guest::execute_as(arguments[2], arguments[3], argv + 4);
     }
+    if (arguments.size() > 3 && arguments[1] == "logged") {
+        return brolga::guest::execute_logged(argv[2], argv[3], argv + 4);
+    }
     std::puts("brolga-guest runs inside Brolga's containers.");
     return 0;
 }

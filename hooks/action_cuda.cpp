@@ -1,68 +1,215 @@
-// Using an image's CUDA forward-compatibility libraries.
+// Fitting NVIDIA's driver to an image, and refusing a job that could not use its GPUs.
 
+#include <dlfcn.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
-#include <cctype>
+#include <nlohmann/json.hpp>
 
+#include "base/error.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
 #include "hooks/actions.hpp"
+#include "hooks/compatibility.hpp"
+#include "hooks/cuda.hpp"
+#include "hooks/hooks.hpp"
 
 namespace brolga::hooks {
 
 namespace {
 
-constexpr std::string_view compat_directory = "/usr/local/cuda/compat";
+constexpr const char* memory_device = "/dev/nvidia-uvm";
+constexpr const char* capabilities_variable = "NVIDIA_DRIVER_CAPABILITIES";
 
-/// The note is JSON with a list of the driver branches that the library can work with.
-bool lists_branch(std::string note, unsigned long branch) {
-    std::transform(note.begin(), note.end(), note.begin(),
-                   [](unsigned char letter) { return std::tolower(letter); });
-    const size_t start = note.find('[', note.find("\"driver\""));
-    if (start == std::string::npos) {
-        return false;
-    }
-    const Names numbers = split(note.substr(start + 1, note.find(']', start) - start - 1), ',');
-    return std::any_of(numbers.begin(), numbers.end(), [&](const std::string& number) {
-        return parse_number<unsigned long>(trim(number)) == branch;
+/// A part of the driver that a job can do without.
+struct Capability {
+    Names words;
+    std::string main_library;
+    Names files;
+};
+
+const std::vector<Capability> capabilities{
+    {{"video"}, "libnvcuvid.so.1", {"*nvcuvid*", "*-encode*", "*-opticalflow*", "*vdpau*"}},
+    {{"graphics", "display"},
+     "libEGL_nvidia.so.0",
+     {"*/lib*GL*", "*/libnvidia-gl*", "*/libnvidia-egl*", "*-fbc.*", "*vulkan*", "*nvoptix*",
+      "*-rtcore.*", "*/glvnd/*", "*/egl/*"}},
+};
+
+void leave_out(Offer& offer, const Names& patterns) {
+    std::erase_if(offer.libraries, [&](const HostLibrary& library) {
+        return matches_any(patterns, library.file.path);
     });
+    std::erase_if(offer.mounts,
+                  [&](const Bind& bind) { return matches_any(patterns, bind.source); });
+}
+
+/// An image's own value is not followed: it is inherited from NVIDIA's base images, and CDI
+/// ignores it. The EDF's names all that the job needs, and all that it gets.
+void apply_capabilities(Offer& offer, const Request& request) {
+    const Names asked = split(value_or(request.variables, capabilities_variable), ',');
+    if (!contains(request.user_variables, capabilities_variable) || asked.empty() ||
+        contains(asked, "all")) {
+        return;
+    }
+    const Names known{"compute", "utility", "video", "graphics", "display", "compat32", "ngx"};
+    for (const std::string& word : asked) {
+        if (!contains(known, word)) {
+            throw Error(fmt::format("{} names {}", capabilities_variable, quote(word)),
+                        "write all, or some of " + joined(known, ","));
+        }
+    }
+    for (const Capability& capability : capabilities) {
+        if (std::find_first_of(asked.begin(), asked.end(), capability.words.begin(),
+                               capability.words.end()) == asked.end()) {
+            leave_out(offer, capability.files);
+            continue;
+        }
+        const auto main = std::find_if(
+            offer.libraries.begin(), offer.libraries.end(),
+            [&](const HostLibrary& each) { return contains(each.names, capability.main_library); });
+        if (main == offer.libraries.end()) {
+            throw Error(
+                fmt::format("{} asks for {}, but the host's driver has no {}",
+                            capabilities_variable, capability.words[0], capability.main_library),
+                "an admin must install that part of the driver");
+        }
+        main->required = true;
+    }
+}
+
+/// Some distributions' Vulkan and EGL files name the library by its path on the host.
+void add_named_paths(Offer& offer, Tree& host) {
+    for (const Bind& bind : std::vector(offer.mounts)) {
+        const auto text = bind.source.ends_with(".json") ? host.read(bind.source) : std::nullopt;
+        const auto file = nlohmann::json::parse(text.value_or(""), nullptr, false);
+        for (const char* key : {"/ICD/library_path", "/layer/library_path"}) {
+            const nlohmann::json::json_pointer pointer(key);
+            if (file.is_object() && file.contains(pointer) && file[pointer].is_string()) {
+                const std::string path = file[pointer];
+                if (path.starts_with('/') && host.binary(path)) {
+                    offer.mounts.push_back({path, path});
+                }
+            }
+        }
+    }
+}
+
+/// The library answers this without starting a GPU, which could take seconds.
+std::string cuda_version_of(const Binary& library) {
+    void* handle = dlopen(library.path.c_str(), RTLD_LAZY | RTLD_LOCAL);
+    void* function = handle != nullptr ? dlsym(handle, "cuDriverGetVersion") : nullptr;
+    int version = 0;
+    if (function == nullptr || reinterpret_cast<int (*)(int*)>(function)(&version) != 0) {
+        return {};
+    }
+    return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
+std::string consumer_brand(Tree& host) {
+    const Names files = host.glob("/proc/driver/nvidia/gpus/*/information");
+    const std::string text = files.empty() ? "" : host.read(files[0]).value_or("");
+    return matches("*GeForce*", text) ? "geforce" : matches("*TITAN*", text) ? "titan" : "";
+}
+
+void check_node(Tree& host, const CudaDriver& driver) {
+    if (access(memory_device, R_OK | W_OK) != 0) {
+        throw SystemError(fmt::format("CUDA cannot use {}", memory_device), errno,
+                          "an admin must install nvidia-modprobe, or have the node run "
+                          "\"nvidia-modprobe -u -c=0\" at boot");
+    }
+    const std::string module(trim(host.read("/sys/module/nvidia/version").value_or("")));
+    if (!module.empty() && !driver.version.empty() && module != driver.version) {
+        throw Error(fmt::format("the kernel's driver is {}, but the host's libraries are {}",
+                                module, driver.version),
+                    "an admin must restart the node after a driver update");
+    }
+}
+
+void use_compat(Injector& injector, Offer& offer, const CudaCompat& compat,
+                const std::string& feature) {
+    for (const Binary& file : compat.libraries) {
+        HostLibrary library{file, {file_name_of(file.elf->soname)}};
+        std::erase_if(offer.libraries, [&](const HostLibrary& hosts) {
+            if (!contains(hosts.names, library.names[0])) {
+                return false;
+            }
+            for (const std::string& name : hosts.names) {
+                if (name.ends_with(".so")) {
+                    add_once(library.names, name);
+                }
+            }
+            return true;
+        });
+        injector.prefer_image(library, feature,
+                              "CUDA forward compatibility: it is newer than the host's driver",
+                              true);
+    }
+}
+
+/// CDI brings the driver, but leaves in use whatever the image has under the same names.
+void keep_only_contested(Offer& offer, Image& image, const std::optional<CudaCompat>& compat) {
+    std::erase_if(offer.libraries, [&](const HostLibrary& library) {
+        const std::string& name = library.file.elf->soname;
+        return image.copies(name_of(library.file.path).stem).empty() &&
+               !(compat && image.tree().resolve(compat->directory + "/" + name));
+    });
+    offer.mounts.clear();
+    offer.devices.clear();
+    offer.recipe.programs.clear();
 }
 
 }  // namespace
 
-void use_cuda_compat(Injector& injector, Image& image, Offer& offer, const Feature& feature,
-                     const Annotations& annotations) {
-    const Names found = image.tree().glob(fmt::format("{}/libcuda.so.*.*", compat_directory));
-    const std::optional<Binary> compat =
-        found.empty() ? std::nullopt : image.tree().binary(found[0]);
-    if (!compat || offer.libraries.empty() || feature.option("compat", annotations) == "false") {
+void fit_cuda_driver(Injector& injector, Tree& host, Image& image, const Choice& choice,
+                     const Request& request, Offer& offer) {
+    const Feature& feature = *choice.feature;
+    if (offer.libraries.empty()) {
         return;
     }
-    const auto hosts = LibraryName::parse(file_name_of(offer.libraries[0].file.path));
-    const auto images = LibraryName::parse(file_name_of(compat->path));
-    if (!hosts || !images || images->version <= hosts->version) {
-        return;
+    const Binary libcuda = offer.libraries[0].file;
+    const bool has_version = name_of(libcuda.path).version.size() > 1;
+    CudaDriver driver{has_version ? version_in(libcuda.path) : "", "", consumer_brand(host)};
+    // Those of nvidia-settings' window would bring all of GTK.
+    leave_out(offer, {"*/libnvidia-gtk*", "*/libnvidia-wayland-client*"});
+    apply_capabilities(offer, request);
+    add_named_paths(offer, host);
+    if (const std::string pipes = value_or(request.variables, "CUDA_MPS_PIPE_DIRECTORY");
+        pipes.starts_with('/') && host.resolve(pipes + "/control")) {
+        offer.mounts.push_back({pipes, pipes, true});
     }
-    const auto note = compat->elf->note(".note.cuda.fwd_compatibility");
-    if (!(note ? lists_branch(std::string(*note), hosts->number(0))
-               : images->number(0) > hosts->number(0))) {
-        return;
+
+    std::optional<CudaCompat> compat = find_cuda_compat(image, request.variables, driver);
+    if (compat && feature.option("compat", request.annotations) == "false") {
+        compat->obstacle = "is switched off by nvidia.compat";
     }
-    const std::string why = "CUDA forward compatibility: it is newer than the host's driver";
-    for (const std::string& path :
-         image.tree().glob(fmt::format("{}/lib*.so*", compat_directory))) {
-        const std::optional<Binary> file = image.tree().binary(path);
-        if (!file || file->elf->soname.empty()) {
-            continue;
+    const bool uses_compat = compat && compat->obstacle.empty() && has_version;
+    if (choice.has_gpus) {
+        check_node(host, driver);
+        driver.cuda = uses_compat ? compat->cuda : cuda_version_of(libcuda);
+        if (const auto need = unmet_cuda_need(driver, image, request.variables)) {
+            const std::string why_not =
+                !compat       ? "it has no forward-compatibility driver"
+                : uses_compat ? "that is with its forward-compatibility driver"
+                              : "its forward-compatibility driver " + compat->obstacle;
+            throw Error(fmt::format("{}, but this node's driver {} runs up to CUDA {}; {}", *need,
+                                    driver.version, driver.cuda, why_not),
+                        "use an image for an older CUDA, or nodes with a newer driver; "
+                        "NVIDIA_DISABLE_REQUIRE=1 starts it all the same");
         }
-        Names names{file_name_of(file->elf->soname)};
-        std::erase_if(offer.libraries, [&](const HostLibrary& library) {
-            const bool replaced = contains(library.names, names[0]);
-            names = replaced ? library.names : names;
-            return replaced;
-        });
-        for (const std::string& name : names) {
-            injector.prefer_image(name, file->path, feature.name, why);
-        }
+    }
+    if (uses_compat) {
+        use_compat(injector, offer, *compat, feature.name);
+    }
+    if (offer.through_cdi) {
+        keep_only_contested(offer, image, compat);
+    }
+}
+
+void load_gpu_modules() {
+    if (access("/dev/nvidiactl", F_OK) == 0 && access(memory_device, F_OK) != 0 &&
+        find_program("nvidia-modprobe", system_path)) {
+        run({.argv = {"nvidia-modprobe", "-u", "-c=0"}}, Deadline::after(std::chrono::seconds(20)));
     }
 }
 

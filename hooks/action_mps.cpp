@@ -28,6 +28,21 @@ std::string mps_directory(const std::string& state_directory) {
     return state_directory + "/mps";
 }
 
+std::string gpus_for_mps(Tree& host, Catalogue& catalogue, const Variables& job) {
+    const Names usable = usable_devices(host, catalogue.find("nvidia")->gpus);
+    const size_t steps = parse_number<size_t>(value_or(job, "SLURM_GPUS_ON_NODE")).value_or(0);
+    const size_t tasks = split(value_or(job, "CUDA_VISIBLE_DEVICES"), ',').size();
+    // With MIG, one device may hold all of a step's GPUs.
+    if (usable.size() < steps && tasks < steps) {
+        throw Error(fmt::format("Slurm confines each task to some of the step's {} GPUs, so one "
+                                "MPS daemon cannot serve them all",
+                                steps),
+                    "ask for the GPUs with --gpus-per-node, or add --gpu-bind=none, and choose "
+                    "each task's GPU by SLURM_LOCALID");
+    }
+    return joined(usable, ",");
+}
+
 Variables mps_variables(const std::string& state_directory) {
     return {{"CUDA_MPS_PIPE_DIRECTORY", mps_directory(state_directory)},
             {"CUDA_MPS_LOG_DIRECTORY", mps_directory(state_directory)}};

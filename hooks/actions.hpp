@@ -4,15 +4,22 @@
 #include <utility>
 
 #include "hooks/injector.hpp"
+#include "hooks/selection.hpp"
 
 // The few things that a feature's file cannot describe, and names with its `action` key.
 // Each is in action_NAME.cpp.
 namespace brolga::hooks {
 
-/// If the image has a newer CUDA driver library that suits the host's kernel module, has the loader
-/// use it and its companions, and takes the host's out of `offer`.
-void use_cuda_compat(Injector& injector, Image& image, Offer& offer, const Feature& feature,
-                     const Annotations& annotations);
+/// Trims `offer` to what the container is to get of the host's driver, and has the loader use the
+/// image's forward-compatibility driver where that suits. Throws if the job has GPUs that the
+/// image could not use.
+void fit_cuda_driver(Injector& injector, Tree& host, Image& image, const Choice& choice,
+                     const Request& request, Offer& offer);
+
+/// For a GPU step on several nodes whose NCCL has no way to their fast network (slow_network.cpp).
+std::optional<std::string> slow_network_warning(Catalogue& catalogue, Selector& selector,
+                                                const Request& request, Image& image,
+                                                const Plan& plan);
 
 using PortRange = std::pair<int, int>;
 
@@ -21,6 +28,11 @@ PortRange ephemeral_ports();
 /// What torch.distributed and torchrun need to meet, from Slurm's variables.
 Variables pytorch_variables(const Variables& job, PortRange ephemeral);
 
+/// Lists the GPUs that a container's MPS daemon serves, for the later steps that join it.
+inline constexpr const char* mps_gpus_variable = "BROLGA_MPS_GPUS";
+
+/// The GPUs that a daemon started from here would serve. Throws if other tasks have others.
+std::string gpus_for_mps(Tree& host, Catalogue& catalogue, const Variables& job);
 Variables mps_variables(const std::string& state_directory);
 std::string mps_directory(const std::string& state_directory);
 void start_mps(const Feature& feature, const std::string& state_directory);

@@ -38,12 +38,6 @@ LibraryName name_of(const std::string& path) {
     return LibraryName::parse(file_name_of(path)).value_or(LibraryName());
 }
 
-bool can_stand_in(const Binary& hosts, const Binary& images) {
-    return std::all_of(images.elf->versions.begin(), images.elf->versions.end(),
-                       [&](const std::string& each) { return hosts.elf->defines_version(each); }) &&
-           name_of(hosts.path).version >= name_of(images.path).version;
-}
-
 void check_libc(const Binary& file, const std::string& name, Tree& host, Image& image) {
     const Elf& elf = *file.elf;
     const std::string who = "the host's " + file_name_of(file.path);
@@ -82,23 +76,17 @@ void check_libc(const Binary& file, const std::string& name, Tree& host, Image& 
     }
 }
 
-Names copies_to_cover(const HostLibrary& library, const std::string& feature,
-                      const std::string& abi, Image& image, Names& warnings) {
+Copies find_copies(const HostLibrary& library, const std::string& abi, Image& image) {
     const Binary& file = library.file;
-    const LibraryName hosts = name_of(file.path);
     const LibraryName soname = name_of(file.elf->soname.empty() ? file.path : file.elf->soname);
-    const auto mismatch = [&](const std::string& copy, std::string_view problem) {
-        return fmt::format("the host's {} {} the image's {}", file.path, problem, copy);
-    };
     Names stems;
     for (const std::string& name : library.names) {
         add_once(stems, name_of(name).stem);
     }
-    Names covers;
-    Names others;
+    Copies copies;
     for (const std::string& stem : stems) {
         for (const std::string& copy : image.copies(stem)) {
-            LibraryName images = name_of(copy);
+            const LibraryName images = name_of(copy);
             if (images.version.empty() || images.number(0) != soname.number(0)) {
                 // A file's name need not carry its major version; its SONAME does.
                 const std::optional<Binary> binary = image.tree().binary(copy);
@@ -108,29 +96,41 @@ Names copies_to_cover(const HostLibrary& library, const std::string& feature,
                 const LibraryName real = name_of(binary->elf->soname);
                 if (abi != "none" && !real.version.empty() && !soname.version.empty() &&
                     real.number(0) != soname.number(0)) {
-                    others.push_back(copy);
+                    copies.others.push_back(copy);
                     continue;
                 }
             }
-            if (abi == "strict" && images.number(1) != hosts.number(1)) {
-                throw Error(mismatch(copy, "has another minor version than"),
-                            fmt::format("build the image with the host's version, or set the "
-                                        "annotation {}.abi = \"major\"",
-                                        feature));
-            }
-            if (abi == "full" && images.number(1) > hosts.number(1)) {
-                warnings.push_back(mismatch(copy, "is older than"));
-            }
-            add_once(covers, copy);
+            add_once(copies.alike, copy);
         }
     }
-    if (covers.empty() && !others.empty() && library.required) {
-        throw Error(mismatch(others[0], "has another major version than"),
+    return copies;
+}
+
+Names copies_to_cover(const HostLibrary& library, const std::string& feature,
+                      const std::string& abi, Image& image, Names& warnings) {
+    const unsigned long minor = name_of(library.file.path).number(1);
+    const auto mismatch = [&](const std::string& copy, std::string_view problem) {
+        return fmt::format("the host's {} {} the image's {}", library.file.path, problem, copy);
+    };
+    const Copies copies = find_copies(library, abi, image);
+    for (const std::string& copy : copies.alike) {
+        if (abi == "strict" && name_of(copy).number(1) != minor) {
+            throw Error(mismatch(copy, "has another minor version than"),
+                        fmt::format("build the image with the host's version, or set the "
+                                    "annotation {}.abi = \"major\"",
+                                    feature));
+        }
+        if (abi == "full" && name_of(copy).number(1) > minor) {
+            warnings.push_back(mismatch(copy, "is older than"));
+        }
+    }
+    if (copies.alike.empty() && !copies.others.empty() && library.required) {
+        throw Error(mismatch(copies.others[0], "has another major version than"),
                     fmt::format("build the image with {}, or set the annotation {}.enabled = "
                                 "\"false\" to use its own",
                                 library.names[0], feature));
     }
-    return covers;
+    return copies.alike;
 }
 
 }  // namespace brolga::hooks

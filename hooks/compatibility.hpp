@@ -19,8 +19,15 @@ void check_libc(const Binary& file, const std::string& name, Tree& host, Image& 
 /// A symbol or version that `user` takes from the host's `name` and that `other` does not have.
 std::string shortfall(const Elf& user, const std::string& name, const Elf& hosts, const Elf& other,
                       bool with_versions);
-/// True unless the image's file shows that it has something that the host's lacks.
-bool can_stand_in(const Binary& hosts, const Binary& images);
+
+/// The image's copies of a library.
+struct Copies {
+    Names alike;
+    /// Those of another major version, unless `abi` is "none".
+    Names others;
+};
+
+Copies find_copies(const HostLibrary& library, const std::string& abi, Image& image);
 
 /// The image's copies of `library` that it may be mounted over, by the feature's ABI check.
 Names copies_to_cover(const HostLibrary& library, const std::string& feature,

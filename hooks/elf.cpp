@@ -77,6 +77,7 @@ ElfPtr Elf::load(std::string_view bytes, std::shared_ptr<void> mapping) {
         (header.e_type != ET_DYN && header.e_type != ET_EXEC)) {
         return nullptr;
     }
+    elf->processor_flags = header.e_flags;
     try {
         std::optional<Elf64_Phdr> dynamic;
         for (size_t index = 0; index < header.e_phnum; ++index) {
@@ -246,6 +247,47 @@ std::vector<std::string_view> Elf::needed_symbols() const {
         return {};
     }
     return names;
+}
+
+uint64_t Elf::symbol_count() const {
+    if (gnu_hash_ == 0) {
+        return hash_ == 0 ? 0 : at<uint32_t>(hash_ + 4);
+    }
+    // A GNU table has no count: the symbols end with the chain that starts last.
+    const auto header = at<GnuHashHeader>(gnu_hash_);
+    const uint64_t buckets = gnu_hash_ + sizeof header + uint64_t{8} * header.bloom_words;
+    const uint64_t chains = buckets + uint64_t{4} * header.buckets;
+    uint64_t last = 0;
+    for (uint64_t bucket = buckets; bucket < chains; bucket += 4) {
+        last = std::max<uint64_t>(last, at<uint32_t>(bucket));
+    }
+    if (last < header.first_symbol) {
+        return header.first_symbol;
+    }
+    while ((at<uint32_t>(chains + 4 * (last - header.first_symbol)) & 1U) == 0) {
+        ++last;
+    }
+    return last + 1;
+}
+
+std::vector<std::string_view> Elf::exported_symbols() const try {
+    std::vector<std::string_view> names;
+    const uint64_t count = symbol_count();
+    for (uint64_t index = 1; index < count; ++index) {
+        const Elf64_Sym entry = symbol(index);
+        if (entry.st_shndx == SHN_UNDEF || entry.st_shndx == SHN_ABS ||
+            ELF64_ST_TYPE(entry.st_info) == STT_NOTYPE) {
+            continue;
+        }
+        const std::string_view name = string_at(entry.st_name);
+        const bool is_inline = name.starts_with("_Z") && ELF64_ST_BIND(entry.st_info) != STB_GLOBAL;
+        if (!name.empty() && !is_inline && name != "_init" && name != "_fini") {
+            names.push_back(name);
+        }
+    }
+    return names;
+} catch (const Error&) {
+    return {};
 }
 
 std::optional<std::string_view> Elf::note(std::string_view section_name) const try {

@@ -24,6 +24,7 @@ public:
 
     std::string soname;
     std::string interpreter;
+    uint32_t processor_flags = 0;
     std::vector<std::string> needed;
     /// DT_RUNPATH, or else DT_RPATH, with $ORIGIN as written.
     std::vector<std::string> run_path;
@@ -37,6 +38,8 @@ public:
     bool defines_symbol(std::string_view name) const;
     /// The symbols without which it cannot run; weak ones are left out.
     std::vector<std::string_view> needed_symbols() const;
+    /// The functions and variables that it offers, less the linker's own and C++'s inline ones.
+    std::vector<std::string_view> exported_symbols() const;
     /// The contents of the note in the section of that name.
     std::optional<std::string_view> note(std::string_view section_name) const;
 
@@ -49,6 +52,7 @@ private:
     uint64_t offset_of(uint64_t address) const;
     std::string_view string_at(uint64_t index) const;
     Elf64_Sym symbol(uint64_t index) const;
+    uint64_t symbol_count() const;
 
     std::shared_ptr<void> mapping_;
     std::string_view bytes_;

@@ -26,20 +26,28 @@ const Keys<Recipe, Names> recipe_paths{
     {"search", &Recipe::search},
     {"plugins", &Recipe::plugins},
     {"mounts", &Recipe::mounts},
+    {"writable_mounts", &Recipe::writable_mounts},
+    {"image_suffices", &Recipe::image_suffices},
     {"devices", &Recipe::devices},
     {"optional_devices", &Recipe::optional_devices},
     {"image_search", &Recipe::image_search},
 };
 const Keys<Recipe, Names> recipe_lists{{"programs", &Recipe::programs},
-                                       {"image_has", &Recipe::image_has}};
+                                       {"image_has", &Recipe::image_has},
+                                       {"interface", &Recipe::interface},
+                                       {"image_links", &Recipe::image_links}};
 const Keys<Recipe, std::vector<Names>> recipe_libraries{
     {"libraries", &Recipe::libraries}, {"optional_libraries", &Recipe::optional_libraries}};
 const Keys<Recipe, Variables> recipe_tables{{"env", &Recipe::env},
                                             {"force_env", &Recipe::force_env}};
 const Keys<Feature, Names> feature_lists{
-    {"aliases", &Feature::aliases},           {"switches", &Feature::switches},
-    {"enabled_by", &Feature::enabled_by},     {"needs", &Feature::needs},
-    {"needs_one_of", &Feature::needs_one_of}, {"wants", &Feature::wants},
+    {"aliases", &Feature::aliases},
+    {"switches", &Feature::switches},
+    {"enabled_by", &Feature::enabled_by},
+    {"needs", &Feature::needs},
+    {"needs_one_of", &Feature::needs_one_of},
+    {"wants", &Feature::wants},
+    {"gpus", &Feature::gpus},
 };
 const Keys<Feature, std::string> feature_strings{
     {"summary", &Feature::summary}, {"cdi", &Feature::cdi}, {"action", &Feature::action}};
@@ -55,6 +63,8 @@ public:
                 check_action(feature, node);
             } else if (is("options")) {
                 read(feature.options, node);
+            } else if (is("env_with")) {
+                read(feature.env_with, node);
             } else if (is("netstack")) {
                 read(feature.netstack, node);
             } else if (is("all_variants")) {
@@ -158,7 +168,8 @@ private:
         }
     }
 
-    void read(Variables& table, const toml::node& node) const {
+    template <typename Value, typename Order>
+    void read(std::map<std::string, Value, Order>& table, const toml::node& node) const {
         expect(node.is_table(), node, "a table");
         for (const auto& [name, value] : *node.as_table()) {
             read(table[std::string(name.str())], value);

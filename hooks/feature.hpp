@@ -24,9 +24,16 @@ struct Recipe {
     Names plugins;
     Names programs;
     Names mounts;
+    Names writable_mounts;
     Names devices;
     Names optional_devices;
     Names image_search;
+    /// Patterns for the symbols that programs may take from its libraries; none means all.
+    Names interface;
+    /// With one of these files, an image's own copies of the libraries do the job.
+    Names image_suffices;
+    /// Unversioned names that its libraries open, and that the image's copies are to answer to.
+    Names image_links;
     /// A variant suits an image that has one of these libraries or NAME=PATTERN variables.
     Names image_has;
     Variables env;
@@ -45,6 +52,10 @@ struct Feature {
     Names needs;
     Names needs_one_of;
     Names wants;
+    /// For a GPU's feature: the device nodes, of which a job that has GPUs can open at least one.
+    Names gpus;
+    /// From another feature's name to defaults that hold only if that is on too.
+    std::map<std::string, Variables> env_with;
     std::string cdi;
     std::string action;
     bool netstack = false;

@@ -23,6 +23,8 @@ struct Launch {
     std::vector<std::string> user_variables;
     /// The site's own OCI hook definitions, which may answer to annotations that no feature has.
     std::vector<std::string> site_hooks_directories;
+    /// Whether features may come through CDI; not once Podman has refused their file.
+    bool use_cdi = true;
 };
 
 /// What to add to Podman's command line.
@@ -31,11 +33,18 @@ struct Wiring {
     std::string hooks_directory;
     /// The names of those that are.
     std::vector<std::string> features;
-    /// Device nodes and CDI names.
+    /// The launch's device nodes and CDI names, and those through which its features come.
     std::vector<std::string> devices;
     /// Hooks write "warning:", "error:" and "hint:" lines here, as Podman drops their stderr.
     std::string log_file;
 };
+
+/// Has NVIDIA's set-user-id helper load the module that CUDA would load through it, and that it
+/// cannot from inside a user namespace. Call it before entering one.
+void load_gpu_modules();
+
+/// Whether the image has a library with one of these stems, such as "libpmix".
+bool image_has_library(const Launch& launch, const std::vector<std::string>& stems);
 
 /// Works out which features are on. Throws if one that was asked for is unknown to this node.
 Wiring wire(const Launch& launch);
@@ -45,7 +54,8 @@ Wiring wire(const Launch& launch);
 void read_ahead(const Launch& launch) noexcept;
 
 /// For a later step in a running container. `added` is what the hooks set for the first step; the
-/// variables among them that describe a step are replaced by this one's.
+/// variables among them that describe a step are replaced by this one's. Throws if the step has
+/// GPUs that it could not use there.
 void renew_step_variables(const Launch& launch, Variables& added);
 
 /// What the hooks left in a container's root, which an image saved from it must not keep.

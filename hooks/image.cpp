@@ -1,6 +1,9 @@
 #include "hooks/image.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+
+#include <filesystem>
 
 #include "base/text.hpp"
 #include "hooks/machine.hpp"
@@ -17,6 +20,10 @@ const Names usual_prefixes{
 
 /// Below a prefix's lib: the libraries that pip's wheels bring.
 const Names wheel_directories{"*.libs", "nvidia/*/lib", "torch/lib"};
+
+/// Most of an image's files, none of which the loader loads.
+const Names data_directories{"include", "share", "__pycache__", ".git"};
+const Names data_extensions{".py", ".pyc", ".pyi", ".h", ".hpp", ".json", ".txt", ".gz", ".js"};
 
 Names absolute_paths(std::string_view list) {
     Names paths = split(list, ':');
@@ -51,6 +58,12 @@ std::optional<LibraryName> LibraryName::parse(std::string_view file_name) {
         name.version.push_back(*number);
     }
     return name;
+}
+
+std::string version_in(const std::string& path) {
+    const std::string name = file_name_of(path);
+    const size_t suffix = name.rfind(".so.");
+    return suffix == std::string::npos ? "" : name.substr(suffix + 4);
 }
 
 std::string highest_glibc(const Names& versions) {
@@ -123,6 +136,46 @@ std::optional<Binary> Image::library(const std::string& name) {
 
 void Image::search_also(const Names& patterns) {
     pending_.insert(pending_.end(), patterns.begin(), patterns.end());
+}
+
+void Image::find_users() {
+    namespace fs = std::filesystem;
+    users_.emplace();
+    const std::string root = tree_.outside("");
+    std::error_code failure;
+    for (fs::recursive_directory_iterator entry(
+             root + "/", fs::directory_options::skip_permission_denied, failure);
+         entry != fs::end(entry); entry.increment(failure)) {
+        const fs::path& path = entry->path();
+        const std::string name = path.filename();
+        if (entry->is_symlink() || contains(data_extensions, path.extension())) {
+            continue;
+        }
+        if (entry->is_directory() && contains(data_directories, name)) {
+            entry.disable_recursion_pending();
+        } else if (entry->is_regular_file() &&
+                   (name.find(".so") != std::string::npos ||
+                    (entry->status().permissions() & fs::perms::owner_exec) != fs::perms::none)) {
+            const Fd file(open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+            const ElfPtr elf = Elf::map(file.get());
+            for (const std::string& library : elf ? elf->needed : Names()) {
+                (*users_)[library].push_back(path.string().substr(root.size()));
+            }
+        }
+    }
+}
+
+Names Image::users_of(const std::string& soname) {
+    if (!users_) {
+        find_users();
+    }
+    Names users = users_.value()[soname];
+    std::erase_if(users, [&](const std::string& user) {
+        return std::any_of(replaced_.begin(), replaced_.end(),
+                           [&](const std::string& path) { return is_within(user, path); });
+    });
+    std::sort(users.begin(), users.end());
+    return users;
 }
 
 void Image::index_pending() {

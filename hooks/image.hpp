@@ -26,6 +26,9 @@ struct LibraryName {
     unsigned long number(size_t index) const { return index < version.size() ? version[index] : 0; }
 };
 
+/// What follows ".so." in a path's file name.
+std::string version_in(const std::string& path);
+
 /// The highest of the GLIBC_ versions in `versions`, such as "2.36"; empty if there is none.
 std::string highest_glibc(const Names& versions);
 
@@ -54,8 +57,15 @@ public:
     /// Adds directories, which may be patterns, to those that `copies` looks in.
     void search_also(const Names& patterns);
 
+    /// The programs and libraries that are linked to `soname`, and that will not be replaced. The
+    /// first call walks the whole image.
+    Names users_of(const std::string& soname);
+    /// Notes that the container will not see a file or directory.
+    void will_replace(const std::string& path) { replaced_.push_back(path); }
+
 private:
     void find_libc();
+    void find_users();
     void index_pending();
     void index_directory(const std::string& directory);
 
@@ -68,6 +78,9 @@ private:
     std::set<std::string> indexed_;
     /// From a stem to paths, for the directories in `indexed_`.
     std::multimap<std::string, std::string> by_stem_;
+    /// From a library's name to the files that need it.
+    std::optional<std::map<std::string, Names>> users_;
+    Names replaced_;
 };
 
 }  // namespace brolga::hooks

@@ -25,11 +25,30 @@ std::string expand_origin(std::string entry, const std::string& file) {
     return entry;
 }
 
+bool needs_origin(const Binary& file, Tree& tree) {
+    const Elf& elf = *file.elf;
+    return std::any_of(elf.run_path.begin(), elf.run_path.end(), [&](const std::string& entry) {
+        const std::string directory = expand_origin(entry, file.path);
+        return entry.starts_with('$') && !contains(tree.system_directories(), directory) &&
+               std::any_of(elf.needed.begin(), elf.needed.end(), [&](const std::string& name) {
+                   return tree.resolve(fmt::format("{}/{}", directory, name)).has_value();
+               });
+    });
+}
+
 }  // namespace
 
 void Injector::announce(const HostLibrary& library, const std::string& feature,
-                        const std::string& abi) {
-    const auto announced = std::make_shared<Announced>(Announced{library, feature, abi});
+                        const std::string& abi, const Replacement& replacement) {
+    if (replacement.kind == Replacement::Kind::none) {
+        if (const std::optional<Binary> own = image_->library(library.names[0])) {
+            record({Kind::kept, feature, library.names, own->path, {}, replacement.why});
+        }
+        return;
+    }
+    const auto announced = std::make_shared<Announced>(
+        Announced{library, feature, abi, replacement.kind == Replacement::Kind::hidden,
+                  replacement.spared, replacement.why});
     std::erase_if(announced->library.names, [&](const std::string& name) {
         return !announced_.emplace(name, announced).second;
     });
@@ -41,11 +60,26 @@ void Injector::add_library(const std::string& name) {
     }
     const Announced& announced = *announced_.at(name);
     const HostLibrary& library = announced.library;
-    const Names covers =
-        copies_to_cover(library, announced.feature, announced.abi, *image_, plan.warnings);
-    inject({Kind::injected, announced.feature, library.names, library.file.path, covers,
-            covers.empty() ? "the image has none" : "ABI check: " + announced.abi});
-    follow({library.file, announced.feature, !covers.empty()});
+    Verdict verdict{Kind::hidden, announced.feature, library.names, library.file.path,
+                    {},           announced.why};
+    if (announced.hidden) {
+        record(verdict);
+    } else {
+        verdict.covers =
+            copies_to_cover(library, announced.feature, announced.abi, *image_, plan.warnings);
+        std::erase_if(verdict.covers, [&](const std::string& copy) {
+            const bool stays = contains(announced.spared, directory_of(copy));
+            if (stays) {
+                record(
+                    {Kind::kept, announced.feature, {file_name_of(copy)}, copy, {}, announced.why});
+            }
+            return stays;
+        });
+        verdict.kind = Kind::injected;
+        verdict.why = verdict.covers.empty() ? "the image has none" : "ABI check: " + announced.abi;
+        inject(verdict, library.file);
+    }
+    follow({library.file, announced.feature, !verdict.covers.empty()});
 }
 
 void Injector::add_closure(const Binary& file, const std::string& feature) {
@@ -122,7 +156,7 @@ void Injector::add_dependency(const User& user, const std::string& name) {
         }
         for (const std::string& copy : image_->copies(name_of(name).stem)) {
             if (const auto file = image_->tree().binary(copy); file && file->elf->soname == name) {
-                prefer_image(name, copy, user.feature, "the host has none");
+                prefer_image({*file, {name}}, user.feature, "the host has none");
                 return;
             }
         }
@@ -141,18 +175,21 @@ void Injector::add_dependency(const User& user, const std::string& name) {
             record({Kind::kept, user.feature, {name}, images->path, {}, "it suits " + who});
             return;
         }
-        if (!can_stand_in(hosts->file, *images)) {
+        const std::optional<std::string> harm =
+            name_of(hosts->file.path).version < name_of(images->path).version
+                ? "the host's is older"
+                : Gap(hosts->file, *images).find_need(*image_);
+        if (harm) {
             throw Error(
-                fmt::format("the host's {} needs {} from {}; the image's {} lacks it, and the "
-                            "host's could break the image's programs",
-                            who, missing, name, images->path),
+                fmt::format("the host's {} needs {} from {}; the image's {} lacks it, but {}", who,
+                            missing, name, images->path, *harm),
                 fmt::format("build the image with the host's version of {}, or without it", name));
         }
         verdict.covers = {images->path};
         verdict.why = fmt::format("{} needs {}, which the image's lacks", who, missing);
-        inject(verdict);
+        inject(verdict, hosts->file);
     } else {
-        inject(verdict);
+        inject(verdict, hosts->file);
     }
     User next{hosts->file, user.feature, !verdict.covers.empty(), user.inherited_path};
     if (user.file.elf->run_path_is_inherited) {
@@ -187,18 +224,62 @@ void Injector::swap_glibc(const Offer& offer, const std::string& feature) {
                                                ? image_->tree().binary(loader)
                                                : image_->library(part.names[0]);
         inject({Kind::injected, feature, part.names, part.file.path,
-                copy ? Names{copy->path} : Names(), "the image has glibc " + images});
+                copy ? Names{copy->path} : Names(), "the image has glibc " + images},
+               part.file);
     }
     host_glibc_ = true;
 }
 
-void Injector::prefer_image(const std::string& name, const std::string& path,
-                            const std::string& feature, const std::string& why) {
-    plan.libraries[name] = path;
-    record({Kind::kept, feature, {name}, path, {}, why});
+void Injector::prefer_image(const HostLibrary& library, const std::string& feature,
+                            const std::string& why, bool cover) {
+    const Binary& file = library.file;
+    for (const std::string& name : library.names) {
+        plan.libraries[name] = {file.path, file.elf, needs_origin(file, image_->tree())};
+    }
+    Names covers = cover ? find_copies(library, "major", *image_).alike : Names();
+    std::erase_if(covers, [&](const std::string& copy) {
+        return copy == file.path || !mount({image_->tree().outside(file.path), copy});
+    });
+    record({Kind::kept, feature, library.names, file.path, covers, why});
 }
 
-void Injector::inject(Verdict verdict) {
+void Injector::collect_companions(const Elf& user, Names& seen, Names& paths) {
+    for (const std::string& name : user.needed) {
+        if (contains(seen, name)) {
+            continue;
+        }
+        seen.push_back(name);
+        const auto announced = announced_.find(name);
+        if (announced != announced_.end() && announced->second->hidden) {
+            const Binary& file = announced->second->library.file;
+            add_once(paths, expose(file.path));
+            collect_companions(*file.elf, seen, paths);
+        } else if (const auto other = plan.libraries.find(name); other != plan.libraries.end()) {
+            collect_companions(*other->second.elf, seen, paths);
+        }
+    }
+}
+
+void Injector::add_companions() {
+    for (const Verdict& verdict : plan.verdicts) {
+        if (verdict.kind != Kind::injected) {
+            continue;
+        }
+        Names seen;
+        Names companions;
+        collect_companions(*plan.libraries.at(verdict.names[0]).elf, seen, companions);
+        for (const std::string& name : verdict.names) {
+            plan.libraries.at(name).companions = companions;
+        }
+        for (Bind& bind : plan.mounts) {
+            if (!companions.empty() && contains(verdict.covers, bind.target)) {
+                bind.source = image_->tree().outside(forwarder_path(verdict.names[0]));
+            }
+        }
+    }
+}
+
+void Injector::inject(Verdict verdict, const Binary& file) {
     // Where the user has mounted a file over the image's, the loader must go on finding it there.
     std::string path;
     std::erase_if(verdict.covers, [&](const std::string& copy) {
@@ -209,7 +290,8 @@ void Injector::inject(Verdict verdict) {
         return !mount({verdict.path, copy});
     });
     for (const std::string& name : verdict.names) {
-        plan.libraries[name] = path.empty() ? expose(verdict.path) : path;
+        plan.libraries[name] = {path.empty() ? expose(verdict.path) : path, file.elf,
+                                path.empty() && needs_origin(file, *host_)};
     }
     std::erase_if(plan.verdicts, [&](const Verdict& each) {
         return each.kind == Kind::kept && contains(verdict.names, each.names[0]);

@@ -6,6 +6,7 @@
 
 #include "hooks/offer.hpp"
 #include "hooks/plan.hpp"
+#include "hooks/replacement.hpp"
 
 namespace brolga::hooks {
 
@@ -24,16 +25,20 @@ public:
 
     /// Makes a feature's libraries known, so that any that another depends on comes from the host.
     /// The first to claim a name has it.
-    void announce(const HostLibrary& library, const std::string& feature, const std::string& abi);
+    void announce(const HostLibrary& library, const std::string& feature, const std::string& abi,
+                  const Replacement& replacement);
     /// Injects an announced library and its closure.
     void add_library(const std::string& name);
     /// Injects the closure of a program or plugin.
     void add_closure(const Binary& file, const std::string& feature);
     /// Mounts the host's glibc over the image's, if that is older.
     void swap_glibc(const Offer& offer, const std::string& feature);
-    /// Has the loader use one of the image's own files, which it would not find, for `name`.
-    void prefer_image(const std::string& name, const std::string& path, const std::string& feature,
-                      const std::string& why);
+    /// Has the loader use one of the image's own files, which it would not find, for these names.
+    /// With `cover`, the file is also mounted over the image's other copies.
+    void prefer_image(const HostLibrary& library, const std::string& feature,
+                      const std::string& why, bool cover = false);
+    /// Has each library bring the hidden ones that it needs. The last step.
+    void add_companions();
     /// Does nothing, and gives false, where the user has mounted something.
     bool mount(const Bind& bind);
 
@@ -45,6 +50,10 @@ private:
         HostLibrary library;
         std::string feature;
         std::string abi;
+        /// The image's programs keep their own.
+        bool hidden = false;
+        Names spared;
+        std::string why;
     };
     /// A file whose dependencies are being followed.
     struct User {
@@ -63,7 +72,8 @@ private:
     void follow(const User& user);
     void add_dependency(const User& user, const std::string& name);
     std::optional<Found> find_on_host(const User& user, const std::string& name);
-    void inject(Verdict verdict);
+    void inject(Verdict verdict, const Binary& file);
+    void collect_companions(const Elf& user, Names& seen, Names& paths);
     void record(const Verdict& verdict);
     std::string expose_directory(const std::string& directory);
     const Bind* users_mount(const std::string& path) const;

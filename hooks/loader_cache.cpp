@@ -32,6 +32,22 @@ struct Record {
     uint64_t hwcap;
 };
 
+/// What follows the strings: this, and that many sections.
+struct Extension {
+    uint32_t magic;
+    uint32_t count;
+};
+
+struct Section {
+    uint32_t tag;
+    uint32_t flags;
+    uint32_t offset;
+    uint32_t size;
+};
+
+constexpr uint32_t extension_magic = 0xeaa42174;
+constexpr uint32_t hwcaps_tag = 1;
+
 static_assert(sizeof(Header) == 48 && sizeof(Record) == 24);
 
 template <typename T>
@@ -53,6 +69,30 @@ std::string_view string_at(std::string_view table, uint32_t offset) {
     const std::string_view rest = table.substr(std::min<size_t>(offset, table.size()), longest);
     const size_t end = rest.find('\0');
     return end == std::string_view::npos ? std::string_view() : rest.substr(0, end);
+}
+
+/// Such as "x86-64-v3". The extension's offsets count from the start of the file.
+std::vector<std::string_view> hwcaps_subdirectories(std::string_view file, std::string_view table) {
+    constexpr uint32_t most = 256;
+    const size_t start = read_at<Header>(table, 0).extension;
+    const auto extension = read_at<Extension>(file, start);
+    for (size_t index = 0;
+         extension.magic == extension_magic && index < std::min(extension.count, most); ++index) {
+        const auto section =
+            read_at<Section>(file, start + sizeof extension + index * sizeof(Section));
+        if (section.tag != hwcaps_tag) {
+            continue;
+        }
+        std::vector<std::string_view> names;
+        for (size_t at = 0; at < std::min(section.size / 4, most); ++at) {
+            names.push_back(string_at(table, read_at<uint32_t>(file, section.offset + 4 * at)));
+            if (names.back().empty()) {
+                return {};
+            }
+        }
+        return names;
+    }
+    return {};
 }
 
 bool is_digit(char letter) {
@@ -150,15 +190,16 @@ std::string LoaderCache::with(const std::map<std::string, std::string>& librarie
     }
     std::sort(added.begin(), added.end(), comes_first);
 
-    // These entries index a list of glibc-hwcaps directories, which is not carried over. The
-    // loader then takes the same library's baseline build.
+    // These entries index the list of glibc-hwcaps directories.
     constexpr uint64_t hwcaps_extension = uint64_t{1} << 62;
+    const std::vector<std::string_view> subdirectories = hwcaps_subdirectories(bytes_, table_);
     std::vector<Record> records;
     records.reserve(entries_.size() + added.size());
     auto old = entries_.begin();
     const auto keep_old = [&](auto end, bool replaced) {
         for (; old != end; ++old) {
-            if ((old->hwcap & hwcaps_extension) == 0 &&
+            if (((old->hwcap & hwcaps_extension) == 0 ||
+                 static_cast<uint32_t>(old->hwcap) < subdirectories.size()) &&
                 !(replaced && old->flags == machine::cache_flags)) {
                 records.push_back(
                     {old->flags, static_cast<uint32_t>(old->name.data() - table_.data()),
@@ -179,8 +220,21 @@ std::string LoaderCache::with(const std::map<std::string, std::string>& librarie
     header.count = records.size();
     header.strings_size = strings.size();
     header.byte_order = little_endian;
-    std::string file(bytes_of(header));
     const size_t strings_start = sizeof header + records.size() * sizeof(Record);
+    if (!subdirectories.empty()) {
+        strings.resize((strings.size() + 3) / 4 * 4);
+        header.extension = strings_start + strings.size();
+        const auto list_start =
+            static_cast<uint32_t>(header.extension + sizeof(Extension) + sizeof(Section));
+        strings += bytes_of(Extension{extension_magic, 1});
+        strings += bytes_of(
+            Section{hwcaps_tag, 0, list_start, static_cast<uint32_t>(4 * subdirectories.size())});
+        for (const std::string_view name : subdirectories) {
+            strings +=
+                bytes_of(static_cast<uint32_t>(strings_start + (name.data() - table_.data())));
+        }
+    }
+    std::string file(bytes_of(header));
     for (Record& record : records) {
         record.name += strings_start;
         record.path += strings_start;

@@ -5,6 +5,8 @@
 #include "base/error.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
+#include "hooks/cdi.hpp"
+#include "hooks/image.hpp"
 #include "hooks/machine.hpp"
 
 namespace brolga::hooks {
@@ -20,7 +22,8 @@ void append(List& list, const List& more) {
 Recipe combine(Recipe variant, const Recipe& common) {
     for (Names Recipe::*list :
          {&Recipe::search, &Recipe::plugins, &Recipe::programs, &Recipe::mounts, &Recipe::devices,
-          &Recipe::optional_devices, &Recipe::image_search}) {
+          &Recipe::optional_devices, &Recipe::image_search, &Recipe::writable_mounts,
+          &Recipe::interface, &Recipe::image_suffices, &Recipe::image_links}) {
         append(variant.*list, common.*list);
     }
     append(variant.libraries, common.libraries);
@@ -31,15 +34,35 @@ Recipe combine(Recipe variant, const Recipe& common) {
     return variant;
 }
 
-void fill_in(Recipe& recipe, std::string_view placeholder, const std::string& value) {
+std::vector<Bind> mounts_of(const Recipe& recipe) {
+    std::vector<Bind> mounts;
+    for (const Names* entries : {&recipe.mounts, &recipe.writable_mounts}) {
+        for (const std::string& entry : *entries) {
+            const Names sides = split(entry, ':');
+            mounts.push_back(
+                {sides[0], sides.size() > 1 ? sides[1] : "", entries != &recipe.mounts});
+        }
+    }
+    return mounts;
+}
+
+void fill_in(Offer& offer, std::string_view placeholder, const std::string& value) {
+    Recipe& recipe = offer.recipe;
     const auto fill = [&](std::string& text) {
         for (size_t at = text.find(placeholder); at != std::string::npos;
              at = text.find(placeholder, at + value.size())) {
             text.replace(at, placeholder.size(), value);
         }
     };
-    for (Names* list : {&recipe.plugins, &recipe.mounts, &recipe.programs}) {
+    for (Names* list : {&recipe.plugins, &recipe.programs}) {
         std::for_each(list->begin(), list->end(), fill);
+    }
+    for (Names& names : recipe.optional_libraries) {
+        std::for_each(names.begin(), names.end(), fill);
+    }
+    for (Bind& bind : offer.mounts) {
+        fill(bind.source);
+        fill(bind.target);
     }
     for (Variables* table : {&recipe.env, &recipe.force_env}) {
         for (auto& entry : *table) {
@@ -87,14 +110,19 @@ bool find_library(Tree& host, const Names& names, bool required, bool use_system
             if (!file) {
                 continue;
             }
-            HostLibrary library{*file, {}, required};
+            const auto known =
+                std::find_if(offer.libraries.begin(), offer.libraries.end(),
+                             [&](const HostLibrary& each) { return each.file.path == file->path; });
+            HostLibrary& library =
+                known != offer.libraries.end()
+                    ? *known
+                    : offer.libraries.emplace_back(HostLibrary{*file, {}, required});
             for (const std::string& each : names) {
                 add_once(library.names, file_name_of(is_pattern(each) ? path : each));
             }
             if (!file->elf->soname.empty()) {
                 add_once(library.names, file_name_of(file->elf->soname));
             }
-            offer.libraries.push_back(std::move(library));
             found = true;
             if (!wants_all) {
                 return true;
@@ -104,41 +132,32 @@ bool find_library(Tree& host, const Names& names, bool required, bool use_system
     return found;
 }
 
-/// The values of `key` in a CDI file, whether that is JSON or YAML.
-Names cdi_values(std::string_view text, std::string_view key) {
-    Names values;
-    for (size_t at = text.find(key); at != std::string_view::npos; at = text.find(key, at + 1)) {
-        const size_t colon = text.find_first_not_of("\" ", at + key.size());
-        if (colon == std::string_view::npos || text[colon] != ':') {
-            continue;
-        }
-        const size_t start = std::min(text.find_first_not_of("\"' ", colon + 1), text.size());
-        values.emplace_back(text.substr(start, text.find_first_of("\"',} \r\n", start) - start));
-    }
-    return values;
-}
-
-std::string cdi_fault(Tree& host, const std::string& text, const Feature& feature) {
-    const std::string newest = value_or(feature.options, "cdi_version", "0.5.0");
-    for (const std::string& version : cdi_values(text, "cdiVersion")) {
-        if (compare_names(version, newest) > 0) {
+std::string cdi_fault(const CdiFile& file, const Feature& feature) {
+    const std::string newest = value_or(feature.options, "cdi_version");
+    for (const std::string& version : file.all("cdiVersion")) {
+        if (!newest.empty() && compare_names(version, newest) > 0) {
             return fmt::format("has cdiVersion {}, and {}.toml says that Podman reads up to {}",
                                version, feature.name, newest);
         }
     }
-    for (const std::string& path : cdi_values(text, "hostPath")) {
-        if (!host.resolve(path)) {
-            return fmt::format("is out of date: {} does not exist", quote(path));
-        }
-    }
-    return {};
+    const std::optional<std::string> missing = file.missing_file();
+    return missing ? fmt::format("is out of date: {} does not exist", quote(*missing)) : "";
+}
+
+/// Of a version's stacks, the one that is named, else the site's default, else the only one.
+std::optional<std::string> stack_in(Tree& host, const std::string& version,
+                                    const std::string& name) {
+    const Names& names = host.list(version);
+    const std::string wanted = !name.empty() ? name : names.size() == 1 ? names[0] : "default";
+    return contains(names, wanted) ? host.resolve(version + "/" + wanted) : std::nullopt;
 }
 
 }  // namespace
 
 Offer find_offer(Tree& host, const Feature& feature, const std::string& variant,
-                 const std::string& netstack, bool whole) {
-    Offer offer;
+                 const Sources& sources, bool whole) {
+    const std::string& netstack = sources.netstack;
+    Offer offer{.directories = sources.directories};
     offer.recipe =
         variant.empty() ? feature.recipe : combine(feature.variants.at(variant), feature.recipe);
     Recipe& recipe = offer.recipe;
@@ -164,14 +183,16 @@ Offer find_offer(Tree& host, const Feature& feature, const std::string& variant,
             return offer;
         }
     }
+    offer.mounts = mounts_of(recipe);
     if (!offer.libraries.empty()) {
         // The rest come from the same installation, if it has them.
         const std::string directory = directory_of(offer.libraries[0].file.path);
         if (!contains(host.system_directories(), directory)) {
             offer.directories.insert(offer.directories.begin(), directory);
         }
-        fill_in(recipe, "{libdir}", directory);
-        fill_in(recipe, "{prefix}", directory.substr(0, directory.rfind("/lib")));
+        fill_in(offer, "{version}", version_in(offer.libraries[0].file.path));
+        fill_in(offer, "{libdir}", directory);
+        fill_in(offer, "{prefix}", directory.substr(0, directory.rfind("/lib")));
     }
     if (whole) {
         for (const Names& names : recipe.optional_libraries) {
@@ -179,6 +200,12 @@ Offer find_offer(Tree& host, const Feature& feature, const std::string& variant,
         }
         for (const std::string& pattern : recipe.optional_devices) {
             append(offer.devices, host.glob(pattern));
+        }
+        for (const Bind& bind : std::exchange(offer.mounts, {})) {
+            for (const std::string& source : host.glob(bind.source)) {
+                offer.mounts.push_back(
+                    {source, bind.target.empty() ? source : bind.target, bind.writable});
+            }
         }
     }
     return offer;
@@ -199,22 +226,31 @@ std::string find_netstack(Tree& host, Catalogue& catalogue, const Annotations& a
         throw Error("the annotation netstack.source is " + quote(source),
                     R"(write "host" or "artifact")");
     }
+    const bool wants_latest = version.empty() || version == "latest";
     Names known;
     for (const std::string& base : choice->recipe.search) {
-        for (const std::string& path : host.glob(fmt::format("{}/{}/*/*", base, machine::name))) {
-            const std::string its_version = file_name_of(directory_of(path));
-            if ((version.empty() || version == "latest" || version == its_version) &&
-                (name.empty() || name == file_name_of(path))) {
-                return path;
+        Names versions = host.glob(fmt::format("{}/{}/*", base, machine::name));
+        // The site's link comes before a higher version, which may be on trial.
+        std::stable_partition(versions.begin(), versions.end(),
+                              [](const std::string& path) { return path.ends_with("/latest"); });
+        for (const std::string& path : versions) {
+            const auto stack = wants_latest || version == file_name_of(path)
+                                   ? stack_in(host, path, name)
+                                   : std::nullopt;
+            if (stack) {
+                return *stack;
             }
-            known.push_back(fmt::format("{} {}", its_version, quote(file_name_of(path))));
+            for (const std::string& each : host.glob(path + "/*")) {
+                known.push_back(
+                    fmt::format("{} {}", file_name_of(path), quote(file_name_of(each))));
+            }
         }
     }
-    throw Error(
-        fmt::format("this site has no network stack of version {} and name {}",
-                    version.empty() ? "any" : quote(version), name.empty() ? "any" : quote(name)),
-        known.empty() ? R"(it has none at all; set netstack.source = "host")"
-                      : "it has " + joined(known, ", "));
+    throw Error(fmt::format("this site has no network stack of version {} and name {}",
+                            quote(wants_latest ? "latest" : version),
+                            quote(name.empty() ? "default" : name)),
+                known.empty() ? R"(it has none at all; set netstack.source = "host")"
+                              : "it has " + joined(known, ", "));
 }
 
 std::optional<std::string> find_host_program(const std::string& name, const Names& directories) {
@@ -225,23 +261,29 @@ std::optional<std::string> find_host_program(const std::string& name, const Name
     return find_program(name, path.append(system_path));
 }
 
-CdiOffer find_cdi(Tree& host, const Feature& feature) {
-    CdiOffer offer;
-    if (feature.cdi.empty()) {
-        return offer;
+CdiOffer find_cdi(const Feature& feature) {
+    const std::vector<CdiFile> files = cdi_files_for(feature.cdi);
+    if (files.empty()) {
+        return {};
     }
-    const std::string kind = feature.cdi.substr(0, feature.cdi.find('='));
-    for (const char* pattern : {"/etc/cdi/*", "/var/run/cdi/*"}) {
-        for (const std::string& path : host.glob(pattern)) {
-            const bool is_spec = path.ends_with(".json") || path.ends_with(".yaml");
-            const std::string text = is_spec ? host.read(path).value_or("") : "";
-            if (contains(cdi_values(text, "kind"), kind)) {
-                const std::string fault = cdi_fault(host, text, feature);
-                offer = {fault.empty(), fault.empty() ? "" : fmt::format("{} {}", path, fault)};
-            }
+    const CdiFile& file = files.back();
+    if (const std::string fault = cdi_fault(file, feature); !fault.empty()) {
+        return {.fault = fmt::format("{} {}", file.path, fault)};
+    }
+    CdiOffer offer{.usable = true};
+    for (const std::string& path : file.all("hostPath")) {
+        if (!version_in(path).empty()) {
+            add_once(offer.directories, directory_of(path));
         }
     }
     return offer;
+}
+
+bool has_cdi_device(const Feature& feature, const Names& devices) {
+    return !feature.cdi.empty() &&
+           std::any_of(devices.begin(), devices.end(), [&](const std::string& device) {
+               return cdi_kind(device) == cdi_kind(feature.cdi);
+           });
 }
 
 }  // namespace brolga::hooks

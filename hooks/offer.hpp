@@ -20,16 +20,27 @@ struct HostLibrary {
 struct Offer {
     /// Why the node cannot offer it; empty if it can.
     std::string lack;
-    /// The recipe, with {libdir} and {prefix} filled in.
+    /// The recipe, with {libdir}, {prefix} and {version} filled in.
     Recipe recipe;
     Names directories;
     std::vector<HostLibrary> libraries;
     Names devices;
+    std::vector<Bind> mounts;
+    /// Podman brings it, from a CDI file.
+    bool through_cdi = false;
+};
+
+/// Where a feature's libraries are sought, apart from what its recipe says.
+struct Sources {
+    /// The network stack that has them all; empty for the host's own.
+    std::string netstack;
+    /// Tried first.
+    Names directories;
 };
 
 /// Looks for a feature's required parts, or with `whole` for all of them.
 Offer find_offer(Tree& host, const Feature& feature, const std::string& variant,
-                 const std::string& netstack, bool whole);
+                 const Sources& sources, bool whole);
 
 /// The directory of the network stack that the annotations choose; empty for the host's own.
 std::string find_netstack(Tree& host, Catalogue& catalogue, const Annotations& annotations);
@@ -42,8 +53,13 @@ struct CdiOffer {
     bool usable = false;
     /// Why a file that describes the device was passed over.
     std::string fault;
+    /// Those of the libraries that it mounts.
+    Names directories;
 };
 
-CdiOffer find_cdi(Tree& host, const Feature& feature);
+CdiOffer find_cdi(const Feature& feature);
+
+/// Whether `devices` has one of the kind through which the feature comes.
+bool has_cdi_device(const Feature& feature, const Names& devices);
 
 }  // namespace brolga::hooks

@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "hooks/actions.hpp"
+#include "hooks/compatibility.hpp"
 #include "hooks/injector.hpp"
 #include "hooks/selection.hpp"
 #include "hooks/variants.hpp"
@@ -29,14 +30,18 @@ std::vector<Bind> outermost(const std::vector<Bind>& mounts) {
 class Planner {
 public:
     Planner(Catalogue& catalogue, const Request& request, Image& image)
-        : request_(request),
+        : catalogue_(catalogue),
+          request_(request),
           image_(image),
           selector_(catalogue, host_, request.annotations),
           injector_(host_, image, request) {}
 
     Plan plan() {
+        Plan& plan = injector_.plan;
+        const std::vector<Choice> choices = selector_.select(request_.variables, request_.devices);
+        plan.warnings = selector_.warnings();
         std::vector<Part> parts;
-        for (const Choice& choice : selector_.select(request_.variables)) {
+        for (const Choice& choice : choices) {
             attempt(choice, [&] {
                 for (const std::string& variant : variants_for(*choice.feature)) {
                     parts.push_back(prepare(choice, variant));
@@ -47,19 +52,34 @@ public:
         std::stable_partition(parts.begin(), parts.end(), [](const Part& part) {
             return part.choice.feature->action == "glibc";
         });
+        // Only now is it known which of the image's files will still be there to need anything.
+        std::erase_if(parts, [&](const Part& part) {
+            return !attempt(part.choice, [&] { announce(part); });
+        });
         for (const Part& part : parts) {
             attempt(part.choice, [&] { add(part); });
         }
-        injector_.plan.mounts = outermost(injector_.plan.mounts);
-        return std::move(injector_.plan);
+        add_joint_variables();
+        injector_.add_companions();
+        plan.mounts = outermost(plan.mounts);
+        if (std::any_of(choices.begin(), choices.end(), std::mem_fn(&Choice::has_gpus))) {
+            if (const auto warning =
+                    slow_network_warning(catalogue_, selector_, request_, image_, plan)) {
+                plan.warnings.push_back(*warning);
+            }
+        }
+        return std::move(plan);
     }
 
 private:
     struct Part {
         Choice choice;
         std::string variant;
+        std::string abi;
         Offer offer;
-        bool through_cdi = false;
+        Replacement replacement;
+        /// The host's modules and programs, over those that came with the image's copies.
+        std::vector<Bind> accessories;
     };
 
     /// Runs `work`, and undoes it if it fails. Gives the cause of that.
@@ -76,16 +96,19 @@ private:
     }
 
     template <typename Work>
-    void attempt(const Choice& choice, const Work& work) {
+    bool attempt(const Choice& choice, const Work& work) {
         const std::optional<Error> error = undo_on_failure(work);
         const std::string& name = choice.feature->name;
-        if (error && choice.demanded) {
+        // Without glibc, an image has no program that could use a GPU.
+        if (error &&
+            (choice.demanded || (choice.has_gpus && image_.libc() == Image::Libc::glibc))) {
             throw Error(fmt::format("{}: {}", name, error->what()), error->hint());
         }
         if (error) {
             injector_.plan.warnings.push_back(
                 fmt::format("{} is left out: {}; {}", name, error->what(), error->hint()));
         }
+        return !error;
     }
 
     template <typename Work>
@@ -100,37 +123,59 @@ private:
 
     Part prepare(const Choice& choice, const std::string& variant) {
         const Feature& feature = *choice.feature;
-        Part part{choice, variant};
-        part.offer = find_offer(host_, feature, part.variant, selector_.netstack(feature), true);
-        image_.search_also(part.offer.recipe.image_search);
-        const std::string kind = feature.cdi.substr(0, feature.cdi.find('=') + 1);
-        part.through_cdi =
-            !kind.empty() && std::any_of(request_.devices.begin(), request_.devices.end(),
-                                         [&](const auto& name) { return name.starts_with(kind); });
-        if (part.through_cdi) {
-            return part;
+        Part part{choice, variant, feature.option("abi", request_.annotations)};
+        if (!contains(Names{"none", "major", "full", "strict"}, part.abi)) {
+            throw Error("there is no ABI check called " + quote(part.abi),
+                        "write major, full, strict or none");
         }
-        if (!part.offer.lack.empty()) {
-            throw Error(part.offer.lack, "\"brolga hooks\" lists what a node offers");
+        const bool through_cdi = has_cdi_device(feature, request_.devices);
+        const CdiOffer cdi = find_cdi(feature);
+        const Sources sources{selector_.netstack(feature), through_cdi ? cdi.directories : Names()};
+        Offer& offer = part.offer = find_offer(host_, feature, variant, sources, true);
+        offer.through_cdi = through_cdi;
+        image_.search_also(offer.recipe.image_search);
+        if (!through_cdi && !offer.lack.empty()) {
+            throw Error(offer.lack, "\"brolga hooks\" lists what a node offers");
         }
-        if (const CdiOffer cdi = find_cdi(host_, feature); !cdi.fault.empty()) {
+        if (!through_cdi && !cdi.fault.empty()) {
             injector_.plan.warnings.push_back(
                 fmt::format("{}: {}; the driver is used without it", feature.name, cdi.fault));
         }
-        const std::string abi = feature.option("abi", request_.annotations);
-        if (!contains(Names{"none", "major", "full", "strict"}, abi)) {
-            throw Error("there is no ABI check called " + quote(abi),
-                        "write major, full, strict or none");
-        }
         if (feature.action == "cuda") {
-            use_cuda_compat(injector_, image_, part.offer, feature, request_.annotations);
+            fit_cuda_driver(injector_, host_, image_, choice, request_, offer);
+        } else if (through_cdi) {
+            offer = {.recipe = {.env = offer.recipe.env, .force_env = offer.recipe.force_env},
+                     .through_cdi = true};
         }
-        for (const HostLibrary& library : part.offer.libraries) {
-            if (feature.action != "glibc") {
-                injector_.announce(library, feature.name, abi);
-            }
+        if (feature.action != "glibc") {
+            part.replacement = weigh_replacement(choice, offer, part.abi, image_);
+            part.accessories = find_accessories(offer, part.replacement, host_, image_);
+        }
+        for (const std::string& copy : part.replacement.copies) {
+            image_.will_replace(copy);
+        }
+        for (const Bind& bind : part.accessories) {
+            image_.will_replace(bind.target);
         }
         return part;
+    }
+
+    void announce(const Part& part) {
+        const Feature& feature = *part.choice.feature;
+        const Replacement& replacement = part.replacement;
+        if (feature.action == "glibc") {
+            return;
+        }
+        check_gaps(replacement, feature.name, image_);
+        for (const HostLibrary& library : part.offer.libraries) {
+            injector_.announce(library, feature.name, part.abi, replacement);
+        }
+        if (!replacement.spared.empty() && part.offer.recipe.image_suffices.empty() &&
+            feature.switched(request_.annotations) != Switch::unset) {
+            injector_.plan.warnings.push_back(
+                fmt::format("{}: the image's own programs do without it, as {}", feature.name,
+                            replacement.why));
+        }
     }
 
     /// A feature that has no variants has the one with no name.
@@ -148,16 +193,24 @@ private:
         std::vector<Plan::Step>& steps = injector_.plan.features;
         if (steps.empty() || steps.back().feature != &feature) {
             steps.push_back({&feature, part.variant,
-                             part.choice.reason + (part.through_cdi ? "; through CDI" : "")});
+                             part.choice.reason + (part.offer.through_cdi ? "; through CDI" : "")});
         } else {
             steps.back().variant += ", " + part.variant;
         }
         if (feature.action == "glibc") {
             injector_.swap_glibc(part.offer, feature.name);
-        } else if (!part.through_cdi) {
+        } else if (part.replacement.kind != Replacement::Kind::none) {
             add_libraries(part.offer, feature.name);
-            add_files(part.offer, feature.name);
         }
+        if (part.replacement.kind == Replacement::Kind::whole) {
+            add_files(part);
+        }
+        for (const std::string& device : part.offer.devices) {
+            if (!device.starts_with("/sys/")) {
+                add_once(injector_.plan.devices, device);
+            }
+        }
+        add_image_links(recipe, feature.name);
         for (const auto& [name, value] : recipe.force_env) {
             set_variable(name, value, true);
         }
@@ -165,7 +218,10 @@ private:
         if (feature.action == "pytorch") {
             defaults.merge(pytorch_variables(request_.variables, ephemeral_ports()));
         } else if (feature.action == "mps") {
-            defaults.merge(mps_variables(request_.state_directory));
+            // The job's own values would lead to another daemon.
+            injector_.plan.variables.merge(mps_variables(request_.state_directory));
+            injector_.plan.variables[mps_gpus_variable] =
+                gpus_for_mps(host_, catalogue_, request_.variables);
         }
         for (const auto& [name, value] : defaults) {
             set_variable(name, value, false);
@@ -187,12 +243,22 @@ private:
         }
     }
 
-    void add_files(const Offer& offer, const std::string& feature) {
-        for (const std::string& device : offer.devices) {
-            if (!device.starts_with("/sys/")) {
-                add_once(injector_.plan.devices, device);
+    void add_image_links(const Recipe& recipe, const std::string& feature) {
+        for (const std::string& name : recipe.image_links) {
+            const Names copies = image_.copies(name_of(name).stem);
+            const auto file = copies.empty() || image_.library(name)
+                                  ? std::nullopt
+                                  : image_.tree().binary(copies[0]);
+            if (file) {
+                injector_.prefer_image({*file, {name}}, feature,
+                                       "the host's libraries open this name");
             }
         }
+    }
+
+    void add_files(const Part& part) {
+        const Offer& offer = part.offer;
+        const std::string& feature = part.choice.feature->name;
         for (const std::string& pattern : offer.recipe.plugins) {
             for (const std::string& directory : host_.glob(pattern)) {
                 injector_.mount({directory, directory});
@@ -211,10 +277,21 @@ private:
                 injector_.mount({file->path, "/usr/bin/" + file_name_of(name)});
             }
         }
-        for (const std::string& entry : offer.recipe.mounts) {
-            const Names sides = split(entry, ':');
-            for (const std::string& source : host_.glob(sides[0])) {
-                injector_.mount({source, sides.size() > 1 ? sides[1] : source});
+        for (const std::vector<Bind>* mounts : {&part.accessories, &offer.mounts}) {
+            for (const Bind& bind : *mounts) {
+                injector_.mount(bind);
+            }
+        }
+    }
+
+    /// These come after all others, and so yield to them.
+    void add_joint_variables() {
+        for (const Plan::Step& step : injector_.plan.features) {
+            for (const auto& [other, variables] : step.feature->env_with) {
+                for (const auto& [name, value] :
+                     injector_.plan.has(other) ? variables : Variables()) {
+                    set_variable(name, value, false);
+                }
             }
         }
     }
@@ -226,6 +303,7 @@ private:
         }
     }
 
+    Catalogue& catalogue_;
     const Request& request_;
     Image& image_;
     Tree host_{"/"};
@@ -240,6 +318,11 @@ const Feature* Plan::acting(std::string_view action) const {
         return each.feature->action == action;
     });
     return step == features.end() ? nullptr : step->feature;
+}
+
+bool Plan::has(std::string_view feature) const {
+    return std::any_of(features.begin(), features.end(),
+                       [&](const Step& each) { return each.feature->name == feature; });
 }
 
 Plan make_plan(Catalogue& catalogue, const Request& request, Image& image) {

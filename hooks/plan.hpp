@@ -9,12 +9,6 @@
 
 namespace brolga::hooks {
 
-struct Bind {
-    std::string source;
-    std::string target;
-    bool writable = false;
-};
-
 /// A container that is about to start.
 struct Request {
     Annotations annotations;
@@ -52,6 +46,17 @@ struct Verdict {
     std::string why;
 };
 
+/// What the container's loader gives for a name.
+struct Loadable {
+    /// In the container.
+    std::string path;
+    ElfPtr elf;
+    /// It finds libraries through $ORIGIN, and so must be opened where it is.
+    bool needs_origin = false;
+    /// Libraries of the host's that must be loaded with it, as their names lead to the image's.
+    Names companions;
+};
+
 /// All that the hooks will do to a container. Making it changes nothing.
 struct Plan {
     struct Step {
@@ -62,8 +67,8 @@ struct Plan {
 
     std::vector<Step> features;
     std::vector<Verdict> verdicts;
-    /// From the name that a program asks for to a path in the container.
-    std::map<std::string, std::string> libraries;
+    /// By the name that a program asks for.
+    std::map<std::string, Loadable> libraries;
     std::vector<Bind> mounts;
     Names devices;
     /// An empty value unsets the variable.
@@ -72,6 +77,7 @@ struct Plan {
 
     /// The feature with this action, if it is on.
     const Feature* acting(std::string_view action) const;
+    bool has(std::string_view feature) const;
 };
 
 /// Throws, saying why and what to do, if a feature that was asked for cannot work.
@@ -79,5 +85,7 @@ Plan make_plan(Catalogue& catalogue, const Request& request, Image& image);
 
 /// Writes the links, and the loader's cache or path file, into the image's root (registration.cpp).
 void register_libraries(const Plan& plan, Image& image);
+/// Where that puts the forwarder for a library with companions.
+std::string forwarder_path(const std::string& name);
 
 }  // namespace brolga::hooks

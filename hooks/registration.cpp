@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "hooks/forwarder.hpp"
 #include "hooks/hooks.hpp"
 #include "hooks/plan.hpp"
 
@@ -27,7 +28,25 @@ void replace_file(Tree& tree, const std::string& path, std::string_view contents
 }
 
 constexpr const char* cache_file = "/etc/ld.so.cache";
-constexpr const char* configuration_file = "/etc/ld.so.conf.d/000-brolga.conf";
+constexpr const char* configuration_file = "/etc/ld.so.conf";
+/// A link for each name, and what ldconfig is shown for it.
+const std::string links_directory = fmt::format("{}/lib", our_directory);
+const std::string ldconfig_directory = fmt::format("{}/ldconfig", our_directory);
+
+void replace_link(const Fd& directory, const std::string& name, const std::string& target) {
+    unlinkat(directory.get(), name.c_str(), 0);
+    if (symlinkat(target.c_str(), directory.get(), name.c_str()) != 0) {
+        throw SystemError(fmt::format("cannot make a link for {} in the container", name));
+    }
+}
+
+/// ldconfig lists a link only under its library's SONAME, or under the part of that up to ".so".
+bool link_will_do(const std::string& name, const Loadable& library) {
+    const std::string& soname = library.elf->soname;
+    return !library.needs_origin && library.companions.empty() &&
+           (soname.empty() || name == soname ||
+            (name.ends_with(".so") && soname.starts_with(name)));
+}
 
 /// The notes from which `residue_in` works.
 std::string note_path(std::string_view kind, std::string_view file) {
@@ -73,45 +92,64 @@ std::map<std::string, std::string> shadowed_libraries(const LoaderCache& cache) 
 
 }  // namespace
 
+std::string forwarder_path(const std::string& name) {
+    return fmt::format("{}/{}", ldconfig_directory, name);
+}
+
 void register_libraries(const Plan& plan, Image& image) {
     Tree& tree = image.tree();
     note_mount_points(plan, tree);
     if (plan.libraries.empty()) {
         return;
     }
-    const std::string links = fmt::format("{}/lib", our_directory);
-    const Fd directory = make_directories_in_root(tree.fd(), links);
+    const Fd links = make_directories_in_root(tree.fd(), links_directory);
+    const Fd for_ldconfig = make_directories_in_root(tree.fd(), ldconfig_directory);
     const std::string exposed_system = fmt::format("{}/root", our_directory);
     Tree host("/");
     std::map<std::string, std::string> entries;
-    for (const auto& [name, path] : plan.libraries) {
-        if (symlinkat(path.c_str(), directory.get(), name.c_str()) != 0 &&
-            (unlinkat(directory.get(), name.c_str(), 0) != 0 ||
-             symlinkat(path.c_str(), directory.get(), name.c_str()) != 0)) {
-            throw SystemError(fmt::format("cannot make {}/{} in the container", links, name));
-        }
+    for (const auto& [name, library] : plan.libraries) {
+        replace_link(links, name, library.path);
         // $ORIGIN is where the loader found a library. It should lead to the rest of a library's
         // own installation, but not to everything in the host's system directories.
-        const bool is_system =
-            path.starts_with(exposed_system) &&
-            contains(host.system_directories(), directory_of(path).substr(exposed_system.size()));
-        entries[name] = is_system ? fmt::format("{}/{}", links, name) : path;
+        const bool is_system = library.path.starts_with(exposed_system) &&
+                               contains(host.system_directories(),
+                                        directory_of(library.path).substr(exposed_system.size()));
+        const std::string path =
+            is_system ? fmt::format("{}/{}", links_directory, name) : library.path;
+        if (link_will_do(name, library)) {
+            replace_link(for_ldconfig, name, library.path);
+        } else {
+            Names paths = library.companions;
+            paths.push_back(path);
+            replace_file(tree, forwarder_path(name), make_forwarder(name, paths, *library.elf));
+        }
+        entries[name] = library.companions.empty() ? path : forwarder_path(name);
     }
     if (image.libc() == Image::Libc::musl) {
-        replace_loader_file(tree, Image::musl_path_file(),
-                            fmt::format("{}\n{}\n", links, joined(image.musl_directories(), "\n")));
+        replace_loader_file(
+            tree, Image::musl_path_file(),
+            fmt::format("{}\n{}\n", links_directory, joined(image.musl_directories(), "\n")));
         return;
     }
     replace_loader_file(tree, cache_file, tree.cache().with(entries));
-    // So that the libraries outlast a later ldconfig, such as a package manager's.
-    replace_file(tree, configuration_file, links + "\n");
+    // So that the libraries outlast an ldconfig, such as NVIDIA's hook and package managers run.
+    // A file in ld.so.conf.d might not be read, or not first.
+    replace_loader_file(
+        tree, configuration_file,
+        fmt::format("{}\n{}", ldconfig_directory,
+                    tree.read(configuration_file).value_or("include /etc/ld.so.conf.d/*.conf\n")));
 }
 
 Residue residue_in(const std::string& root) {
     Tree tree(root);
     Residue residue{split(tree.read(note_path("new", "mount-points")).value_or(""), '\0')};
-    residue.added.insert(residue.added.end(), {std::string(our_directory), configuration_file});
-    for (const std::string& path : {std::string(cache_file), Image::musl_path_file()}) {
+    residue.added.emplace_back(our_directory);
+    if (Names lines = split(tree.read(configuration_file).value_or(""), '\n', true);
+        std::erase(lines, ldconfig_directory) > 0) {
+        residue.restored[configuration_file] = joined(lines, "\n");
+    }
+    for (const std::string& path :
+         {std::string(cache_file), std::string(configuration_file), Image::musl_path_file()}) {
         const std::optional<std::string> written = tree.read(note_path("written", path));
         if (!written || written != tree.read(path)) {
             continue;
@@ -119,6 +157,7 @@ Residue residue_in(const std::string& root) {
         if (const auto original = tree.read(note_path("original", path))) {
             residue.restored[path] = *original;
         } else {
+            residue.restored.erase(path);
             residue.added.push_back(path);
         }
     }

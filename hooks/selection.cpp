@@ -1,6 +1,9 @@
 #include "hooks/selection.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
+
+#include <cstring>
 
 #include "base/error.hpp"
 #include "base/layout.hpp"
@@ -11,15 +14,32 @@ namespace brolga::hooks {
 
 namespace {
 
-/// The first of a feature's variables that says that the job has its devices.
-std::optional<std::string> trigger(const Feature& feature, const Variables& variables) {
+/// What says that the job has a feature's devices.
+std::optional<std::string> trigger(const Feature& feature, const Variables& variables,
+                                   const Names& devices) {
     const Names no_devices{"", "void", "none", "NoDevFiles", "-1"};
     for (const std::string& name : feature.enabled_by) {
         if (!contains(no_devices, value_or(variables, name))) {
-            return name;
+            return name + " is set";
         }
     }
-    return std::nullopt;
+    return has_cdi_device(feature, devices) ? std::optional("it has a CDI device") : std::nullopt;
+}
+
+/// Why this process can use none of a feature's GPUs; empty if it can. Opening one could take
+/// seconds.
+std::string device_fault(Tree& host, const Feature& feature) {
+    for (const Names* patterns : {&feature.recipe.devices, &feature.gpus}) {
+        for (const std::string& pattern : *patterns) {
+            if (host.glob(pattern).empty()) {
+                return "there is no " + pattern;
+            }
+            if (usable_devices(host, {pattern}).empty()) {
+                return fmt::format("cannot open {}: {}", pattern, std::strerror(errno));
+            }
+        }
+    }
+    return {};
 }
 
 Names known_annotations(const std::vector<const Feature*>& features) {
@@ -51,7 +71,7 @@ bool site_hook_mentions(const std::string& word, const Names& directories) {
 
 }  // namespace
 
-std::vector<Choice> Selector::select(const Variables& variables) {
+std::vector<Choice> Selector::select(const Variables& variables, const Names& devices) {
     const std::vector<const Feature*> candidates = catalogue_.candidates(annotations_);
     for (const Feature* feature : candidates) {
         if (feature->switched(annotations_) != Switch::on) {
@@ -66,21 +86,73 @@ std::vector<Choice> Selector::select(const Variables& variables) {
         }
         add({feature, "asked for"});
     }
+    std::vector<const Feature*> wanted;
     for (const Feature* feature : candidates) {
-        const std::optional<std::string> variable = trigger(*feature, variables);
-        const bool is_wanted = variable || feature->switched(annotations_) == Switch::automatic;
-        if (is_wanted && obstacle(*feature).empty()) {
-            add({feature, variable ? *variable + " is set" : "this node has it", false});
+        const std::optional<std::string> cause = trigger(*feature, variables, devices);
+        const Switch state = feature->switched(annotations_);
+        if (state == Switch::off || (state == Switch::unset && !cause)) {
+            continue;
+        }
+        wanted.push_back(feature);
+        if (const std::string why = lack(*feature); why.empty()) {
+            add({feature, cause.value_or("this node has it"), false});
+        } else if (state == Switch::automatic && has_hardware(*feature)) {
+            warnings_.push_back(fmt::format("{} is left out: {}", feature->name, why));
         }
     }
+    find_gpus(wanted, variables);
     return std::exchange(chosen_, {});
+}
+
+void Selector::find_gpus(const std::vector<const Feature*>& wanted, const Variables& variables) {
+    bool found = false;
+    for (Choice& choice : chosen_) {
+        choice.has_gpus =
+            !choice.feature->gpus.empty() && device_fault(host_, *choice.feature).empty();
+        found = found || choice.has_gpus;
+    }
+    // A step inherits the job's other variables even if it has none of the job's GPUs.
+    if (found || value_or(variables, "SLURM_GPUS_ON_NODE").empty()) {
+        return;
+    }
+    for (const Feature* feature : wanted) {
+        if (!feature->gpus.empty() && has_hardware(*feature)) {
+            const std::string why = lack(*feature);
+            throw Error(fmt::format("the step has GPUs on {}, but cannot use them: {}", host_name(),
+                                    why.empty() ? device_fault(host_, *feature) : why),
+                        fmt::format("tell the site's administrators; to run without them, set the "
+                                    "annotation {}.enabled = \"false\"",
+                                    feature->name));
+        }
+    }
+}
+
+bool Selector::has_hardware(const Feature& feature) {
+    const auto [entry, is_new] = hardware_.try_emplace(feature.name);
+    if (!is_new) {
+        return entry->second;
+    }
+    if (!feature.recipe.devices.empty()) {
+        return entry->second = !host_.glob(feature.recipe.devices[0]).empty();
+    }
+    for (const Names* names : {&feature.needs, &feature.needs_one_of}) {
+        for (const std::string& name : *names) {
+            const Feature& other = named(name, feature);
+            entry->second = entry->second ||
+                            (other.switched(annotations_) != Switch::off && has_hardware(other));
+        }
+    }
+    return entry->second;
 }
 
 void Selector::add(const Choice& choice) {
     const Feature& feature = *choice.feature;
-    if (std::any_of(chosen_.begin(), chosen_.end(),
-                    [&](const Choice& each) { return each.feature == &feature; })) {
-        return;
+    for (Choice& each : chosen_) {
+        if (each.feature == &feature) {
+            each.needed = each.needed || choice.needed;
+            each.demanded = each.demanded || choice.demanded;
+            return;
+        }
     }
     chosen_.push_back(choice);
     for (const Names* names : {&feature.needs, &feature.needs_one_of, &feature.wants}) {
@@ -89,7 +161,7 @@ void Selector::add(const Choice& choice) {
             if (obstacle(other).empty()) {
                 const bool needed = names != &feature.wants;
                 add({&other, (needed ? "needed by " : "wanted by ") + feature.name,
-                     needed && choice.demanded});
+                     needed && choice.demanded, needed});
             }
         }
     }
@@ -111,7 +183,7 @@ std::string Selector::netstack(const Feature& feature) {
 Names Selector::variants(const Feature& feature) {
     Names names;
     for (const auto& variant : feature.variants) {
-        if (find_offer(host_, feature, variant.first, netstack(feature), false).lack.empty()) {
+        if (find_offer(host_, feature, variant.first, {netstack(feature)}, false).lack.empty()) {
             names.push_back(variant.first);
         }
     }
@@ -123,11 +195,11 @@ std::string Selector::own_lack(const Feature& feature) {
     if (!program.empty() && !find_host_program(program, {})) {
         return "the host has no program " + quote(program);
     }
-    if (find_cdi(host_, feature).usable || !variants(feature).empty()) {
+    if (find_cdi(feature).usable || !variants(feature).empty()) {
         return {};
     }
     const std::string variant = feature.variants.empty() ? "" : feature.variants.begin()->first;
-    return find_offer(host_, feature, variant, netstack(feature), false).lack;
+    return find_offer(host_, feature, variant, {netstack(feature)}, false).lack;
 }
 
 std::string Selector::obstacle(const Feature& feature) {
@@ -157,6 +229,18 @@ std::string Selector::lack(const Feature& feature) {
         why = "it needs " + joined(failures, " or ");
     }
     return entry->second = why;
+}
+
+Names usable_devices(Tree& host, const Names& patterns) {
+    Names usable;
+    for (const std::string& pattern : patterns) {
+        for (const std::string& path : host.glob(pattern)) {
+            if (access(path.c_str(), R_OK | W_OK) == 0) {
+                usable.push_back(path);
+            }
+        }
+    }
+    return usable;
 }
 
 void check_annotations(Catalogue& catalogue, const Annotations& annotations,

@@ -21,6 +21,12 @@ struct Binary {
     ElfPtr elf;
 };
 
+struct Bind {
+    std::string source;
+    std::string target;
+    bool writable = false;
+};
+
 /// The files of the host or of an image. Paths are absolute as the tree's own programs see them,
 /// and no link leads outside. What has been looked up is remembered, as FUSE makes asking slow.
 class Tree {
@@ -28,6 +34,8 @@ public:
     explicit Tree(const std::string& root);
 
     int fd() const { return root_.get(); }
+    /// Where this process sees a path that has no links.
+    std::string outside(const std::string& path) const { return root_path_ + path; }
     /// The path without links, or nothing if there is no such file.
     std::optional<std::string> resolve(const std::string& path);
     /// A regular file's contents.
@@ -61,6 +69,7 @@ std::string directory_of(std::string_view path);
 std::string file_name_of(std::string_view path);
 bool is_pattern(std::string_view text);
 bool matches(const std::string& pattern, const std::string& name);
+bool matches_any(const std::vector<std::string>& patterns, const std::string& name);
 
 template <typename List, typename Value>
 bool contains(const List& list, const Value& value) {

@@ -2,6 +2,8 @@
 
 #include <filesystem>
 
+#include "base/error.hpp"
+#include "base/log.hpp"
 #include "hooks/actions.hpp"
 #include "hooks/handover.hpp"
 #include "hooks/hooks.hpp"
@@ -21,14 +23,10 @@ std::string definition(const std::string& stage, const HookSettings& settings, c
     return to_text(text, 2) + "\n";
 }
 
-Names with_cdi(Tree& host, const std::vector<Choice>& choices, Names devices) {
+Names with_cdi(const std::vector<Choice>& choices, Names devices) {
     for (const Choice& choice : choices) {
-        const std::string& cdi = choice.feature->cdi;
-        const std::string kind = cdi.substr(0, cdi.find('=') + 1);
-        if (std::none_of(devices.begin(), devices.end(),
-                         [&](const std::string& name) { return name.starts_with(kind); }) &&
-            find_cdi(host, *choice.feature).usable) {
-            devices.push_back(cdi);
+        if (!has_cdi_device(*choice.feature, devices) && find_cdi(*choice.feature).usable) {
+            devices.push_back(choice.feature->cdi);
         }
     }
     return devices;
@@ -38,24 +36,29 @@ Names with_cdi(Tree& host, const std::vector<Choice>& choices, Names devices) {
 
 Names devices_with_cdi(Catalogue& catalogue, const Request& request) {
     Tree host("/");
-    return with_cdi(host, Selector(catalogue, host, request.annotations).select(request.variables),
-                    request.devices);
+    return with_cdi(
+        Selector(catalogue, host, request.annotations).select(request.variables, request.devices),
+        request.devices);
 }
 
 Wiring wire(const Launch& launch) {
-    Wiring wiring;
+    Wiring wiring{.devices = launch.devices};
     Catalogue catalogue = Catalogue::of_site(launch.site_directory);
     check_annotations(catalogue, launch.annotations, launch.site_hooks_directories);
     Tree host("/");
-    std::vector<Choice> choices =
-        Selector(catalogue, host, launch.annotations).select(launch.variables);
+    Selector selector(catalogue, host, launch.annotations);
+    const std::vector<Choice> choices = selector.select(launch.variables, launch.devices);
     if (choices.empty()) {
+        // Otherwise the hook gives these.
+        std::for_each(selector.warnings().begin(), selector.warnings().end(), log::warn);
         return wiring;
     }
     for (const Choice& choice : choices) {
         wiring.features.push_back(choice.feature->name);
     }
-    wiring.devices = with_cdi(host, choices, launch.devices);
+    if (launch.use_cdi) {
+        wiring.devices = with_cdi(choices, launch.devices);
+    }
     wiring.hooks_directory = launch.state_directory + "/hooks.d";
     wiring.log_file = log_file(launch.state_directory);
     std::filesystem::create_directories(wiring.hooks_directory);
@@ -78,9 +81,19 @@ Wiring wire(const Launch& launch) {
 void read_ahead(const Launch& launch) noexcept try {
     Catalogue catalogue = Catalogue::of_site(launch.site_directory);
     Image image(launch.root, launch.variables);
-    make_plan(catalogue, {.annotations = launch.annotations, .variables = launch.variables}, image);
+    make_plan(catalogue,
+              {.annotations = launch.annotations,
+               .variables = launch.variables,
+               .devices = launch.devices},
+              image);
 } catch (const std::exception&) {
     return;
+}
+
+bool image_has_library(const Launch& launch, const Names& stems) {
+    Image image(launch.root, launch.variables);
+    return std::any_of(stems.begin(), stems.end(),
+                       [&](const std::string& stem) { return !image.copies(stem).empty(); });
 }
 
 void renew_step_variables(const Launch& launch, Variables& added) {
@@ -93,7 +106,14 @@ void renew_step_variables(const Launch& launch, Variables& added) {
     Catalogue catalogue = Catalogue::of_site(launch.site_directory);
     Tree host("/");
     for (const Choice& choice :
-         Selector(catalogue, host, launch.annotations).select(launch.variables)) {
+         Selector(catalogue, host, launch.annotations).select(launch.variables, launch.devices)) {
+        if (choice.feature->action == "mps" && added.contains(mps_gpus_variable) &&
+            gpus_for_mps(host, catalogue, launch.variables) != added[mps_gpus_variable]) {
+            throw Error(
+                "the container's MPS daemon serves all of the job's GPUs, and Slurm confines this "
+                "step to some of them",
+                "give the step all of them, or a container of its own");
+        }
         if (choice.feature->action != "pytorch") {
             continue;
         }

@@ -12,6 +12,7 @@
 #include "base/text.hpp"
 #include "guest/guest.hpp"
 #include "parallax/convert/resources.hpp"
+#include "runtime/device_directory.hpp"
 #include "runtime/furnish.hpp"
 #include "runtime/hook_log.hpp"
 #include "runtime/launch_variables.hpp"
@@ -53,6 +54,7 @@ Launch::Launch(const Assignment& assignment, const Plan& plan, Filesystems& file
         mounts_.insert(mounts_.end(), own.begin(), own.end());
         mounts_ = effective_mounts(mounts_);
     }
+    hooks::load_gpu_modules();
 }
 
 void Launch::share(const std::string& target, const std::string& source,
@@ -75,7 +77,7 @@ void Launch::prepare(const std::string& directory) {
     const std::string& workdir = plan_.image().config.workdir;
     run_.working_directory = workdir.starts_with('/') ? workdir : "/";
     install_guest();
-    wire_hooks();
+    wire_hooks(true);
 }
 
 void Launch::start(const std::string& layer) {
@@ -91,9 +93,9 @@ void Launch::start(const std::string& layer) {
     }
     gate_.reset();
     // On one CPU, it would only take time from Podman.
-    if (hooked_ && parallax::allowed_cpus() > 1) {
+    if (!features_.empty() && parallax::allowed_cpus() > 1) {
         reader_ = fork_process([&] {
-            hooks::read_ahead(*hooked_);
+            hooks::read_ahead(hooked_);
             return 0;
         });
     }
@@ -106,6 +108,9 @@ void Launch::spawn_podman() {
     podman_output_ = make_memory_file();
     Pipe input = make_pipe();
     command.fds = {{0, input.read.get()}, {1, podman_output_.get()}, {2, podman_output_.get()}};
+    if (foreign_.change_container && fs::create_directory(run_.device_directory)) {
+        make_device_directory(run_.device_directory, foreign_.device_paths);
+    }
     podman_ = spawn(command);
     gate_ = std::move(input.write);
 }
@@ -115,6 +120,9 @@ void Launch::await() {
     anchor_ = reported ? wire::accept_own(listener_.get()) : Fd();
     const auto report = anchor_ ? wire::receive(anchor_.get(), Deadline::never()) : std::nullopt;
     const std::string said(trim(read_tail(podman_output_.get(), 64 << 10)));
+    if (!report && restart_without_cdi(said)) {
+        return await();
+    }
     relay_hook_log(hook_log_);
     if (!report) {
         explain_failure(said);
@@ -125,10 +133,16 @@ void Launch::await() {
     container_.anchor = wire::peer_of(anchor_.get()).pid;
     container_.additions = find_additions(
         plan_, step_, run_.variables, join::unpack_variables(report->words[0]), run_.account.home);
+    if (!hooked_.use_cdi) {
+        log::warn(
+            "Podman cannot read this node's CDI file for its GPUs, so the driver is used "
+            "without it; \"brolga doctor\" says more");
+    }
     reader_ = {};
     listener_.reset();
     podman_output_.reset();
     unmask_kernel_files();
+    warn_of_pmix_as_root();
 }
 
 join::Ticket Launch::admit(const Variables& added) {
@@ -138,10 +152,6 @@ join::Ticket Launch::admit(const Variables& added) {
     join::changes_for(ticket, step_.variables).apply_to(container_.variables);
     container_.working_directory = ticket.directory;
     return ticket;
-}
-
-bool Launch::needs_graceful_stop() const {
-    return has_poststop_hooks(run_.hooks_directories);
 }
 
 void Launch::stop(Deadline deadline) {
@@ -196,34 +206,37 @@ bool Launch::runs_entrypoint() const {
     return plan_.environment.entrypoint.value && !entrypoint.empty() && !entrypoint[0].empty();
 }
 
-void Launch::wire_hooks() {
-    hooks::Launch launch = describe_for_hooks(plan_.environment, site_, run_.variables);
-    launch.state_directory = run_.directory + "/hooks";
-    launch.root = run_.root;
-    fs::create_directory(launch.state_directory);
-    hooks::Wiring wiring = hooks::wire(launch);
-    if (!wiring.hooks_directory.empty()) {
-        hooked_ = launch;
-    }
+void Launch::wire_hooks(bool use_cdi) {
+    hooked_ = describe_for_hooks(plan_.environment, site_, run_.variables);
+    hooked_.state_directory = run_.directory + "/hooks";
+    hooked_.root = run_.root;
+    hooked_.use_cdi = use_cdi;
+    fs::create_directory(hooked_.state_directory);
+    hooks::Wiring wiring = hooks::wire(hooked_);
 
     // Podman and the OCI runtime take orders from annotations, which are not the user's to
     // give.
-    std::erase_if(launch.annotations, [](const auto& entry) {
+    run_.annotations = hooked_.annotations;
+    std::erase_if(run_.annotations, [](const auto& entry) {
         return entry.first.starts_with("run.oci.") || entry.first.starts_with("io.podman.") ||
                entry.first.starts_with("io.brolga.");
     });
-    run_.annotations = std::move(launch.annotations);
-    run_.devices = std::move(launch.devices);
-    for (const std::string& device : wiring.devices) {
-        if (std::count(run_.devices.begin(), run_.devices.end(), device) == 0) {
-            run_.devices.push_back(device);
-        }
-    }
+    run_.devices = hooked_.devices = std::move(wiring.devices);
+    run_.hook_output = hooked_.state_directory + "/output";
+    write_file(run_.hook_output, "");
     run_.hooks_directories = site_.podman.hooks_dirs;
+    if (const std::string logged = hooked_.state_directory + "/logged.d"; log_precreate_hooks(
+            run_.hooks_directories, logged, run_.directory + guest::program, run_.hook_output)) {
+        run_.hooks_directories.push_back(logged);
+    }
     if (!wiring.hooks_directory.empty()) {
         run_.hooks_directories.push_back(wiring.hooks_directory);
     }
     std::erase_if(run_.hooks_directories, [](const auto& path) { return !fs::exists(path); });
+    foreign_ = survey_hooks(run_.hooks_directories, run_.devices);
+    if (foreign_.change_container) {
+        run_.device_directory = run_.directory + "/dev";
+    }
     if (run_.hooks_directories.empty()) {
         // Given none, Podman would fall back on its default.
         run_.hooks_directories.push_back(run_.directory + guest::directory);
@@ -232,13 +245,43 @@ void Launch::wire_hooks() {
     hook_log_ = std::move(wiring.log_file);
 }
 
+/// Only Podman knows whether it can read a CDI file, and asking it would delay every launch.
+bool Launch::restart_without_cdi(const std::string& output) {
+    if (!hooked_.use_cdi || unknown_cdi_devices(output).empty()) {
+        return false;
+    }
+    const std::vector<std::string> tried = run_.devices;
+    wire_hooks(false);
+    if (run_.devices == tried) {
+        return false;
+    }
+    podman_.wait(Deadline::after(site_.timeouts.stop));
+    spawn_podman();
+    gate_.reset();
+    return true;
+}
+
+void Launch::warn_of_pmix_as_root() const {
+    if (run_.remap_root && run_.variables.contains("PMIX_NAMESPACE") &&
+        value_or(run_.variables, "SLURM_NODEID") == "0" &&
+        hooks::image_has_library(hooked_, {"libpmix", "libopen-pal"})) {
+        log::warn(
+            "MPI_Init will fail in this step, as Slurm's PMIx server refuses a task that calls "
+            "itself root; run MPI programs without --container-remap-root");
+    }
+}
+
 void Launch::explain_failure(const std::string& output) {
     const int status = podman_.wait(Deadline::after(site_.timeouts.stop)).value_or(-1);
     refuse_unknown_cdi_devices(output, plan_.environment);
-    const std::string shown =
-        output.empty()
-            ? ""
-            : ":\n" + output.substr(output.size() - std::min<size_t>(output.size(), 4000));
+    std::string shown;
+    for (const std::string& text :
+         {read_tail(open_file(run_.hook_output, O_RDONLY).get(), 4000),
+          output.substr(output.size() - std::min<size_t>(output.size(), 4000))}) {
+        if (!trim(text).empty()) {
+            shown += fmt::format("{}\n{}", shown.empty() ? ":" : "", trim(text));
+        }
+    }
     // Podman's own failures are 125 to 127.
     if (runs_entrypoint() && status >= 0 && status < 125) {
         throw Error(fmt::format("the image's entrypoint ({}) ended with status {} without "

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "hooks/hooks.hpp"
+#include "runtime/foreign_hooks.hpp"
 #include "runtime/keeper.hpp"
 #include "runtime/plan.hpp"
 #include "runtime/podman.hpp"
@@ -38,7 +38,7 @@ public:
     /// The hooks' features that are on.
     const std::vector<std::string>& features() const { return features_; }
 
-    bool needs_graceful_stop() const;
+    bool needs_graceful_stop() const { return foreign_.poststop; }
     /// Lets the anchor go, and waits for Podman.
     void stop(Deadline deadline);
 
@@ -47,7 +47,9 @@ private:
     void furnish();
     void install_guest();
     bool runs_entrypoint() const;
-    void wire_hooks();
+    void wire_hooks(bool use_cdi);
+    bool restart_without_cdi(const std::string& output);
+    void warn_of_pmix_as_root() const;
     [[noreturn]] void explain_failure(const std::string& output);
     void unmask_kernel_files() const;
 
@@ -62,8 +64,9 @@ private:
     Container container_;
     std::vector<std::string> features_;
     std::string hook_log_;
-    /// What the hook will be told, if there is one.
-    std::optional<hooks::Launch> hooked_;
+    /// What our hook is told, if any feature is on.
+    hooks::Launch hooked_;
+    ForeignHooks foreign_;
     /// Reads ahead for the hook.
     Process reader_;
     /// Podman's input, for whose end it waits. Declared first, so that after a failure Podman is

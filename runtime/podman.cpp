@@ -53,7 +53,9 @@ std::string toml_lines(const Words& entries) {
 }
 
 Words annotation_entries(const PodmanRun& run) {
-    Words entries;
+    // runc puts a failed hook's output in its error, but crun would discard it.
+    Words entries{"run.oci.hooks.stdout=" + run.hook_output,
+                  "run.oci.hooks.stderr=" + run.hook_output};
     for (const auto& [key, value] : run.annotations) {
         if (is_utf8(key) && is_utf8(value)) {
             entries.push_back(fmt::format("{}={}", key, value));
@@ -101,27 +103,12 @@ Words global_arguments(const PodmanRun& run, const edf::Site& site) {
     return words;
 }
 
-/// Podman prefers crun to any other runtime that it finds.
-bool uses_crun(const edf::Site& site) {
-    const auto names_runtime = [](const std::string& word) {
-        return word.starts_with("--runtime");
-    };
-    if (std::any_of(site.podman.options.begin(), site.podman.options.end(), names_runtime)) {
-        return false;
-    }
-    return site.podman.runtime.empty() ? find_program("crun", system_path).has_value()
-                                       : site.podman.runtime.ends_with("crun");
-}
-
-Words run_arguments(const PodmanRun& run, bool as_root) {
-    const uid_t uid = as_root ? 0 : run.account.uid;
-    const gid_t gid = as_root ? 0 : run.account.gid;
-    Words words{"run", fmt::format("--uidmap={}:0:1", uid), fmt::format("--gidmap={}:0:1", gid),
-                fmt::format("--user={}:{}", uid, gid), "--passwd=false",
+Words run_arguments(const PodmanRun& run) {
+    Words words{"run", "--uidmap=0:0:1", "--gidmap=0:0:1", "--user=0:0", "--passwd=false",
                 // Slurm owns the cgroups, and MPI needs the host's namespaces.
                 "--cgroups=no-conmon", "--cgroupns=host", "--network=host", "--pid=host",
                 "--ipc=host", "--uts=host", "--security-opt=seccomp=unconfined",
-                "--security-opt=unmask=ALL", "--volume=/dev:/dev:rslave",
+                "--security-opt=unmask=ALL", "--volume=" + run.device_directory + ":/dev:rslave",
                 run.direct_output ? "--log-driver=passthrough" : "--log-driver=none",
                 "--sig-proxy=false", "--systemd=false", "--workdir=" + run.working_directory};
     // Without this, Podman 5 ends before the poststop hooks have run.
@@ -159,15 +146,14 @@ Command podman_command(const PodmanRun& run, const edf::Site& site) {
     std::filesystem::create_directory(run.directory + "/run");
 
     Command command{.argv = global_arguments(run, site), .directory = "/", .die_with_parent = true};
-    // runc refuses a user namespace that has no root, and a user has only one id to map. So there
-    // the container starts as root, and the guest turns that into the user before anything runs.
-    const bool guest_maps_ids = !run.remap_root && !uses_crun(site);
-    append(command.argv, run_arguments(run, run.remap_root || guest_maps_ids));
+    append(command.argv, run_arguments(run));
     // It gets no labels from there: this is only to make it wait.
     command.argv.emplace_back("--label-file=/proc/self/fd/0");
     append(command.argv, site.podman.run_options);
     append(command.argv, {"--rootfs", run.root});
-    if (guest_maps_ids) {
+    // Hooks have capabilities only in a user namespace that has a root, and runc refuses any other.
+    // A user has only one id to map, so the guest turns root into the user before anything runs.
+    if (!run.remap_root) {
         append(command.argv, {guest::program, "as", std::to_string(run.account.uid),
                               std::to_string(run.account.gid)});
     }
@@ -191,18 +177,24 @@ Command podman_command(const PodmanRun& run, const edf::Site& site) {
     return command;
 }
 
-void refuse_unknown_cdi_devices(const std::string& output, const edf::Environment& environment) {
+std::vector<std::string> unknown_cdi_devices(const std::string& output) {
     constexpr std::string_view complaint = "unresolvable CDI devices ";
     const size_t found = output.rfind(complaint);
     if (found == std::string::npos) {
-        return;
+        return {};
     }
     const size_t start = found + complaint.size();
+    Words names = split(output.substr(start, output.find('\n', start) - start), ',');
+    for (std::string& name : names) {
+        name = std::string(trim(name));
+    }
+    return names;
+}
+
+void refuse_unknown_cdi_devices(const std::string& output, const edf::Environment& environment) {
     std::string place;
     Words names;
-    for (const std::string& word :
-         split(output.substr(start, output.find('\n', start) - start), ',')) {
-        const std::string_view name = trim(word);
+    for (const std::string& name : unknown_cdi_devices(output)) {
         names.push_back(quote(name));
         for (const auto& device : environment.devices) {
             if (place.empty() && device.value == name) {
@@ -210,23 +202,12 @@ void refuse_unknown_cdi_devices(const std::string& output, const edf::Environmen
             }
         }
     }
-    // Podman 4 lists the known devices too.
+    if (names.empty()) {
+        return;
+    }
     throw Error(fmt::format("{}no CDI file that Podman can read describes {}{}", place,
                             names.size() > 1 ? "one or more of " : "", joined(names, ", ")),
                 "check the name; \"brolga doctor\" on the node checks its CDI files");
-}
-
-bool has_poststop_hooks(const std::vector<std::string>& hooks_directories) {
-    for (const std::string& directory : hooks_directories) {
-        std::error_code absent;
-        for (const auto& entry : std::filesystem::directory_iterator(directory, absent)) {
-            if (entry.path().extension() == ".json" &&
-                read_file(entry.path(), 1 << 20).find("\"poststop\"") != std::string::npos) {
-                return true;
-            }
-        }
-    }
-    return false;
 }
 
 }  // namespace brolga::runtime

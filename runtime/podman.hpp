@@ -24,9 +24,13 @@ struct PodmanRun {
     /// Otherwise conmon relays it, a moment later.
     bool direct_output = false;
     std::vector<Binding> bindings;
+    /// What is mounted on /dev.
+    std::string device_directory = "/dev";
     std::vector<std::string> devices;
     std::map<std::string, std::string> annotations;
     std::vector<std::string> hooks_directories;
+    /// The file that gets what hooks other than ours print.
+    std::string hook_output;
     Variables variables;
     std::string working_directory;
     std::vector<std::string> command;
@@ -39,10 +43,9 @@ bool podman_can_carry(const std::string& name, const std::string& value);
 /// Podman loads and sets itself up, but looks at the root only once its input has ended.
 Command podman_command(const PodmanRun& run, const edf::Site& site);
 
-/// Throws a clear error if Podman's output says that it does not know some CDI devices.
+/// The CDI devices that Podman's output says it does not know. Podman 4 lists the known ones too.
+std::vector<std::string> unknown_cdi_devices(const std::string& output);
+/// Throws a clear error if there are any.
 void refuse_unknown_cdi_devices(const std::string& output, const edf::Environment& environment);
-
-/// Whether some hook runs after a container stops, so that Podman must be let to finish.
-bool has_poststop_hooks(const std::vector<std::string>& hooks_directories);
 
 }  // namespace brolga::runtime

@@ -12,8 +12,10 @@ void brolga::fuzz::try_input(std::string_view input) {
         return part.data() >= input.data() &&
                part.data() + part.size() <= input.data() + input.size();
     };
-    for (const std::string_view name : elf->needed_symbols()) {
-        require(lies_in_the_file(name), "a symbol's name lies in the file");
+    for (const auto& names : {elf->needed_symbols(), elf->exported_symbols()}) {
+        for (const std::string_view name : names) {
+            require(lies_in_the_file(name), "a symbol's name lies in the file");
+        }
     }
     if (const auto note = elf->note(".note.gnu.build-id")) {
         require(lies_in_the_file(*note), "a note lies in the file");

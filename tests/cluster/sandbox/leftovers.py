@@ -7,7 +7,7 @@ from typing import Iterator, NamedTuple
 from . import machines
 from .layout import BUILD, CONTROL, LOGIN, NODE_LOCAL, NODES, PROJECT, SUBORDINATE_IDS, USERS
 
-NOT_LOCAL = (CONTROL, PROJECT, BUILD, Path("/run/munge"))
+NOT_LOCAL = (CONTROL, PROJECT, BUILD, Path("/run/munge"), Path("/run/whole-proc"))
 SLURMD_FILES = ("/var/spool/slurmd/cred_state", "/var/spool/slurmd/hwloc_topo")
 
 

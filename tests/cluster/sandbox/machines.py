@@ -71,6 +71,9 @@ def _give_own_boot_id(name: str) -> None:
     file = CONTROL / f"{name}.boot_id"
     file.write_text(f"{uuid.uuid4()}\n")
     linux.bind(file, "/proc/sys/kernel/random/boot_id")
+    # Users may mount a fresh /proc, as NVIDIA's hook does, only if they can see one with nothing
+    # mounted over it.
+    linux.mount_new("proc", "/run/whole-proc")
 
 
 def _equip_workstation() -> None:

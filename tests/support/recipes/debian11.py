@@ -3,12 +3,12 @@
 Built on those: /bin/probe, /bin/which-mpich and /bin/which-openmpi.
 """
 
-import platform
 import shutil
 from pathlib import Path
 
 from tests.support import images, oci
 from tests.support.images import call
+from tests.support.packages import download_debian
 
 PROBE = Path(__file__).with_name("probe.c")
 WHICH_MPI = Path(__file__).with_name("which_mpi.c")
@@ -19,24 +19,8 @@ RUN = ["libc6", "libgcc-s1", "zlib1g", "libmpich12", "libopenmpi3", "libhwloc15"
 BUILD = ["libc6-dev", "libmpich-dev", "libopenmpi-dev"]
 
 
-def download(work: Path) -> None:
-    """From the host's mirror, with lists of its own."""
-    release = platform.freedesktop_os_release()["VERSION_CODENAME"]
-    mirror = call("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian",
-                  f"Codename: {release}").split()[0]
-    (work / "sources.list").write_text(
-        f"deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] {mirror} bullseye main\n")
-    (work / "lists/partial").mkdir(parents=True)
-    apt = ["apt-get", *(f"-o{setting}" for setting in (
-        f"Dir::Etc::SourceList={work}/sources.list", "Dir::Etc::SourceParts=/dev/null",
-        f"Dir::State::Lists={work}/lists", "Dir::State::Status=/dev/null", f"Dir::Cache={work}",
-        "Acquire::Languages=none", "APT::Sandbox::User=root"))]
-    call(*apt, "update")
-    call(*apt, "download", *RUN, *BUILD, cwd=work)
-
-
 def build(work: Path) -> oci.Image:
-    download(work)
+    download_debian(work, "bullseye", "main", *RUN, *BUILD)
     root, headers = work / "root", work / "headers"
     for package in (*RUN, *BUILD):
         archive, = work.glob(f"{package}_*.deb")
