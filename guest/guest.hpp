@@ -20,6 +20,9 @@ int execute_as(const std::string& uid, const std::string& gid, char** argv);
 /// Executes the program at `path` with its stderr added to the file `log`.
 int execute_logged(const char* log, const char* path, char** argv);
 
+/// As an OCI hook: makes the mount at `root` read-only, but not those below it.
+int make_read_only(const char* root);
+
 /// Does what slurmstepd does when Slurm starts it as "slurm_script_launcher".
 int launch_script(const char* path, char** argv);
 

@@ -25,6 +25,9 @@ int main(int argc, char** argv) {
     if (arguments.size() > 3 && arguments[1] == "logged") {
         return brolga::guest::execute_logged(argv[2], argv[3], argv + 4);
     }
+    if (arguments.size() == 3 && arguments[1] == "read-only") {
+        return brolga::guest::make_read_only(argv[2]);
+    }
     std::puts("brolga-guest runs inside Brolga's containers.");
     return 0;
 }

@@ -46,6 +46,11 @@ std::map<std::string, Definition> read_definitions(const Words& directories) {
     return definitions;
 }
 
+void write_definition(const OwnHooks& own, const std::string& name, const json& text) {
+    fs::create_directory(own.directory);
+    write_file(fs::path(own.directory) / name, text.dump());
+}
+
 }  // namespace
 
 ForeignHooks survey_hooks(const Words& hooks_directories, const Words& devices) {
@@ -78,9 +83,8 @@ ForeignHooks survey_hooks(const Words& hooks_directories, const Words& devices) 
     return found;
 }
 
-bool log_precreate_hooks(const Words& hooks_directories, const std::string& directory,
-                         const std::string& guest, const std::string& log) {
-    bool any = false;
+void log_precreate_hooks(const Words& hooks_directories, const OwnHooks& own,
+                         const std::string& log) {
     for (auto& [name, definition] : read_definitions(hooks_directories)) {
         // At any other stage, the runtime logs it, or the guest is not at that path.
         if (definition.stages != Words{"precreate"}) {
@@ -94,17 +98,23 @@ bool log_precreate_hooks(const Words& hooks_directories, const std::string& dire
                 continue;
             }
             Words arguments = hook.value("args", Words{path});
-            arguments.insert(arguments.begin(), {guest, "logged", log, path});
-            hook["path"] = guest;
+            arguments.insert(arguments.begin(), {own.guest, "logged", log, path});
+            hook["path"] = own.guest;
             hook["args"] = arguments;
         } catch (const json::exception&) {
             continue;
         }
-        fs::create_directory(directory);
-        write_file(fs::path(directory) / name, definition.text.dump());
-        any = true;
+        write_definition(own, name, definition.text);
     }
-    return any;
+}
+
+void make_read_only_after_hooks(const OwnHooks& own, const std::string& root) {
+    // Hooks run in the order of their files' names.
+    write_definition(own, "~read-only.json",
+                     {{"version", "1.0.0"},
+                      {"hook", {{"path", own.guest}, {"args", {own.guest, "read-only", root}}}},
+                      {"when", {{"always", true}}},
+                      {"stages", {"createContainer"}}});
 }
 
 }  // namespace brolga::runtime

@@ -18,11 +18,19 @@ struct ForeignHooks {
 ForeignHooks survey_hooks(const std::vector<std::string>& hooks_directories,
                           const std::vector<std::string>& devices);
 
+/// Where Brolga's definitions of hooks go, and the copy of the guest that they run.
+struct OwnHooks {
+    std::string directory;
+    std::string guest;
+};
+
 /// Podman discards what a precreate hook says as it fails. This overrides each such definition with
-/// one in `directory`, which has `guest` run the hook with its stderr in `log`. False if there is
-/// none.
-bool log_precreate_hooks(const std::vector<std::string>& hooks_directories,
-                         const std::string& directory, const std::string& guest,
+/// one that runs the hook with its stderr in `log`.
+void log_precreate_hooks(const std::vector<std::string>& hooks_directories, const OwnHooks& own,
                          const std::string& log);
+
+/// Adds a hook that makes `root` read-only once the others have written to it. With Podman's
+/// --read-only, crun would do that before them.
+void make_read_only_after_hooks(const OwnHooks& own, const std::string& root);
 
 }  // namespace brolga::runtime

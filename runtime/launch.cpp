@@ -224,19 +224,20 @@ void Launch::wire_hooks(bool use_cdi) {
     run_.devices = hooked_.devices = std::move(wiring.devices);
     run_.hook_output = hooked_.state_directory + "/output";
     write_file(run_.hook_output, "");
+    const OwnHooks own{hooked_.state_directory + "/runtime.d", run_.directory + guest::program};
+    log_precreate_hooks(site_.podman.hooks_dirs, own, run_.hook_output);
     run_.hooks_directories = site_.podman.hooks_dirs;
-    if (const std::string logged = hooked_.state_directory + "/logged.d"; log_precreate_hooks(
-            run_.hooks_directories, logged, run_.directory + guest::program, run_.hook_output)) {
-        run_.hooks_directories.push_back(logged);
-    }
-    if (!wiring.hooks_directory.empty()) {
-        run_.hooks_directories.push_back(wiring.hooks_directory);
-    }
-    std::erase_if(run_.hooks_directories, [](const auto& path) { return !fs::exists(path); });
+    run_.hooks_directories.insert(run_.hooks_directories.end(),
+                                  {own.directory, wiring.hooks_directory});
     foreign_ = survey_hooks(run_.hooks_directories, run_.devices);
     if (foreign_.change_container) {
         run_.device_directory = run_.directory + "/dev";
+        if (!run_.writable) {
+            make_read_only_after_hooks(own, run_.root);
+            run_.hook_makes_read_only = true;
+        }
     }
+    std::erase_if(run_.hooks_directories, [](const auto& path) { return !fs::exists(path); });
     if (run_.hooks_directories.empty()) {
         // Given none, Podman would fall back on its default.
         run_.hooks_directories.push_back(run_.directory + guest::directory);

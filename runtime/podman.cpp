@@ -113,7 +113,7 @@ Words run_arguments(const PodmanRun& run) {
                 "--sig-proxy=false", "--systemd=false", "--workdir=" + run.working_directory};
     // Without this, Podman 5 ends before the poststop hooks have run.
     words.emplace_back("--rm");
-    if (!run.writable) {
+    if (!run.writable && !run.hook_makes_read_only) {
         append(words, {"--read-only", "--read-only-tmpfs=false"});
     }
     for (const Binding& binding : run.bindings) {

@@ -20,6 +20,7 @@ struct PodmanRun {
     Account account;
     bool remap_root = false;
     bool writable = true;
+    bool hook_makes_read_only = false;
     /// The container writes to Podman's own output, so all of it is there when the anchor reports.
     /// Otherwise conmon relays it, a moment later.
     bool direct_output = false;

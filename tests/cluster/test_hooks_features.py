@@ -31,7 +31,7 @@ def site(cluster):
 @pytest.fixture
 def driver(site):
     """NVIDIA's 550 branch."""
-    site.devices("/dev/nvidiactl", "/dev/nvidia0", "/dev/nvidia1")
+    site.devices("/dev/nvidiactl", "/dev/nvidia0", "/dev/nvidia1", "/dev/nvidia-uvm")
     library(site.lib / "libcuda.so.550.54.15", "driver", soname="libcuda.so.1")
     library(site.lib / "libnvidia-ml.so.550.54.15", "nvml", soname="libnvidia-ml.so.1")
     (site.lib.parent / "bin").mkdir()
