@@ -78,6 +78,17 @@ void Launch::prepare(const std::string& directory) {
     run_.working_directory = workdir.starts_with('/') ? workdir : "/";
     install_guest();
     wire_hooks(true);
+    if (foreign_.change_container) {
+        run_.device_directory = directory + "/dev";
+        for (Binding& device :
+             make_device_directory(run_.device_directory, foreign_.device_paths)) {
+            if (std::none_of(mounts_.begin(), mounts_.end(), [&](const edf::Mount& mount) {
+                    return mount.target != "/dev" && is_within(device.target, mount.target);
+                })) {
+                run_.bindings.push_back(std::move(device));
+            }
+        }
+    }
 }
 
 void Launch::start(const std::string& layer) {
@@ -108,9 +119,6 @@ void Launch::spawn_podman() {
     podman_output_ = make_memory_file();
     Pipe input = make_pipe();
     command.fds = {{0, input.read.get()}, {1, podman_output_.get()}, {2, podman_output_.get()}};
-    if (foreign_.change_container && fs::create_directory(run_.device_directory)) {
-        make_device_directory(run_.device_directory, foreign_.device_paths);
-    }
     podman_ = spawn(command);
     gate_ = std::move(input.write);
 }
@@ -230,12 +238,9 @@ void Launch::wire_hooks(bool use_cdi) {
     run_.hooks_directories.insert(run_.hooks_directories.end(),
                                   {own.directory, wiring.hooks_directory});
     foreign_ = survey_hooks(run_.hooks_directories, run_.devices);
-    if (foreign_.change_container) {
-        run_.device_directory = run_.directory + "/dev";
-        if (!run_.writable) {
-            make_read_only_after_hooks(own, run_.root);
-            run_.hook_makes_read_only = true;
-        }
+    if (foreign_.change_container && !run_.writable) {
+        make_read_only_after_hooks(own, run_.root);
+        run_.hook_makes_read_only = true;
     }
     std::erase_if(run_.hooks_directories, [](const auto& path) { return !fs::exists(path); });
     if (run_.hooks_directories.empty()) {

@@ -60,14 +60,14 @@ def _lay_out_ngc(parts: Path, root: Path, cuda: int) -> None:
     _copy(parts / "compat", toolkit / "compat/lib.real")
     (toolkit / "lib64/libcudart.so").symlink_to(f"libcudart.so.{cuda}")
     (root / "usr/local/cuda").symlink_to(toolkit.name)
-    _copy(parts / "nccl", root / LIBRARIES)
+    _copy(parts / "nccl", root / "usr/local/lib")
     _copy(parts / "ucx", root / "opt/hpcx/ucx")
     _copy(parts / "libfabric", root / "opt/amazon/efa/lib")
     for older in root.glob("**/*-linux-gnu/libibverbs.so*"):
         older.unlink()
     _copy(parts / "verbs", root / "usr")
     (root / "etc/libibverbs.d").symlink_to("../usr/etc/libibverbs.d")
-    (root / "etc/ld.so.conf.d/000_cuda.conf").write_text("/usr/local/cuda/lib64\n")
+    (root / "etc/ld.so.conf.d/000_cuda.conf").write_text("/usr/local/cuda/lib64\n/usr/local/lib\n")
     (root / "etc/ld.so.conf.d/hpcx.conf").write_text("/opt/hpcx/ucx/lib\n/opt/amazon/efa/lib\n")
     # As PyTorch's own libraries are, it is linked to HPC-X.
     subprocess.run(["gcc", "-xc", "-", "-xnone", parts / "ucx/lib/libucs.so.0", "-o",
@@ -81,7 +81,8 @@ def _lay_out_pip(parts: Path, root: Path, cuda: int) -> None:
     for part, wheel, name in ((f"cudart-{cuda}", "cuda_runtime", f"libcudart.so.{cuda}"),
                               ("nccl", "nccl", "libnccl.so.2")):
         (root / WHEELS / wheel / "lib").mkdir(parents=True)
-        shutil.copy(parts / part / name, root / WHEELS / wheel / "lib")
+        for path in (parts / part / name, *(parts / part).glob("lib[sg]*.so.[0-9]")):
+            shutil.copy(path, root / WHEELS / wheel / "lib")
 
 
 @functools.cache
@@ -93,11 +94,7 @@ def _image(parts: Parts, layout: str, cuda: int) -> str:
         for directory in ("usr/bin", "etc/ld.so.conf.d"):
             (root / directory).mkdir(parents=True)
         # ldconfig -r must see glibc too.
-        libraries = closure(Path("/bin/ls"))
-        if parts.real:
-            libraries |= closure(Path("/", LIBRARIES, "libstdc++.so.6"))
-            libraries["lib/libstdc++.so.6"] = oci.program(Path("/", LIBRARIES, "libstdc++.so.6"))
-        subprocess.run(["tar", "-xC", root], input=oci.tar(libraries), check=True)
+        subprocess.run(["tar", "-xC", root], input=oci.tar(closure(Path("/bin/ls"))), check=True)
         if parts.real and host_image.has_pytorch():
             host_image.make(image, host_image.PYTORCH, work)
             subprocess.run(["tar", "-xf", work / "layer.tar", "-C", root], check=True)
@@ -107,9 +104,8 @@ def _image(parts: Parts, layout: str, cuda: int) -> str:
         (_lay_out_ngc if layout == "ngc" else _lay_out_pip)(parts.directory, root, cuda)
         subprocess.run(["ldconfig", "-r", root], check=True, stderr=subprocess.DEVNULL)
         variables = NGC_VARIABLES if layout == "ngc" else ["PATH=/usr/local/bin:/usr/bin:/bin"]
-        kind = "real" if parts.real else "stand-in"
         return image.extend(oci.layer(root, "zstd"), Env=variables).push(
-            f"{REGISTRY}/{layout}:{kind}-cuda{cuda}")
+            f"{REGISTRY}/{layout}:{work.name}")
 
 
 class GpuSite(Site):

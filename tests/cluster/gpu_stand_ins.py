@@ -2,6 +2,7 @@
 dependencies."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -66,10 +67,6 @@ def _program(path: Path, calls: str, *options: object) -> None:
                    text=True, input=f"int {calls}(void); int main(void) {{ return {calls}(); }}")
 
 
-def _versioned(work: Path, version: str) -> tuple[str]:
-    return (f"-Wl,--version-script={_write(work / 'versions', version + ' { global: *; };')}",)
-
-
 def make(parts: Path) -> Path:
     for branch, (version, cuda) in VERSIONS.items():
         _driver(parts / f"driver-{branch}", version, cuda)
@@ -80,17 +77,21 @@ def make(parts: Path) -> Path:
         _defining(parts / f"cudart-{major}/libcudart.so.{major}.2.51", f"libcudart.so.{major}",
                   "cudaRuntimeGetVersion")
     _defining(parts / "nccl/libnccl.so.2.32.3", "libnccl.so.2", "ncclGetVersion")
+    versions = _write(parts / "versions", "FABRIC_1.9 { global: *; };")
     _defining(parts / "libfabric/libfabric.so.1.32.0", "libfabric.so.1", "fi_getinfo",
-              options=_versioned(parts, "FABRIC_1.9"))
+              options=(f"-Wl,--version-script={versions}",))
 
     # Debian 12's UCX lacks this function. The file's version is 0.0.0 in every release.
     ucs = _defining(parts / "ucx/lib/libucs.so.0.0.0", "libucs.so.0", "ucs_config_doc_nop")
     _defining(parts / "ucx/lib/libucp.so.0.0.0", "libucp.so.0", "ucp_init_version", options=(ucs,))
     _program(parts / "ucx/bin/ucx_info", "ucs_config_doc_nop", ucs)
 
-    lib = parts / "verbs/lib"
-    verbs = _defining(lib / "libibverbs.so.1.18.65.0", "libibverbs.so.1", "ibv_get_device_list",
-                      options=_versioned(parts, "IBVERBS_PRIVATE_999"))
-    _defining(lib / "libmlx5.so.1.27.65.0", "libmlx5.so.1", "mlx5dv_open_device", options=(verbs,))
+    # A later rdma-core differs above all in the version that ties its providers to it.
+    (parts / "verbs/lib").mkdir(parents=True)
+    for name in ("libibverbs.so.1", "librdmacm.so.1", "libmlx5.so.1", "libefa.so.1"):
+        (parts / f"verbs/lib/{name}.99").write_bytes(re.sub(
+            rb"IBVERBS_PRIVATE_\d\d", b"IBVERBS_PRIVATE_99", Path("/", LIBRARIES, name).read_bytes()))
+    for name in ("libnl-3.so.200", "libnl-route-3.so.200"):
+        shutil.copy(Path("/", LIBRARIES, name), parts / "verbs/lib")
     _write(parts / "verbs/etc/libibverbs.d/mlx5.driver", "driver mlx5\n")
     return parts

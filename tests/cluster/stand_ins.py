@@ -61,7 +61,10 @@ class Site:
         for path in map(Path, paths):
             if not path.parent.exists():
                 self.directory(path.parent)
-            os.mknod(path, stat.S_IFCHR, os.stat("/dev/null").st_rdev)
+            # Slurm's device cgroup tells GPUs apart by NVIDIA's numbers.
+            gpu = re.fullmatch(r"nvidia(\d+)", path.name)
+            os.mknod(path, stat.S_IFCHR,
+                     os.makedev(195, int(gpu[1])) if gpu else os.stat("/dev/null").st_rdev)
             path.chmod(0o666)
             self.cluster.callback(path.unlink)
 

@@ -66,7 +66,7 @@ def test_both_kinds_of_image_get_the_driver_and_infiniband(site, branch, cdi):
         assert site.origins(
             edf, CUDA, JIT, NVML, "libnccl.so.2:ncclGetVersion", "libucp.so.0:ucp_init_version",
             VERBS, "libmlx5.so.1:mlx5dv_open_device", before=before) == [
-            driver, driver, "host", f"/{LIBRARIES}", "/opt/hpcx/ucx/lib", "/usr/lib", "/usr/lib"]
+            driver, driver, "host", "/usr/local/lib", "/opt/hpcx/ucx/lib", "/usr/lib", "/usr/lib"]
         edf = site.edf(pip, "nccl")
         assert site.origins(
             edf, CUDA, NVML, f"/{WHEELS}/nccl/lib/libnccl.so.2:ncclGetVersion", VERBS,
@@ -85,7 +85,7 @@ def test_tasks_stay_the_user_behind_nvidias_hook(site, runtime):
     if not shutil.which(runtime):
         pytest.skip(f"this sandbox has no {runtime}")
     script = (f"id -un; id -G | wc -w; locate {NVML} > /dev/null; "
-              "ls /etc/ld.so.conf.d | grep -c 00-nvcr; touch /new 2> /dev/null || echo read-only")
+              "test -c /dev/urandom -a -c /dev/nvidia0 -a -c /dev/pts/ptmx; " "ls /etc/ld.so.conf.d | grep -c 00-nvcr; touch /new 2> /dev/null || echo read-only")
     for writable in (True, False):
         edf = site.edf(site.gpu_image("pip"), writable=writable)
         assert site.srun(edf, "sh", "-ec", script, env=GPU_STEP).stdout.split() == [

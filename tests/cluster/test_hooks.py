@@ -97,6 +97,38 @@ def test_dependencies_replace_the_images_only_when_they_must(site):
     assert "needs added from libold.so.1" in site.failure(site.edf(site.image(), "foo"))
 
 
+def program(path, calls, *libraries):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["gcc", "-xc", "-", "-xnone", *libraries, "-o", path], check=True, text=True,
+                   input=f"extern int {calls}; int main(void) {{ return {calls}; }}")
+
+
+@pytest.mark.parametrize("name", ["libfoo.so.1", "libdep.so.1"])
+def test_a_copy_is_covered_only_if_the_image_uses_nothing_that_the_hosts_lacks(site, name):
+    needed = library(site.lib / "libdep.so.1.0", "host", source="int added;")
+    library(site.lib / "libfoo.so.1.0", "host", needed, source="extern int added; int* use = &added;")
+    own = library(site.root / f"usr/lib/{name}.0", "image", source="int dropped;")
+    assert site.output(site.edf(site.image(), "foo"), "probe", name) == ["host"]
+    program(site.root / "some/where/app", "dropped", own)
+    image = site.image()
+    assert f"/some/where/app needs dropped from {name}" in site.failure(site.edf(image, "foo"))
+    site.run(site.edf(image, annotations={"foo.enabled": "auto"}), "/some/where/app")
+
+
+def test_a_covered_librarys_modules_and_programs_are_the_hosts_too(site):
+    site.feature("foo", search=[site.lib], libraries=["libfoo.so.1"], plugins=["{libdir}/foo"],
+                 programs=["foo_info"])
+    library(site.lib / "libfoo.so.1", "host")
+    library(site.lib / "foo/module.so", "host")
+    program(site.lib.parent / "bin/foo_info", "opterr")
+    own = library(site.root / "opt/foo/lib/libfoo.so.1", "image", source="int internal;")
+    library(site.root / "opt/foo/lib/foo/module.so", "image", own,
+            source="extern int internal; int* use = &internal;")
+    program(site.root / "opt/foo/bin/foo_info", "internal", own)
+    assert site.output(site.edf(site.image(), "foo"), "sh", "-c", "probe /opt/foo/lib/foo/module.so;"
+                       " /opt/foo/bin/foo_info; echo $?") == ["host", "1"]
+
+
 def test_abi_checks(site):
     library(site.lib / "libfoo.so.1.2", "host")
     library(site.root / "usr/lib/libfoo.so.1.3", "image")
@@ -159,6 +191,43 @@ def test_the_cache_is_one_that_ldconfig_reads_and_rebuilds(site):
     assert lines[0].endswith(f"=> {site.lib}/libfoo.so.1") and lines[1] == "host"
 
 
+@pytest.mark.parametrize("base, configuration", [
+    ("glibc", None), ("glibc", "/apps\n"), ("debian11", "/apps\ninclude /etc/ld.so.conf.d/*.conf\n")])
+def test_every_name_and_private_dependency_outlasts_ldconfig(site, base, configuration):
+    versions = site.cluster.write("versions", "FOO_1 { global: *; };")
+    versioned = f"-Wl,--version-script={versions}"
+    hidden = library(site.lib / "libown.so.1", "", source='const char* own = "host";')
+    library(site.lib / "libvendor.so.7", "=own", hidden, "-Wl,-rpath,$ORIGIN", versioned,
+            source='extern const char* own; const char* call = "called";')
+    site.feature("foo", search=[site.lib],
+                 libraries=[["libvendor.so.7", "libfoo.so.7", "libfoo-plugin.so"]])
+    library(site.root / "apps/libown.so.1", "image")
+    linked = library(site.cluster.dir / "libfoo.so.7", "", versioned, source="char* call;")
+    library(site.root / "apps/libuser.so.1", "=call", linked, source="extern char* call;")
+    (site.root / "etc").mkdir()
+    if configuration:
+        (site.root / "etc/ld.so.conf").write_text(configuration)
+    (site.root / "bin").mkdir()
+    shutil.copy("/sbin/ldconfig", site.root / "bin")
+    step = site.run(site.edf(site.image(base), "foo"),
+                    "sh", "-ec", "ldconfig /apps; for name in vendor.so.7 foo.so.7 foo-plugin.so "
+                    "own.so.1; do probe lib$name; done; probe /apps/libuser.so.1")
+    assert (step.stdout.split(), step.stderr) == (["host"] * 3 + ["image", "called"], "")
+
+
+def test_the_images_builds_for_newer_processors_stay_in_use(site):
+    if "x86-64-v2 (supported" not in site.cluster.run(["ld.so", "--help"]).stdout:
+        pytest.skip("this processor has no glibc-hwcaps directory x86-64-v2")
+    library(site.lib / "libfoo.so.1", "host")
+    library(site.root / "apps/libblas.so.3", "baseline")
+    library(site.root / "apps/glibc-hwcaps/x86-64-v2/libblas.so.3", "tuned")
+    (site.root / "etc").mkdir()
+    (site.root / "etc/ld.so.conf").write_text("/apps\n")
+    ldconfig(site.root)
+    assert site.output(site.edf(site.image(), "foo"), "probe", "libblas.so.3", "libfoo.so.1") == [
+        "tuned", "host"]
+
+
 @pytest.mark.parametrize("command", ["true", "ldconfig"])
 def test_a_saved_image_works_with_the_features_off(site, command):
     library(site.lib / "libfoo.so.1.2", "host")
@@ -174,7 +243,8 @@ def test_a_saved_image_works_with_the_features_off(site, command):
                      "sh", "-c", f"{command} && test -s /usr/bin/getent && probe libfoo.so.1")
     assert step.stdout == "host\n"
     assert site.output(site.edf(saved), "sh", "-c", "probe libfoo.so.1; ls -d /.brolga-host "
-                       "/usr/bin/getent /etc/ld.so.conf.d/*; true") == ["image"]
+                       "/usr/bin/getent; cat /etc/ld.so.conf") == [
+        "image", "include /etc/ld.so.conf.d/*.conf", "/apps"]
 
 
 def test_links_in_the_image_lead_nowhere_outside(site):
@@ -185,7 +255,7 @@ def test_links_in_the_image_lead_nowhere_outside(site):
     before = victim.read_bytes()
     layer = oci.layer({
         "etc/ld.so.cache": oci.symlink(str(victim)),
-        "etc/ld.so.conf.d": oci.symlink("../" * 12 + str(outside)),
+        "etc/ld.so.conf": oci.symlink("../" * 12 + str(victim)),
         "usr/lib/libfoo.so.1": oci.symlink(str(victim)),
         str(outside)[1:]: oci.directory()})
     image = site.cluster.push(site.cluster.load_image("glibc").extend(layer))
@@ -211,23 +281,6 @@ def test_the_list_says_what_this_node_offers(site):
     assert not features["cxi"]["available"] and "/dev/cxi" in features["cxi"]["reason"]
     assert "com.hooks.nvidia_cuda_mps.enabled" in features["mps"]["annotations"]
     assert "the host has no libfoo.so.1" in site.cluster.run(["brolga", "hooks"]).stdout
-
-
-def test_a_sites_own_hook_and_cdi_file_work_beside_ours(site):
-    cluster = site.cluster
-    library(site.lib / "libfoo.so.1", "host")
-    marks = cluster.mkdir("marks")
-    cluster.write("hooks.d/theirs.json", json.dumps({
-        "version": "1.0.0", "stages": ["createRuntime"],
-        "hook": {"path": "/usr/bin/touch", "args": ["touch", f"{marks}/ran"]},
-        "when": {"annotations": {r"^com\.hooks\.theirs\.enabled$": "true"}}}))
-    cluster.site(f'podman.hooks_dirs = ["{cluster.dir}/hooks.d"]')
-    cluster.replace_file("/etc/cdi/example.json", json.dumps({
-        "cdiVersion": "0.5.0", "kind": "example.org/card",
-        "devices": [{"name": "all", "containerEdits": {"env": ["CARD=yes"]}}]}))
-    edf = site.edf(site.image(), "foo", "com.hooks.theirs", devices=["example.org/card=all"])
-    assert site.srun(edf, "sh", "-c", "probe libfoo.so.1; echo $CARD").stdout == "host\nyes\n"
-    assert (marks / "ran").exists()
 
 
 def test_plain_podman(site):

@@ -1,42 +1,18 @@
-"""The shipped features for GPUs and fabrics, on stand-in drivers, and PyTorch's variables."""
+"""The shipped features for fabrics, on stand-in libraries, and PyTorch's variables."""
 
-import json
 import platform
-import re
-import shutil
 from pathlib import Path
 
 import pytest
 
-from .sandbox.layout import BUILD, SLURM_CONF
+from .sandbox.layout import BUILD
+from .gpu_site import GPU_STEP
 from .stand_ins import Site, library
-
-GPU_JOB = {"CUDA_VISIBLE_DEVICES": "0"}
-
-MPS_CONTROL = """#!/bin/sh
-if [ "$1" = -d ]; then
-    echo "start ${CUDA_VISIBLE_DEVICES-all}" >> %(log)s
-    echo ready > "$CUDA_MPS_PIPE_DIRECTORY/control"
-else
-    cat >> %(log)s
-fi
-"""
 
 
 @pytest.fixture
 def site(cluster):
     return Site(cluster)
-
-
-@pytest.fixture
-def driver(site):
-    """NVIDIA's 550 branch."""
-    site.devices("/dev/nvidiactl", "/dev/nvidia0", "/dev/nvidia1", "/dev/nvidia-uvm")
-    library(site.lib / "libcuda.so.550.54.15", "driver", soname="libcuda.so.1")
-    library(site.lib / "libnvidia-ml.so.550.54.15", "nvml", soname="libnvidia-ml.so.1")
-    (site.lib.parent / "bin").mkdir()
-    shutil.copy("/usr/bin/printenv", site.lib.parent / "bin/nvidia-smi")
-    site.feature("nvidia", search=[site.lib])
 
 
 @pytest.fixture
@@ -50,94 +26,12 @@ def slingshot(site):
         library(plugins / variant / f"lib/lib{name}-net.so", variant, fabric)
 
 
-def test_a_job_with_gpus_gets_the_driver_unasked(site, driver):
-    library(site.root / "usr/local/cuda/lib64/stubs/libcuda.so", "stub", soname="libcuda.so.1")
-    image = site.image(Env=["PATH=/usr/bin:/bin", "LD_LIBRARY_PATH=/usr/local/cuda/lib64/stubs"])
-    command = ["probe", "libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1"]
-    assert site.output(site.edf(image), *command, env=GPU_JOB) == ["driver", "driver", "nvml"]
-    assert "libnvidia-ml.so.1: cannot open" in site.failure(site.edf(image), *command)
-    off = site.edf(image, annotations={"nvidia.enabled": "false"})
-    assert "libnvidia-ml.so.1: cannot open" in site.failure(off, *command, env=GPU_JOB)
-    # An image that cannot use the driver still runs.
-    static = site.run(site.edf(site.cluster.image("busybox")), "true", env=GPU_JOB)
-    assert "nvidia is left out: the image has no C library" in static.stderr
-
-
-def test_an_image_that_asks_for_gpus_runs_without_a_driver(site):
-    image = site.image(Env=["PATH=/bin", "NVIDIA_VISIBLE_DEVICES=all"])
-    assert site.run(site.edf(image), "true").stderr == ""
-    assert "there is no /dev/nvidiactl" in site.failure(site.edf(image, "nvidia"))
-
-
-def test_each_task_keeps_the_gpu_that_slurm_gave_it(site, driver):
-    cluster = site.cluster
-    cluster.replace_file("/etc/slurm/gres.conf", "Name=gpu File=/dev/nvidia[0-1]\n")
-    nodes = re.findall("(?m)^NodeName=(.*)", SLURM_CONF.read_text())
-    cluster.slurm_conf(GresTypes="gpu", SelectType="select/cons_tres",
-                       NodeName="\nNodeName=".join(f"{node} Gres=gpu:2" for node in nodes))
-    step = ["-N1", "-n2", "--gpus-per-task=1", "--label"]
-    host = cluster.run(["srun", *step, "printenv", "CUDA_VISIBLE_DEVICES"]).stdout
-    inside = site.srun(site.edf(site.image()), *step, "nvidia-smi", "CUDA_VISIBLE_DEVICES").stdout
-    assert sorted(inside.splitlines()) == sorted(host.splitlines()) == ["0: 0", "1: 1"]
-
-
-def test_the_sites_cdi_file_is_used_unless_podman_could_not(site, driver):
-    def run(version, mounted):
-        site.cluster.replace_file("/etc/cdi/nvidia.yaml", f"""cdiVersion: {version}
-kind: nvidia.com/gpu
-devices:
-- name: all
-  containerEdits:
-    env: [THROUGH=cdi]
-    mounts:
-    - hostPath: {site.lib}/{mounted}
-      containerPath: /usr/lib/libcuda.so.1
-      options: [ro, bind]
-""")
-        return site.run(site.edf(site.image()), "sh", "-c", "probe libcuda.so.1; echo $THROUGH",
-                        env=GPU_JOB)
-
-    assert run("0.5.0", "libcuda.so.550.54.15").stdout == "driver\ncdi\n"
-    stale = run("0.5.0", "libcuda.so.535.1")
-    assert stale.stdout == "driver\n\n" and "nvidia.yaml is out of date" in stale.stderr
-    new = run("0.7.0", "libcuda.so.550.54.15")
-    assert new.stdout == "driver\n\n" and "has cdiVersion 0.7.0" in new.stderr
-
-
-@pytest.mark.parametrize("version, branches, used", [
-    ("580.65.06", [535, 550], "compat"), ("580.65.06", [535, 570], "driver"),
-    ("570.86.10", None, "compat"), ("535.104.05", None, "driver")])
-def test_cuda_forward_compatibility(site, driver, version, branches, used):
-    note = "" if branches is None else f"""
-        __attribute__((section(".note.cuda.fwd_compatibility"), used, aligned(4)))
-        static const struct {{ int sizes[3]; char owner[20], text[64]; }} note =
-            {{{{19, 64, 0}}, "NVIDIA Corporation", {json.dumps(json.dumps({"Driver": branches}))}}};
-    """
-    library(site.root / f"usr/local/cuda/compat/libcuda.so.{version}", "compat",
-            soname="libcuda.so.1", source=note)
-    edf = site.edf(site.image(), "nvidia")
-    assert site.output(edf, "probe", "libcuda.so.1", "libnvidia-ml.so.1") == [used, "nvml"]
-
-
-def test_mps_starts_once_on_each_node_and_is_stopped(site, driver):
-    log = site.cluster.write("mps.log", "", 0o666)
-    control = site.cluster.write("control", MPS_CONTROL % {"log": log}, 0o755)
-    site.feature("mps", options={"program": control})
-    read_pipe = ["sh", "-c", "cat $CUDA_MPS_PIPE_DIRECTORY/control"]
-    edf = site.edf(site.image(), "com.hooks.nvidia_cuda_mps")
-    assert site.srun(edf, "-N2", "-n4", *read_pipe, env=GPU_JOB).stdout == "ready\n" * 4
-    site.cluster.assert_clean()
-    assert sorted(log.read_text().splitlines()) == ["quit", "quit", "start all", "start all"]
-    site.failure(site.edf(site.image()), *read_pipe, env=GPU_JOB)
-
-
 @pytest.mark.parametrize("feature, device, name", [
-    ("com.hooks.dcgm", None, "libdcgm.so.4"), ("xpmem", "/dev/xpmem", "libxpmem.so.0"),
-    ("gdrcopy", "/dev/gdrdrv", "libgdrapi.so.2")])
-def test_single_libraries(site, driver, feature, device, name):
-    site.devices(*filter(None, [device]))
+    ("xpmem", "/dev/xpmem", "libxpmem.so.0"), ("gdrcopy", "/dev/gdrdrv", "libgdrapi.so.2")])
+def test_single_libraries(site, feature, device, name):
+    site.devices(device)
     library(site.lib / name, "host")
-    site.feature(feature.split(".")[-1], search=[site.lib])
+    site.feature(feature, search=[site.lib])
     assert site.output(site.edf(site.image(), feature), "probe", name) == ["host"]
     assert "cannot open" in site.failure(site.edf(site.image()), "probe", name)
 
@@ -148,6 +42,9 @@ def test_amd(site):
     site.devices("/dev/kfd", "/dev/dri/renderD128")
     assert site.output(edf, "sh", "-c", "cat /dev/kfd /dev/dri/*; echo $ROCR_VISIBLE_DEVICES",
                        env={"ROCR_VISIBLE_DEVICES": "1"}) == ["1"]
+    Path("/dev/kfd").chmod(0o660)  # as for a user outside the group "render"
+    assert "cannot open /dev/kfd: Permission denied" in site.failure(
+        site.edf(site.image()), env=GPU_STEP)
 
 
 def test_nccl_on_slingshot(site, slingshot):
@@ -157,14 +54,33 @@ def test_nccl_on_slingshot(site, slingshot):
     image = site.image(Env=["PATH=/bin", "NCCL_NET_PLUGIN=spcx"])
     show = ["sh", "-c", "probe libnccl-net-$NCCL_NET_PLUGIN.so libfabric.so.1; "
             "echo $NCCL_NET/$NCCL_CROSS_NIC/$NCCL_PROTO/$FI_CXI_RX_MATCH_MODE"]
-    edf = site.edf(image, "nccl", env={"NCCL_CROSS_NIC": "0", "NCCL_PROTO": ""})
-    assert site.srun(edf, *show).stdout == "cuda12\ncray\nAWS Libfabric/0//software\n"
+    edf = site.edf(image, "nccl", env={"NCCL_CROSS_NIC": "2", "NCCL_PROTO": ""})
+    assert site.srun(edf, *show).stdout == "cuda12\ncray\nAWS Libfabric/2//software\n"
     chosen = site.edf(image, "com.hooks.aws_ofi_nccl",
                       annotations={"com.hooks.aws_ofi_nccl.variant": "cuda13"})
     assert site.output(chosen, *show)[0] == "cuda13"
     assert site.output(site.edf(image), *show) == ["///"]
     assert "cxi (it is switched off)" in site.failure(
         site.edf(image, "nccl", annotations={"com.hooks.cxi.enabled": "false"}))
+
+
+def test_cscss_settings_are_for_nccl_on_slingshot_alone(site, slingshot):
+    def settings(feature):
+        lines = site.output(site.edf(site.image(), feature, env={"CUDA_VERSION": "12.4"}), "env")
+        return {line for line in lines if line.startswith(("FI_", "NCCL_"))}
+
+    assert settings("nccl") >= {
+        "FI_CXI_RDZV_PROTO=alt_read", "FI_CXI_RDZV_EAGER_SIZE=0", "FI_CXI_RDZV_GET_MIN=0",
+        "FI_CXI_RDZV_THRESHOLD=0", "NCCL_CROSS_NIC=0", "FI_PROVIDER=cxi"}
+    assert settings("cxi") == set()
+
+
+def test_auto_says_when_it_leaves_a_fabric_unused(site):
+    edf = site.edf(site.image(), annotations={"nccl.enabled": "auto"})
+    assert "left out" not in site.run(edf, "true").stderr
+    site.devices("/dev/cxi0")
+    assert "warning: nccl is left out: it needs aws_ofi_nccl (the host has no" in site.run(
+        edf, "true").stderr
 
 
 def test_the_plugin_follows_the_images_cuda_or_rocm(site, slingshot):
@@ -176,26 +92,34 @@ def test_the_plugin_follows_the_images_cuda_or_rocm(site, slingshot):
 
 def test_a_network_stack_can_be_chosen(site, slingshot):
     stacks = site.directory(f"/opt/netstack/{platform.machine()}")
-    for version in ("25.9", "25.10"):
-        library(stacks / version / "default/lib/libfabric.so.1", version)
+    # As at CSCS: flat directories with long names, and links to them.
+    for version in ("25.9", "25.10", "26.1"):
+        for shs in ("12.0.1", "14.0.0"):
+            library(stacks / version / f"gpu:cuda13,cxi:{shs}/libfabric.so.1", f"{version} {shs}")
+            (stacks / version / f"shs:{shs}").symlink_to(f"gpu:cuda13,cxi:{shs}")
+        (stacks / version / "default").symlink_to("gpu:cuda13,cxi:12.0.1")
 
     def edf(**choice):
         return site.edf(site.image(), "com.hooks.cxi", annotations={
             f"com.hooks.netstack.{key}": value for key, value in choice.items()})
 
-    for choice, used in (({"source": "host"}, "cray"), ({"source": "artifact"}, "25.10"),
-                         ({"version": "25.9", "name": "default"}, "25.9")):
+    assert site.output(edf(source="artifact"), "probe", "libfabric.so.1") == ["26.1 12.0.1"]
+    (stacks / "latest").symlink_to("25.10")
+    for choice, used in (({"source": "host"}, "cray"), ({"source": "artifact"}, "25.10 12.0.1"),
+                         ({"version": "latest", "name": "shs:14.0.0"}, "25.10 14.0.0"),
+                         ({"version": "25.9"}, "25.9 12.0.1")):
         assert site.output(edf(**choice), "probe", "libfabric.so.1") == [used]
-    assert 'it has 25.10 "default", 25.9 "default"' in site.failure(edf(version="1"))
+    assert '25.9 "default"' in site.failure(edf(version="1"))
 
 
-def test_infiniband_and_efa_bring_the_hosts_real_verbs_and_ucx(site):
+def test_infiniband_and_efa_bring_the_hosts_real_verbs(site):
     assert "there is no /dev/infiniband/uverbs" in site.failure(site.edf(site.image(), "nccl"))
     site.devices("/dev/infiniband/uverbs0")
     provider = next(Path("/usr/lib").glob("*/libibverbs/libmlx5-rdmav*.so")).name
-    names = ["libibverbs.so.1", provider, "librdmacm.so.1", "libucp.so.0"]
+    names = ["libibverbs.so.1", provider, "librdmacm.so.1"]
     assert len(site.output(site.edf(site.image(), "nccl"), "probe", *names)) == len(names)
     assert "cannot open" in site.failure(site.edf(site.image()), "probe", names[0])
+    assert "cannot open" in site.failure(site.edf(site.image(), "nccl"), "probe", "libucp.so.0")
     site.feature("efa", devices=["/dev/infiniband/uverbs0"])  # The real sign of one is in /sys.
     assert site.output(site.edf(site.image(), "efa"), "sh", "-c",
                        "probe libfabric.so.1 libefa.so.1 > /dev/null && echo $FI_PROVIDER") == [

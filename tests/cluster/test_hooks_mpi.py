@@ -60,6 +60,21 @@ def test_pmix_needs_no_settings_and_keeps_the_users(site):
                      env={"PMIX_MCA_gds": "ds21"}).stdout == "none ds21\n"
 
 
+def test_a_root_that_pmix_will_refuse_is_told_so(site):
+    def as_root(image, *words):
+        return site.srun(site.edf(site.image(image)), "--container-remap-root", *words, check=False)
+
+    step = as_root("debian11", "-N2", "--mpi=pmix", "which-openmpi", "run")
+    assert step.returncode != 0 and step.stderr.count("without --container-remap-root") == 1
+    assert as_root("debian11", "true").stderr == as_root("glibc", "--mpi=pmix", "true").stderr == ""
+
+
+def test_our_own_steps_take_no_vni(site):
+    job = site.cluster.sbatch(f"srun --environment={site.edf(site.image())} --environment-name=c "
+                              "true; scontrol --oneliner show step | grep brolga-hold", "-N2")
+    assert "Network=no_vni" in job.output
+
+
 def test_ranks_on_one_node_reach_each_others_memory_and_files(site):
     (site.root / "bin").mkdir()
     subprocess.run(["gcc", Path(__file__).with_name("neighbours.c"), "-o",

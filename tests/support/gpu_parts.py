@@ -73,7 +73,7 @@ def _conda(parts: Path, work: Path) -> None:
     _take(new, parts / "cudart-13", "targets/*/lib/libcudart.*")
     old = install_conda(work / "12", "cuda-cudart=12.9", "nccl", "libfabric1>=2")
     _take(old, parts / "cudart-12", "targets/*/lib/libcudart.*")
-    _take(old, parts / "nccl", "lib/libnccl.so*")
+    _take(old, parts / "nccl", "lib/libnccl.so*", "lib/libstdc++.so.6*", "lib/libgcc_s.so.1")
     _take(old, parts / "libfabric", "lib/libfabric.so*")
     _take(install_conda(work / "ucx", "ucx>=1.22", at="/opt/hpcx/ucx"), parts / "ucx",
           "bin/ucx_*", "lib/libuc*", "lib/ucx", whole_paths=True)

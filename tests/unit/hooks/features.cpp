@@ -55,13 +55,15 @@ TEST_CASE("every shipped feature is sound, and is found under each of its names"
 
 TEST_CASE("a site's file overrides a shipped one key by key") {
     const Site site;
-    site.add("cxi", "search = ['/site']\n[env]\nNCCL_CROSS_NIC = '2'");
+    site.add("cxi", "search = ['/site']");
+    site.add("aws_ofi_nccl", "[env_with.cxi]\nNCCL_CROSS_NIC = '2'");
     Catalogue catalogue = Catalogue::of_site(site.directory.path());
     const Recipe& recipe = catalogue.find("cxi")->recipe;
     CHECK(recipe.search == Names{"/site"});
     CHECK(recipe.libraries == std::vector<Names>{{"libfabric.so.1"}});
-    CHECK(recipe.env.at("NCCL_CROSS_NIC") == "2");
-    CHECK(recipe.env.at("NCCL_NET_GDR_LEVEL") == "PHB");
+    const Variables& tuning = catalogue.find("aws_ofi_nccl")->env_with.at("cxi");
+    CHECK(tuning.at("NCCL_CROSS_NIC") == "2");
+    CHECK(tuning.at("NCCL_NET_GDR_LEVEL") == "PHB");
 }
 
 TEST_CASE("a launch gets a hook only if a feature is on, and no needless poststop stage") {
@@ -100,7 +102,7 @@ TEST_CASE("a faulty feature file is refused with its place") {
                       Contains("f:2: a key is nested beyond"));
 
     const Names keys{"search", "libraries", "env", "variants", "variants.a.mounts", "options",
-                     "action", "netstack",  "x",   "env.A",    "variants.a"};
+                     "action", "netstack",  "x",   "env.A",    "variants.a",        "env_with.b"};
     const Names values{"1",          "'/a'", "true",      "[]",  "['/a']",
                        "[['a', 1]]", "{}",   "{a = 'b'}", "['']"};
     std::mt19937 random(3);

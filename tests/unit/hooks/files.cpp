@@ -76,6 +76,16 @@ TEST_CASE("an ELF file is read as binutils read it") {
         missed += library.elf->defines_symbol(name) == (kind == 'U' || kind == 'w') ? 1 : 0;
     }
     CHECK(missed == 0);
+    std::set<std::string> functions;
+    for (const std::string& line : output_lines({"nm", "-DP", copy})) {
+        if (line.at(line.find(' ') + 1) == 'T') {
+            functions.insert(line.substr(0, line.find_first_of("@ ")));
+        }
+    }
+    const auto exported = library.elf->exported_symbols();
+    const std::set<std::string> ours(exported.begin(), exported.end());
+    CHECK(std::includes(ours.begin(), ours.end(), functions.begin(), functions.end()));
+    CHECK(!ours.contains(*undefined.begin()));
     const auto needed = library.elf->needed_symbols();
     CHECK(std::set<std::string>(needed.begin(), needed.end()) == undefined);
 }
@@ -93,6 +103,7 @@ TEST_CASE("a damaged ELF file is refused or read within its bounds") {
         if (const ElfPtr elf = Elf::parse(bytes)) {
             ++accepted;
             elf->defines_symbol("absent");
+            elf->exported_symbols();
             elf->note(".note.gnu.build-id");
             for (const std::string_view name : elf->needed_symbols()) {
                 REQUIRE(name.data() + name.size() <= bytes.data() + bytes.size());
