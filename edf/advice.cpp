@@ -71,6 +71,12 @@ std::string undefined_hint(const std::string& name, const Environment& environme
     if (name != own_name && environment.env.contains(name)) {
         return "entries of [env] cannot use one another; write the value out";
     }
+    // Only a hint: MPI_HOME is one slip from OMPI_HOME, and may well be the image's.
+    for (const auto& defined : current_variables()) {
+        if (name.size() > 3 && name != defined.first && closest(name, {defined.first}, 1)) {
+            return fmt::format("did you mean ${{{}}}?", defined.first);
+        }
+    }
     return fmt::format("export it, or write ${{{}:-}} to let it be empty", name);
 }
 

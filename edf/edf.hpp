@@ -94,6 +94,9 @@ void check(const Environment& environment, const Site& site, Place place);
 /// that neither the host nor `image` defines.
 void check_image_variables(const Environment& environment, const Variables& image);
 
+/// LD_LIBRARY_PATH and the like, whose values suit only the host or only the image.
+bool is_loader_variable(std::string_view name);
+
 /// The container's variables: the resolved EDF over the image over the job, with Slurm's own
 /// variables left as the job has them.
 Variables container_variables(const Environment& resolved, const Variables& job,

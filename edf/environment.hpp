@@ -28,6 +28,8 @@ struct Origin {
     std::string text;
     /// Whether this is one of the site's defaults. A request cannot claim that.
     bool from_site = false;
+    /// Whether it is a variable that the site does not let a job replace.
+    bool locked = false;
 
     /// "train.toml:7", or `file` alone if there is no line.
     std::string to_string() const;

@@ -123,27 +123,6 @@ void read_key(const Node& node, Layer& layer, Faults& faults) {
     }
 }
 
-/// An undefined variable may be the image's, but not if it is one slip from one of the host's.
-void refuse_slips(const std::string& value, const std::string& own_name, const Variables& host) {
-    for (const Piece& variable : variables_in(parse_template(value))) {
-        const std::string& name = variable.text;
-        if (variable.has_fallback() || name == own_name || name.size() < 4 ||
-            is_job_variable(name)) {
-            continue;
-        }
-        for (const auto& defined : host) {
-            // LIBRARY_PATH is no slip for LD_LIBRARY_PATH, nor CUDA11_HOME for CUDA12_HOME.
-            if (name.find_first_of("0123456789") == std::string::npos &&
-                closest(name, {defined.first}, 1)) {
-                throw Error(fmt::format("the variable {} is not defined", name),
-                            fmt::format("did you mean ${{{}}}? If the image defines {}, write "
-                                        "${{{}:-}}",
-                                        defined.first, name, name));
-            }
-        }
-    }
-}
-
 class Builder {
 public:
     Builder(const Context& context, Faults& faults) : context_(context), faults_(faults) {}
@@ -169,7 +148,6 @@ private:
         }
         faults_.attempt(typed->origin, [&] {
             const std::string value = parse(typed->value, context_);
-            refuse_slips(value, {}, context_.variables);
             if (!value.empty()) {
                 into = {value, typed->origin};
             }
@@ -214,7 +192,6 @@ private:
             const Origin& origin = entry.second.origin;
             faults_.attempt(origin, [&] {
                 const std::string value = substitute(entry.second.value, context_.variables, scope);
-                refuse_slips(value, entry.first, context_.variables);
                 charge(origin, entry.first.size() + value.size());
                 into[entry.first] = {value, origin};
             });

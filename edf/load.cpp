@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -22,8 +23,9 @@ bool is_there(const fs::path& path) {
     return fs::exists(path, unreadable);
 }
 
-bool is_path(std::string_view name) {
-    return name.starts_with('/') || name.starts_with('.') || name.ends_with(".toml");
+bool is_path(const std::string& name) {
+    return name.starts_with('/') || name.starts_with('.') ||
+           fnmatch("*.toml", name.c_str(), FNM_CASEFOLD) == 0;
 }
 
 /// Other tools take an image where Brolga takes an EDF.

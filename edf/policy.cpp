@@ -226,6 +226,9 @@ Environment apply_site(Environment environment, const Site& site, const Context&
         }
     }
     environment.env.merge(defaults.env);
+    for (auto& [name, setting] : environment.env) {
+        setting.origin.locked = matches(site.policy.locked_env, name);
+    }
     return environment;
 }
 

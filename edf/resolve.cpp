@@ -12,18 +12,10 @@ namespace brolga::edf {
 
 namespace {
 
-/// Slurm and its MPI plugins tell each task who it is through these.
-bool belongs_to_slurm(std::string_view name) {
-    return is_job_variable(name) || name.starts_with("PMI_") ||
-           (name.starts_with("PMIX_") && !name.starts_with("PMIX_MCA_")) ||
-           name == "CUDA_VISIBLE_DEVICES" || name == "ROCR_VISIBLE_DEVICES" ||
-           name == "GPU_DEVICE_ORDINAL" || name == "ZE_AFFINITY_MASK";
-}
-
 /// These name locales and libraries of the host, which the image lacks or has its own of.
 bool stays_on_host(std::string_view name) {
     return name == "LANG" || name == "LANGUAGE" || name.starts_with("LC_") ||
-           name == "LD_LIBRARY_PATH" || name == "LD_PRELOAD" || name == "LD_AUDIT";
+           is_loader_variable(name);
 }
 
 std::string with_system_directories(const std::string& path) {
@@ -151,6 +143,10 @@ Environment resolve(Environment environment, const Variables& job, const Variabl
     }
     faults.raise();
     return environment;
+}
+
+bool is_loader_variable(std::string_view name) {
+    return name == "LD_LIBRARY_PATH" || name == "LD_PRELOAD" || name == "LD_AUDIT";
 }
 
 Variables container_variables(const Environment& resolved, const Variables& job,

@@ -139,12 +139,6 @@ void charge(size_t& used, size_t bytes) {
     }
 }
 
-/// A batch script has these too, with values that are wrong for the steps that it starts.
-bool is_stale_in_scripts(std::string_view name) {
-    return is_task_variable(name) || name.starts_with("SLURM_STEP") || name == "SLURM_NODEID" ||
-           name == "SLURM_GTIDS" || name == "SLURMD_NODENAME";
-}
-
 std::optional<std::string> similar_variable(const std::string& name, const Variables& host,
                                             size_t slips) {
     std::vector<std::string> names;
@@ -178,7 +172,7 @@ struct Substitution {
         const std::string& name = piece.text;
         const std::string* value = value_for(piece, host);
         const bool open = is_job_variable(name)
-                              ? value == nullptr || is_stale_in_scripts(name)
+                              ? value == nullptr || is_step_variable(name)
                               : scope == Scope::host_and_image && !is_user_variable(name);
         if (open) {
             Piece kept{piece.form, name};
@@ -207,7 +201,7 @@ struct Substitution {
 std::string display_pieces(const Template& pieces) {
     std::string out;
     for (auto piece = pieces.begin(); piece != pieces.end(); ++piece) {
-        const bool from_host = piece->form == Form::if_unset && is_stale_in_scripts(piece->text);
+        const bool from_host = piece->form == Form::if_unset && is_step_variable(piece->text);
         if (piece->form == Form::text) {
             out += piece->text;
         } else if (piece->has_fallback() && (from_host || !is_job_variable(piece->text))) {
@@ -301,14 +295,6 @@ std::vector<Piece> variables_in(const Template& pieces) {
         }
     }
     return found;
-}
-
-bool is_job_variable(std::string_view name) {
-    return name.starts_with("SLURM_") || name == "SLURMD_NODENAME";
-}
-
-bool is_task_variable(std::string_view name) {
-    return name == "SLURM_PROCID" || name == "SLURM_LOCALID" || name == "SLURM_TASK_PID";
 }
 
 bool is_user_variable(std::string_view name) {

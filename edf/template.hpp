@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/variables.hpp"
+#include "edf/slurm_variables.hpp"
 
 // Text with variables in it: $NAME, ${NAME}, ${NAME:-default}, ${NAME-default}, $$ for "$", and in
 // a default $} for "}". An EDF is written this way, and so is what the submitting host leaves to a
@@ -39,10 +40,6 @@ std::vector<std::string> split_template(std::string_view text, char separator);
 /// Every variable, those within defaults too.
 std::vector<Piece> variables_in(const Template& pieces);
 
-/// SLURM_*, which a node can supply.
-bool is_job_variable(std::string_view name);
-/// Those among them that differ between the tasks of a step.
-bool is_task_variable(std::string_view name);
 /// HOME and the like, which describe the user whatever the image says.
 bool is_user_variable(std::string_view name);
 

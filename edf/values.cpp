@@ -306,6 +306,10 @@ std::string parse_image(const std::string& text, const Context& context) {
     }
     if (!image.empty()) {
         verify_image(image);
+    } else if (!typed.empty()) {
+        throw Error(
+            fmt::format("the image {} is empty, so the job would run on the host", brief(typed)),
+            "give the variable a value, or write image = \"\" for no container");
     }
     return image;
 }

@@ -1,3 +1,4 @@
+#include <fnmatch.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,8 +15,9 @@ namespace brolga::pod {
 
 namespace {
 
-bool is_manifest(std::string_view name) {
-    return name.ends_with(".yaml") || name.ends_with(".yml");
+bool is_manifest(const std::string& name) {
+    return fnmatch("*.yaml", name.c_str(), FNM_CASEFOLD) == 0 ||
+           fnmatch("*.yml", name.c_str(), FNM_CASEFOLD) == 0;
 }
 
 Definition load_manifest(const std::string& file, const edf::Context& context,

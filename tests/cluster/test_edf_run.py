@@ -48,3 +48,14 @@ def test_a_command_has_its_input_words_and_status(cluster, edf, user):
 def test_verbose_shows_podman_and_the_phases(cluster, edf):
     log = cluster.run(["brolga", "run", "-v", edf, "--", "true"]).stderr
     assert "--rootfs" in log and "phase" in log
+
+
+def test_a_variable_of_the_image_may_look_like_one_of_the_host(cluster):
+    image = cluster.push(cluster.load_image("busybox").extend(Env=["MPI_HOME=/opt/mpi"]))
+    cluster.env["OMPI_HOME"] = "/host"
+    edf = cluster.edf(image=image, env={"A": "${MPI_HOME}/lib"})
+    step = cluster.run(["srun", f"--environment={edf}", "sh", "-c", "echo $A"])
+    assert step.stdout == "/opt/mpi/lib\n"
+    cluster.edf(image=image, env={"A": "${OMPI_HOM}"})
+    slip = cluster.run(["sbatch", f"--environment={edf}", "--wrap=true"], check=False)
+    assert slip.returncode != 0 and "did you mean ${OMPI_HOME}?" in slip.stderr

@@ -103,7 +103,7 @@ TEST_CASE_METHOD(Fixture, "A mistake is named, with its line") {
                {"env = {'A=b' = 'c'}", "cannot be the name"},
                {R"(env = {A = "\u0000"})", "NUL"},
                {"image = '${SCRACH}/a'", "did you mean ${SCRATCH}?"},
-               {"env.A = '${SCRACH}/a'", "did you mean ${SCRATCH}?"},
+               {"image = '${NOPE:-}'", "would run on the host"},
                {"mounts = '${NOPE}'", "NOPE is not defined"},
                {"image = '${A'", "no closing"},
                {"image = '${A%.x}'", "not a supported form"},
