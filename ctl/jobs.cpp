@@ -27,20 +27,21 @@ Json text_or_null(const std::string& text) {
 }
 
 int list_containers() {
-    runtime::JobSizes jobs = job_ids.empty() ? runtime::own_running_jobs() : runtime::JobSizes();
+    runtime::RunningJobs jobs =
+        job_ids.empty() ? runtime::own_running_jobs() : runtime::RunningJobs();
     for (const std::string& text : job_ids) {
-        jobs.merge(runtime::own_running_jobs(runtime::parse_job_id(text)));
+        jobs.merge(runtime::own_running_jobs(runtime::find_job(text)));
     }
     auto list = Json::array();
     std::vector<std::vector<std::string>> rows{{"JOB", "NODE", "STEP", "NAME", "IMAGE"}};
     for (const auto& each : runtime::running_containers(jobs)) {
-        list.push_back({{"job", each.job},
+        list.push_back({{"job", each.job.id},
                         {"node", each.node},
                         {"step", text_or_null(each.step)},
                         {"name", text_or_null(each.name)},
                         {"image", text_or_null(each.image)},
                         {"digest", text_or_null(each.digest)}});
-        rows.push_back({std::to_string(each.job), each.node, each.step.empty() ? "-" : each.step,
+        rows.push_back({std::to_string(each.job.id), each.node, each.step.empty() ? "-" : each.step,
                         each.name.empty() ? "-" : each.name,
                         each.image.empty() ? "(starting)" : each.image});
     }
@@ -53,7 +54,7 @@ int list_containers() {
 }
 
 runtime::RunningContainer chosen() {
-    return runtime::choose_container(runtime::parse_job_id(job_id), node, label);
+    return runtime::choose_container(runtime::find_job(job_id), node, label);
 }
 
 int attach() {

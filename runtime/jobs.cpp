@@ -3,11 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.hpp"
 #include "base/layout.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "edf/slurm_variables.hpp"
 #include "runtime/directory.hpp"
 
 namespace brolga::runtime {
@@ -24,19 +26,34 @@ constexpr size_t jobs_at_once = 16;
 /// Slurm's commands take options from variables, and those of an enclosing job would apply.
 Variables variables_outside_jobs() {
     Variables variables = current_variables();
-    std::erase_if(variables, [](const auto& entry) {
-        const std::string& name = entry.first;
-        const bool is_slurms = name.starts_with("SLURM") || name.starts_with("_SLURM") ||
-                               name.starts_with("SRUN_") || name.starts_with("SQUEUE_") ||
-                               name.starts_with("PMI") || name.starts_with("PYXIS_");
-        return is_slurms && !name.starts_with("SLURM_CONF") && name != "SLURM_SACK_SOCKET";
-    });
+    std::erase_if(variables,
+                  [](const auto& entry) { return edf::steers_slurm_commands(entry.first); });
     variables["PATH"] = fmt::format("{}:{}", value_or(variables, "PATH"), system_path);
     return variables;
 }
 
+/// squeue's lines about the user's jobs, or about those that `job` names, split into fields.
+struct Queue {
+    std::vector<std::vector<std::string>> rows;
+    Output output;
+};
+
+Queue ask_squeue(const std::string& job, const std::string& states, const std::string& format) {
+    Command squeue{
+        .argv = {"squeue", "--me", "--noheader", "--states=" + states, "--format=" + format},
+        .env = variables_outside_jobs()};
+    if (!job.empty()) {
+        squeue.argv.push_back("--jobs=" + job);
+    }
+    Queue queue{.output = run(squeue, Deadline::after(slurm_timeout))};
+    for (const std::string& line : split(queue.output.out, '\n')) {
+        queue.rows.push_back(split(line, ' '));
+    }
+    return queue;
+}
+
 struct Query {
-    uint32_t job;
+    RunningJob job;
     Fd output;
     Process srun;
 };
@@ -45,7 +62,7 @@ void collect(Query& query, Deadline deadline, std::vector<RunningContainer>& con
     const auto status = query.srun.wait(deadline);
     const std::string text = read_tail(query.output.get(), 64 << 20);
     if (status != 0) {
-        log::warn(fmt::format("cannot look into job {}: {}", query.job,
+        log::warn(fmt::format("cannot look into job {}: {}", query.job.name,
                               status ? trim(text) : "Slurm did not answer in time"));
     }
     for (const std::string& line : split(text, '\n')) {
@@ -60,11 +77,18 @@ void collect(Query& query, Deadline deadline, std::vector<RunningContainer>& con
 
 }  // namespace
 
-Command helper_step(uint32_t job, const std::vector<std::string>& srun_options,
+Command helper_step(const RunningJob& job, const std::vector<std::string>& srun_options,
                     const std::vector<std::string>& arguments) {
-    Command command{.argv = {"srun", fmt::format("--jobid={}", job), "--overlap", "--mpi=none",
-                             "--cpu-bind=none", "--chdir=/", "--quiet"},
-                    .env = variables_outside_jobs()};
+    // srun reaches a heterogeneous job's components only through the first.
+    const std::vector<std::string> component = split(job.name, '+');
+    const bool is_component = component.size() == 2;
+    Command command{
+        .argv = {"srun", "--jobid=" + (is_component ? component[0] : std::to_string(job.id)),
+                 "--overlap", "--mpi=none", "--cpu-bind=none", "--chdir=/", "--quiet"},
+        .env = variables_outside_jobs()};
+    if (is_component) {
+        command.argv.push_back("--het-group=" + component[1]);
+    }
     command.argv.insert(command.argv.end(), srun_options.begin(), srun_options.end());
     command.argv.push_back(installed_path(join::helper_program));
     command.argv.insert(command.argv.end(), arguments.begin(), arguments.end());
@@ -79,19 +103,50 @@ uint32_t parse_job_id(const std::string& text) {
     return *job;
 }
 
-JobSizes own_running_jobs(uint32_t only) {
-    Command squeue{.argv = {"squeue", "--me", "--noheader", "--states=RUNNING", "--format=%A %D"},
-                   .env = variables_outside_jobs()};
-    if (only != 0) {
-        squeue.argv.push_back(fmt::format("--jobs={}", only));
+bool is_composite_job_id(const std::string& text) {
+    const size_t mark = text.find_first_of("_+");
+    return mark != std::string::npos && parse_number<uint32_t>(text.substr(0, mark)) &&
+           parse_number<uint32_t>(text.substr(mark + 1));
+}
+
+uint32_t find_job(const std::string& text) {
+    if (!is_composite_job_id(text)) {
+        return parse_job_id(text);
     }
-    const Output output = run(squeue, Deadline::after(slurm_timeout));
-    JobSizes jobs;
-    for (const std::string& line : split(output.out, '\n')) {
-        const std::vector<std::string> fields = split(line, ' ');
+    const Queue queue = ask_squeue(text.substr(0, text.find_first_of("_+")), "all", "%i %A");
+    for (const std::vector<std::string>& fields : queue.rows) {
+        if (fields.at(0) == text) {
+            return parse_job_id(fields.at(1));
+        }
+    }
+    throw Error("you have no running job " + text, std::string(trim(queue.output.err)));
+}
+
+std::optional<bool> job_goes_on(uint32_t job) {
+    const std::string id = std::to_string(job);
+    try {
+        const Queue queue = ask_squeue(id, "all", "%A %T");
+        for (const std::vector<std::string>& fields : queue.rows) {
+            if (fields.at(0) == id) {
+                constexpr std::array<std::string_view, 6> alive{
+                    "RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING", "CONFIGURING"};
+                return std::count(alive.begin(), alive.end(), fields.at(1)) > 0;
+            }
+        }
+        return queue.output.status == 0 ? std::optional(false) : std::nullopt;
+    } catch (const Error&) {
+        return std::nullopt;
+    }
+}
+
+RunningJobs own_running_jobs(uint32_t only) {
+    const auto [rows, output] =
+        ask_squeue(only != 0 ? std::to_string(only) : "", "RUNNING", "%A %D %i");
+    RunningJobs jobs;
+    for (const std::vector<std::string>& fields : rows) {
         // Slurm also lists the other elements of an array, and components of a heterogeneous job.
         if (const uint32_t job = parse_job_id(fields.at(0)); only == 0 || job == only) {
-            jobs[job] = parse_number<unsigned>(fields.at(1)).value_or(1);
+            jobs[job] = {job, parse_number<unsigned>(fields.at(1)).value_or(1), fields.at(2)};
         }
     }
     if (only != 0 && jobs.empty()) {
@@ -114,15 +169,15 @@ std::vector<std::string> on_every_node(unsigned nodes, const std::string& step_n
             "--job-name=" + step_name};
 }
 
-std::vector<RunningContainer> running_containers(const JobSizes& jobs) {
+std::vector<RunningContainer> running_containers(const RunningJobs& jobs) {
     std::vector<RunningContainer> containers;
     for (auto next = jobs.begin(); next != jobs.end();) {
         std::vector<Query> queries;
         for (; next != jobs.end() && queries.size() < jobs_at_once; ++next) {
-            const auto [job, nodes] = *next;
+            const RunningJob& job = next->second;
             Fd output = make_memory_file();
-            Command command =
-                helper_step(job, on_every_node(nodes, "brolga-ps"), {"list", std::to_string(job)});
+            Command command = helper_step(job, on_every_node(job.nodes, "brolga-ps"),
+                                          {"list", std::to_string(job.id)});
             command.fds = {{1, output.get()}, {2, output.get()}};
             Process srun = spawn(command);
             queries.push_back({job, std::move(output), std::move(srun)});
@@ -133,7 +188,7 @@ std::vector<RunningContainer> running_containers(const JobSizes& jobs) {
         }
     }
     std::stable_sort(containers.begin(), containers.end(), [](const auto& a, const auto& b) {
-        return std::tie(a.job, a.node) < std::tie(b.job, b.node);
+        return std::tie(a.job.id, a.node) < std::tie(b.job.id, b.node);
     });
     return containers;
 }
@@ -158,7 +213,7 @@ int execute_beside(const RunningContainer& container, const std::string& verb,
     if (terminal) {
         options.emplace_back("--pty");
     }
-    std::vector<std::string> words{verb, std::to_string(container.job),
+    std::vector<std::string> words{verb, std::to_string(container.job.id),
                                    container.name.empty() ? step_kind : named_kind,
                                    container.name + container.step};
     // Marked, as srun would take a lone ":" for the start of another component.

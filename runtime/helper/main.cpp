@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "base/error.hpp"
+#include "edf/slurm_variables.hpp"
 #include "runtime/holder.hpp"
 #include "runtime/jobs.hpp"
 #include "runtime/layer_directory.hpp"
@@ -45,7 +46,7 @@ int answer_submission(const Fd& plugin) {
 int attach(const Container& container, const Words& command) {
     Variables variables = container.variables;
     // The visitor is no rank of the step's MPI job, and has a terminal of its own.
-    std::erase_if(variables, [](const auto& entry) { return entry.first.starts_with("PMI"); });
+    std::erase_if(variables, [](const auto& entry) { return edf::is_rank_variable(entry.first); });
     variables["TERM"] = value_or(current_variables(), "TERM", "dumb");
     return execute_inside({.pid = container.anchor, .directory = container.working_directory},
                           variables, command);
@@ -80,7 +81,7 @@ int dispatch(const Words& words) {
     } else if (verb == "start-holder") {
         return launch_holder(parse_job_id(words.at(1)));
     } else if (verb == "hold") {
-        return hold(parse_job_id(words.at(1)));
+        return hold(parse_job_id(words.at(1)), {words.begin() + 2, words.end()});
     } else if (verb == "attach" || verb == "save") {
         return visit(words);
     } else {
