@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/stat.h>
 
 #include <array>
+#include <filesystem>
 #include <map>
 #include <thread>
 
@@ -25,8 +27,9 @@ struct {
     bool follow = false;
 } options;
 
-std::vector<PodLog> chosen_logs(const std::string& directory) {
-    std::vector<PodLog> logs = runtime::pod_logs(directory, options.job);
+std::vector<PodLog> chosen_logs(const std::string& directory, uint32_t job) {
+    std::vector<PodLog> logs =
+        runtime::pod_logs(directory, job != 0 ? std::to_string(job) : "local");
     const auto differs = [](const std::string& wanted, const std::string& value) {
         return !wanted.empty() && wanted != value;
     };
@@ -42,8 +45,35 @@ class Printer {
 public:
     void print(const PodLog& log, const std::string& path, bool headings) {
         // Opened anew each time, which is what makes NFS show another host's writes.
-        const Fd file = open_file(path, O_RDONLY);
-        off_t& position = positions_[path];
+        const Fd latest = open_if_there(path);
+        const Fd earlier = open_if_there(runtime::earlier_pod_log(path));
+        // By inode, which stays when a log becomes the earlier one.
+        const Positions before = std::exchange(positions_[path], {});
+        for (const Fd* file : {&earlier, &latest}) {
+            struct stat status {};
+            if (fstat(file->get(), &status) != 0 || positions_[path].contains(status.st_ino)) {
+                continue;
+            }
+            const auto known = before.find(status.st_ino);
+            off_t& position = positions_[path][status.st_ino];
+            position = known != before.end() && known->second <= status.st_size ? known->second : 0;
+            print_from(*file, position, log, path, headings);
+        }
+    }
+
+private:
+    using Positions = std::map<ino_t, off_t>;
+
+    static Fd open_if_there(const std::string& path) {
+        Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+        if (!file && errno != ENOENT) {
+            throw SystemError("cannot read " + quote(path));
+        }
+        return file;
+    }
+
+    void print_from(const Fd& file, off_t& position, const PodLog& log, const std::string& path,
+                    bool headings) {
         std::array<char, 1 << 16> buffer{};
         ssize_t count = 0;
         while ((count = pread(file.get(), buffer.data(), buffer.size(), position)) > 0) {
@@ -62,8 +92,7 @@ public:
         }
     }
 
-private:
-    std::map<std::string, off_t> positions_;
+    std::map<std::string, Positions> positions_;
     std::string latest_;
     bool in_line_ = false;
 };
@@ -76,9 +105,15 @@ bool is_running(uint32_t job) {
     }
 }
 
+uint32_t chosen_job(const std::string& directory) {
+    std::error_code absent;
+    const std::string linked = std::filesystem::read_symlink(directory + "/" + options.job, absent);
+    return runtime::find_job(absent ? options.job : linked);
+}
+
 int show_logs() {
-    const uint32_t job = options.job == "local" ? 0 : runtime::parse_job_id(options.job);
     const std::string directory = runtime::pod_log_directory(current_variables());
+    const uint32_t job = options.job == "local" ? 0 : chosen_job(directory);
     Printer printer;
     // A shared filesystem tells nobody of another host's writes. Slurm is asked less often.
     constexpr int looks_per_question = 10;
@@ -87,7 +122,7 @@ int show_logs() {
         if (goes_on && job != 0 && look % looks_per_question == 0) {
             goes_on = is_running(job);
         }
-        const std::vector<PodLog> logs = chosen_logs(directory);
+        const std::vector<PodLog> logs = chosen_logs(directory, job);
         if (logs.empty() && !goes_on) {
             throw Error(fmt::format("{} has no such logs of job {}", quote(directory), options.job),
                         "only init containers and sidecars have logs; BROLGA_LOG_DIR must be as it "

@@ -15,8 +15,6 @@ namespace brolga::runtime {
 
 namespace {
 
-constexpr off_t output_shown = 4000;
-
 /// Where `name` is on the PATH of a container, whose links mean nothing from outside.
 std::string find_inside(const std::string& name, const Container& container) {
     if (name.find('/') != std::string::npos) {
@@ -37,11 +35,6 @@ std::string find_inside(const std::string& name, const Container& container) {
                 "\"command\" is a list with one word in each entry, and no shell reads it");
 }
 
-off_t size_of(int file) {
-    struct stat status {};
-    return fstat(file, &status) == 0 ? status.st_size : 0;
-}
-
 }  // namespace
 
 Companion::Companion(const pod::Member& described, Plan planned, const Assignment& assignment,
@@ -51,16 +44,15 @@ Companion::Companion(const pod::Member& described, Plan planned, const Assignmen
       launch(assignment, plan, filesystems, Launch::Role::companion),
       job_(assignment.step.variables) {}
 
-void Companion::begin(join::Ticket ticket, Fd log) {
+void Companion::begin(join::Ticket ticket, LogWriter log) {
     ticket_ = std::move(ticket);
     log_ = std::move(log);
-    log_start_ = size_of(log_.get());
     restart();
 }
 
 void Companion::restart() {
     try {
-        process_ = execute(command(), log_.get());
+        process_ = execute(command(), log_.value().fd());
     } catch (const Error& error) {
         throw failure(fmt::format("cannot start: {}", error.what()), error.hint());
     }
@@ -110,10 +102,8 @@ std::string Companion::title() const {
 }
 
 Error Companion::failure(const std::string& what, const std::string& hint) const {
-    const off_t written = log_ ? std::min(size_of(log_.get()) - log_start_, output_shown) : 0;
-    const std::string output =
-        written > 0 ? "; its output ends:\n" + std::string(trim(read_tail(log_.get(), written)))
-                    : "";
+    const std::string tail(trim(flush_log()));
+    const std::string output = tail.empty() ? "" : "; its output ends:\n" + tail;
     return edf::located(member.origin, fmt::format("{} {}{}", title(), what, output), hint);
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runtime/launch.hpp"
-#include "runtime/pod/logs.hpp"
+#include "runtime/pod/log_writer.hpp"
 
 namespace brolga::runtime {
 
@@ -19,13 +19,15 @@ public:
     Companion& operator=(const Companion&) = delete;
 
     /// Runs the command for the first time, with its output in `log`.
-    void begin(join::Ticket ticket, Fd log);
+    void begin(join::Ticket ticket, LogWriter log);
     void restart();
     /// Readable when the command has ended; negative once `reap` has been called.
     int fd() const { return running_ ? process_.fd() : -1; }
     /// The command's status. Kills what is left of its process group.
     int reap();
     void terminate() const;
+    /// Waits until its output so far is in its log, and gives the last of it.
+    std::string flush_log() const { return log_ ? log_->flush() : ""; }
 
     /// Gives why the probe failed, if it did.
     std::optional<std::string> try_probe(const pod::Probe& probe) const;
@@ -46,9 +48,7 @@ private:
 
     const Variables& job_;
     join::Ticket ticket_;
-    Fd log_;
-    /// A requeued job finds its earlier output in the file.
-    off_t log_start_ = 0;
+    std::optional<LogWriter> log_;
     Process process_;
     bool running_ = false;
 };

@@ -52,6 +52,28 @@ Fd connect_to_loopback(uint16_t port, Deadline deadline) {
     return connection;
 }
 
+/// Containers have the host's network, where anyone may have taken the port first.
+bool is_another_users(uint16_t port) {
+    constexpr std::string_view listening = "0A";
+    const std::string ending = fmt::format(":{:04X}", port);
+    bool is_taken = false;
+    for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {
+        for (const std::string& line :
+             split(read_file_if_exists(table, 256 << 20).value_or(""), '\n')) {
+            // The second, fourth and eighth are the local address, the state and the owner.
+            const std::vector<std::string> fields = split(line, ' ');
+            if (fields.size() < 8 || !fields[1].ends_with(ending) || fields[3] != listening) {
+                continue;
+            }
+            if (parse_number<uid_t>(fields[7]) == geteuid()) {
+                return false;
+            }
+            is_taken = true;
+        }
+    }
+    return is_taken;
+}
+
 std::string request_for(const pod::Probe& probe, uint16_t port) {
     std::vector<std::string> headers = probe.headers;
     const auto is_host = [](const std::string& header) {
@@ -83,6 +105,9 @@ std::string read_first_line(int connection, Deadline deadline) {
 std::optional<std::string> try_network_probe(const pod::Probe& probe, uint16_t port) try {
     const Deadline deadline = Deadline::after(std::chrono::seconds(probe.timeout));
     const Fd connection = connect_to_loopback(port, deadline);
+    if (is_another_users(port)) {
+        return fmt::format("another user's server has port {}", port);
+    }
     if (probe.kind == pod::Probe::Kind::tcp) {
         return std::nullopt;
     }

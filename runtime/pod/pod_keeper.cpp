@@ -12,6 +12,7 @@
 #include "base/layout.hpp"
 #include "base/text.hpp"
 #include "runtime/directory.hpp"
+#include "runtime/jobs.hpp"
 #include "runtime/pod/sidecars.hpp"
 #include "runtime/pod/volumes.hpp"
 
@@ -115,6 +116,9 @@ public:
         const auto allowed = std::chrono::milliseconds(timeouts_.stop) / (has_stop_hooks ? 2 : 1);
         sidecars_.stop(Deadline::after(std::min<std::chrono::milliseconds>(
             std::chrono::seconds(pod_.grace_seconds), allowed)));
+        for (const Companion& companion : companions_) {
+            companion.flush_log();
+        }
         if (!has_stop_hooks) {
             // As the supervisor ends a lone container: Podman's clean-up would only cost time.
             kill(-getpid(), SIGKILL);
@@ -154,8 +158,7 @@ private:
                 companion->launch.await();
                 ticket = admit(companion->launch, companion->plan);
             });
-            companion->begin(std::move(ticket),
-                             open_pod_log(pod_.log_directory, log_of(*companion)));
+            companion->begin(std::move(ticket), LogWriter(pod_.log_directory, log_of(*companion)));
             if (companion->member.role == Role::init) {
                 finish(*companion);
                 continue;
@@ -179,6 +182,7 @@ private:
         if (const int status = init.reap(); status != 0) {
             throw init.failure(fmt::format("failed with status {}", status));
         }
+        init.flush_log();
         init.launch.stop(Deadline::after({}));
     }
 
@@ -207,11 +211,14 @@ private:
 
     PodLog log_of(const Companion& companion) const {
         const join::Step& step = assignment_.step;
+        const std::string array = value_or(step.variables, "SLURM_ARRAY_JOB_ID");
+        const std::string element = array + "_" + value_or(step.variables, "SLURM_ARRAY_TASK_ID");
         return {step.job != 0 ? std::to_string(step.job) : "local",
                 step.job == 0      ? std::to_string(getpid())
                 : assignment_.held ? plan_.request.name
                                    : step_label(step.step),
-                value_or(step.variables, "SLURMD_NODENAME", host_name()), companion.member.name};
+                value_or(step.variables, "SLURMD_NODENAME", host_name()), companion.member.name,
+                step.job != 0 && is_composite_job_id(element) ? element : ""};
     }
 
     /// Until a stop is asked for.

@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 
 import pytest
 
@@ -344,3 +345,27 @@ def test_a_node_takes_the_first_releases_request(cluster):
                + cluster.image("busybox") + '"},"version":1,"writable":{"at":[0,0],"value":true}}')
     assert lines(cluster.run(["srun", "sh", "-c", "echo $A; ls -d /.brolga"],
                              env={"SLURM_BROLGA_REQUEST": request})) == ["/.brolga", "b"]
+
+
+def test_a_log_is_bounded_and_keeps_its_end(cluster):
+    pod = manifest(cluster, init=[script("loud", "seq 5000000")])
+    array = cluster.submit("true", f"--environment={pod}", "--array=4-5%1")
+    cluster.wait_for_idle()
+    kept = cluster.run(["brolga", "logs", f"{array}_4"]).stdout
+    assert 10 << 20 < len(kept) <= 20 << 20
+    numbers = kept.split()[1:]
+    assert numbers == [str(number) for number in range(int(numbers[0]), 5000001)]
+
+
+def test_a_manifests_ending_may_be_in_capitals(cluster):
+    pod = manifest(cluster).rename(cluster.dir / "POD.YAML")
+    assert cluster.run(["brolga", "run", pod.name, "--", "echo", "ran"]).stdout == "ran\n"
+
+
+def test_a_probe_does_not_pass_on_another_users_server(cluster):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        asks = {"tcpSocket": {"port": server.getsockname()[1]}, "periodSeconds": 1,
+                "failureThreshold": 1}
+        pod = manifest(cluster, script("late", "exec sleep 100", startupProbe=asks))
+        step = cluster.run(["srun", f"--environment={pod}", "echo", "ran"], check=False)
+    assert step.stdout == "" and "another user's server has port" in step.stderr
