@@ -28,15 +28,31 @@ inline constexpr const char* named_variable = "SLURM_BROLGA_NAMED";
 inline constexpr const char* directory_variable = "SLURM_BROLGA_DIRECTORY";
 // What a script inside a container has changed, for the steps that inherit its environment: the
 // names of its variables ("-NAME" if unset), values that the host's srun could not carry under
-// their own names, and its working directory.
+// their own names, and its working directory (a line for each, if srun's components differ).
 inline constexpr const char* script_prefix = "SLURM_BROLGA_SCRIPT_";
 inline constexpr const char* script_names_variable = "SLURM_BROLGA_SCRIPT_NAMES";
 inline constexpr const char* script_value_prefix = "SLURM_BROLGA_SCRIPT_VALUE_";
 inline constexpr const char* script_directory_variable = "SLURM_BROLGA_SCRIPT_DIRECTORY";
+/// Followed by a name: the value that --export gave it, which beats the image's and the EDF's.
+inline constexpr const char* exported_prefix = "SLURM_BROLGA_EXPORTED_";
+/// What the site calls --environment, if it has renamed it.
+inline constexpr const char* option_name_variable = "SLURM_BROLGA_OPTION";
+/// sbatch gives srun's --threads this value, which is no number, and the plugin takes it away
+/// again. So a script that a node without the plugin has started on its host can run no step.
+inline constexpr const char* batch_guard_variable = "SLURM_THREADS";
+inline constexpr const char* batch_guard_value = "the-brolga-plugin-is-not-loaded-on-this-node";
 // The rest are for one step, and are not inherited.
 inline constexpr const char* save_variable = "SLURM_BROLGA_SAVE";
 inline constexpr const char* broadcast_variable = "SLURM_BROLGA_BCAST";
 inline constexpr const char* prolog_variable = "SLURM_BROLGA_TASK_PROLOG";
+
+/// Pyxis's variables, which stand for its options and are spent once the request is made.
+inline constexpr const char* pyxis_prefix = "PYXIS_CONTAINER_";
+
+/// Has the plugin print, as srun, sbatch or salloc ends, every option that the command takes: a
+/// line each of the mark, the long name, and getopt's `has_arg` and `val`.
+inline constexpr const char* list_options_variable = "SLURM_BROLGA_LIST_OPTIONS";
+inline constexpr std::string_view option_mark = "brolga-option";
 
 /// The helper's descriptors: the one it is asked and answers on, and one that closes when the step
 /// is over.

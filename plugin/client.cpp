@@ -12,11 +12,13 @@
 #include "base/layout.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
+#include "join/export_list.hpp"
 #include "join/protocol.hpp"
 #include "join/ticket.hpp"
-#include "plugin/command_line.hpp"
+#include "plugin/guard.hpp"
 #include "plugin/options.hpp"
 #include "plugin/pyxis.hpp"
+#include "plugin/slurm_options.hpp"
 
 // srun may free its arguments, with an allocator of its own. Weak, as only srun is asked for it.
 extern "C" __attribute__((weak)) char* slurm_xstrdup(const char* text);
@@ -30,6 +32,7 @@ using namespace std::chrono_literals;
 /// How many components have been through `submit`, and the request of the latest.
 size_t components = 0;
 std::string latest_request;
+bool latest_has_image = false;
 bool any_container = false;
 
 std::string variable(const std::string& name) {
@@ -63,10 +66,87 @@ bool replaces_image(const std::string& option) {
            option.starts_with("container-image=");
 }
 
+bool asks_for_host(const std::vector<std::string>& options) {
+    const auto last = std::find_if(options.rbegin(), options.rend(), replaces_image);
+    return last != options.rend() && (*last == "environment=none" || *last == "edf=none");
+}
+
+/// An EDF may be only for its variables, and then there is no container to enter.
+bool has_image(const Variables& variables) {
+    return value_or(variables, "SLURM_EDF_EXPANDED").starts_with("image = ") ||
+           variables.contains(join::named_variable);
+}
+
+/// Whether srun has its --export from sbatch, through a variable.
+bool inherits_export_list() {
+    return spank_context() == S_CTX_LOCAL && slurm_option("export") == variable("SLURM_EXPORT_ENV");
+}
+
+bool has_option(const std::vector<std::string>& options, const std::string& name) {
+    return std::any_of(options.begin(), options.end(),
+                       [&](const std::string& option) { return option.starts_with(name + "="); });
+}
+
+/// Puts the options that Pyxis's variables stand for before those that were given.
+void add_pyxis_variables(std::vector<std::string>& options, const Settings& settings) {
+    Variables variables = inherits_export_list()
+                              ? Variables()
+                              : join::parse_export_list(slurm_option("export")).values;
+    variables.merge(current_variables());
+    const bool variables_ask = !value_or(variables, "PYXIS_CONTAINER_IMAGE").empty() ||
+                               !value_or(variables, "PYXIS_CONTAINER_NAME").empty();
+    const bool names_edf = has_option(options, "environment") || has_option(options, "edf");
+    if (!pyxis::variables_are_ours(settings)) {
+        if (variables_ask && !names_edf && !takes_option("container-image")) {
+            throw Error(
+                "PYXIS_CONTAINER_IMAGE or PYXIS_CONTAINER_NAME asks for a container, but "
+                "this site has turned Pyxis's options off",
+                "unset it, and name an EDF with --" + settings.option);
+        }
+        return;
+    }
+    // On their own, as from a profile, the other variables ask for no container.
+    if (!variables_ask && !has_option(options, "container-image") &&
+        !has_option(options, "container-name")) {
+        return;
+    }
+    std::vector<std::string> implied = options_in_variables(names_edf ? Variables() : variables);
+    std::erase_if(implied, [&](const std::string& option) {
+        return has_option(options, option.substr(0, option.find('=')));
+    });
+    options.insert(options.begin(), implied.begin(), implied.end());
+    unset_all(join::pyxis_prefix);
+}
+
+/// Tells the nodes what --export gives, which the image and the EDF would otherwise replace.
+void pass_on_exports() {
+    const join::ExportList list = join::parse_export_list(slurm_option("export"));
+    const Variables own = current_variables();
+    for (const auto& [name, given] : list.values) {
+        // As in a bare step, what a script has changed beats the list that it has from sbatch.
+        const std::string value =
+            list.all && inherits_export_list()
+                ? value_or(own, join::script_value_prefix + name, value_or(own, name, given))
+                : given;
+        setenv((join::exported_prefix + name).c_str(), value.c_str(), 1);
+    }
+    // Slurm lets these through whatever the list says.
+    for (const auto& [carrier, value] : own) {
+        for (const std::string_view prefix : {join::exported_prefix, join::script_value_prefix}) {
+            const std::string name =
+                carrier.starts_with(prefix) ? carrier.substr(prefix.size()) : "";
+            if (!name.empty() && !list.all && !list.names.contains(name) &&
+                !list.values.contains(name)) {
+                unsetenv(carrier.c_str());
+            }
+        }
+    }
+}
+
 /// Has the helper check the options, and gives the changes to the job's variables.
 join::Changes ask_helper(const std::vector<std::string>& options, const Settings& settings) {
     const bool is_job = spank_context() == S_CTX_ALLOCATOR;
-    const bool dependent = is_job && has_dependency(own_command_line());
+    const bool dependent = !slurm_option("dependency").empty();
     join::SocketPair sockets = join::make_socket_pair();
     Process helper = spawn({.argv = {installed_path(join::helper_program), "submit"},
                             .env = current_variables(),
@@ -109,21 +189,27 @@ void submit_first_component(spank_t spank, const std::vector<std::string>& optio
         unset_all(join::component_request_prefix);
         if (is_job || std::any_of(options.begin(), options.end(), replaces_image)) {
             unset_all(join::script_prefix);
+            unset_all(join::exported_prefix);
         }
         apply(changes);
     }
     latest_request = variable(join::request_variable);
+    latest_has_image = is_container(latest_request) && has_image(current_variables());
     if (is_job) {
         unsetenv(batch_marker);
     }
     if (is_sbatch() && is_container(latest_request)) {
         spank_job_control_setenv(spank, batch_marker + std::strlen("SLURM_SPANK_"), "1", 1);
+        if (settings.guard) {
+            guard::arm_batch_script();
+        }
     }
     note_directory();
 }
 
 /// All components share one set of variables, so a later one that differs gets its own request.
-void submit_later_component(const std::vector<std::string>& options, const Settings& settings) {
+void submit_later_component(const std::vector<std::string>& options, unsigned group,
+                            const Settings& settings) {
     const bool is_step = spank_context() == S_CTX_LOCAL;
     const bool in_plain_job =
         !variable("SLURM_JOB_ID").empty() && variable("SLURM_HET_SIZE").empty();
@@ -132,6 +218,7 @@ void submit_later_component(const std::vector<std::string>& options, const Setti
         const Variables given = ask_helper(options, settings).set;
         latest_request = value_or(given, join::request_variable);
         is_named = given.contains(join::named_variable);
+        latest_has_image = has_image(given);
     }
     if (is_step && is_named && !in_plain_job) {
         throw Error("a step with several components cannot use a named container",
@@ -152,9 +239,8 @@ void submit_later_component(const std::vector<std::string>& options, const Setti
             "components cannot have different environments",
             "make the job heterogeneous too, with \"#SBATCH hetjob\"");
     }
-    const std::vector<unsigned> groups = component_groups(own_command_line());
     const std::string name =
-        join::component_request_prefix + std::to_string(groups.at(components - 1));
+        join::component_request_prefix + std::to_string(is_step ? group : components - 1);
     setenv(name.c_str(), latest_request.c_str(), 1);
     if (first_request.empty()) {
         setenv(join::request_variable, join::host_request, 1);
@@ -173,20 +259,30 @@ bool is_multi_prog(int argc, char** argv) {
 }
 
 /// Tells the nodes about the options of srun that name files which a container would hide.
-void pass_on_host_files(size_t command_words) {
-    std::vector<std::string> words = own_command_line();
-    words.resize(words.size() - std::min(command_words, words.size()));
-    if (option_value(words, "--wait-for-children")) {
+void pass_on_host_files() {
+    if (has_slurm_option("bcast")) {
+        setenv(join::broadcast_variable, "1", 1);
+    }
+    if (const std::string prolog = slurm_option("task-prolog"); !prolog.empty()) {
+        setenv(join::prolog_variable, prolog.c_str(), 1);
+    }
+}
+
+/// What the latest component of a step needs, if it has a container.
+void prepare_step(const Settings& settings) {
+    guard::set_task_prolog(false);
+    if (!is_container(latest_request)) {
+        return;
+    }
+    if (has_slurm_option("wait-for-children")) {
         throw Error("--wait-for-children would wait for ever, for the container's own processes",
                     "leave it out, and have the command wait for its children");
     }
-    if (option_value(words, "--bcast") || std::getenv("SLURM_BCAST") != nullptr) {
-        setenv(join::broadcast_variable, "1", 1);
-    }
-    const std::string prolog =
-        option_value(words, "--task-prolog").value_or(variable("SLURM_TASK_PROLOG"));
-    if (!prolog.empty()) {
-        setenv(join::prolog_variable, prolog.c_str(), 1);
+    pass_on_host_files();
+    // For these, Slurm does not run the command that `prepare_launch` marks.
+    if (settings.guard && latest_has_image &&
+        (components > 1 || has_slurm_option("multi-prog") || has_slurm_option("bcast"))) {
+        guard::set_task_prolog(true);
     }
 }
 
@@ -202,14 +298,31 @@ void forget_inherited_options() {
 }
 
 void submit(spank_t spank, const Settings& settings) {
-    const std::vector<std::string> options = take_options();
-    if (!options.empty() && options.back() != "environment=none") {
+    const bool is_step = spank_context() == S_CTX_LOCAL;
+    std::vector<std::string> options = take_options();
+    if (components == 0) {
+        add_pyxis_variables(options, settings);
+    }
+    if (!options.empty() && !asks_for_host(options)) {
         check_access(settings, "");
     }
+    const unsigned group = is_step ? next_component_group() : 0;
     if (components++ == 0) {
         submit_first_component(spank, options, settings);
     } else {
-        submit_later_component(options, settings);
+        submit_later_component(options, group, settings);
+    }
+    if (is_step) {
+        prepare_step(settings);
+    }
+    if (is_container(latest_request)) {
+        pass_on_exports();
+        if (!is_step || variable("SLURM_JOB_ID").empty()) {
+            guard::require_feature(settings);
+        }
+        if (settings.option != Settings().option) {
+            setenv(join::option_name_variable, settings.option.c_str(), 1);
+        }
     }
     // Slurm gives one component's options for Pyxis to the others too.
     any_container = any_container || is_container(latest_request);
@@ -229,9 +342,7 @@ void prepare_launch(spank_t spank, const Settings& settings) {
         spank_get_item(spank, S_JOB_ARGV, &argc, &argv) != ESPANK_SUCCESS || argc < 1) {
         throw Error("Slurm did not describe the step");
     }
-    const bool multi_prog = is_multi_prog(argc, argv);
-    pass_on_host_files(argc - (multi_prog ? 1 : 0));
-    if (settings.guard && !multi_prog) {
+    if (settings.guard && !is_multi_prog(argc, argv)) {
         const auto copy = slurm_xstrdup != nullptr ? slurm_xstrdup : strdup;
         argv[0] = copy((std::string(guard_prefix) + argv[0]).c_str());
     }

@@ -1,8 +1,15 @@
 #include "plugin/options.hpp"
 
+#include <fmt/core.h>
+#include <fnmatch.h>
+
+#include <algorithm>
 #include <array>
+#include <cctype>
 #include <utility>
 
+#include "base/error.hpp"
+#include "base/text.hpp"
 #include "plugin/pyxis.hpp"
 
 namespace brolga::plugin {
@@ -67,6 +74,16 @@ std::string site_name(std::string_view name, const Settings& settings) {
     return name == "edf" ? "" : settings.option + (name == "pull" ? "-pull" : "-name");
 }
 
+bool is_true(const std::string& variable, const std::string& value) {
+    const auto is_one_of = [&](const char* words) {
+        return fnmatch(words, value.c_str(), FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+    };
+    if (!is_one_of("@(1|true|yes|y|on|0|false|no|n|off)")) {
+        throw Error(fmt::format("{} is {}", variable, quote(value)), "set it to 1 or 0");
+    }
+    return is_one_of("@(1|true|yes|y|on)");
+}
+
 }  // namespace
 
 void register_options(spank_t spank, const Settings& settings) {
@@ -86,6 +103,32 @@ void register_options(spank_t spank, const Settings& settings) {
         // Slurm copies the entry, and itself reports a name that another plugin has taken.
         spank_option_register(spank, &entry);
     }
+}
+
+std::vector<std::string> options_in_variables(const Variables& variables) {
+    std::vector<std::string> found;
+    for (const Option& option : options) {
+        const std::string name = option.name;
+        std::string variable = "PYXIS_" + name;
+        std::transform(variable.begin(), variable.end(), variable.begin(), [](char letter) {
+            return letter == '-' ? '_' : static_cast<char>(std::toupper(letter));
+        });
+        const std::string value = value_or(variables, variable);
+        if (!name.starts_with("container-") || value.empty()) {
+            continue;
+        }
+        if (option.argument != nullptr) {
+            found.push_back(fmt::format("{}={}", name, value));
+        } else if (is_true(variable, value)) {
+            found.push_back(name + "=");
+        } else if (name == "container-writable" || name == "container-readonly") {
+            found.emplace_back(name == "container-writable" ? "container-readonly="
+                                                            : "container-writable=");
+        } else if (name != "container-entrypoint-log") {
+            found.push_back(fmt::format("no-{}=", name));
+        }
+    }
+    return found;
 }
 
 std::vector<std::string> take_options() {

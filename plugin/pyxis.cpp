@@ -1,9 +1,11 @@
 #include "plugin/pyxis.hpp"
 
+#include <dlfcn.h>
 #include <link.h>
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
 
 #include "base/error.hpp"
 #include "plugin/step_state.hpp"
@@ -24,6 +26,22 @@ bool is_loaded() {
                                    },
                                    nullptr) != 0;
     return loaded;
+}
+
+bool is_loaded_under_another_name() {
+    std::vector<const char*> files;
+    dl_iterate_phdr(
+        [](dl_phdr_info* library, size_t, void* found) {
+            static_cast<std::vector<const char*>*>(found)->push_back(library->dlpi_name);
+            return 0;
+        },
+        &files);
+    return std::any_of(files.begin(), files.end(), [](const char* file) {
+        const std::unique_ptr<void, int (*)(void*)> library(dlopen(file, RTLD_LAZY | RTLD_NOLOAD),
+                                                            dlclose);
+        const void* name = library ? dlsym(library.get(), "plugin_name") : nullptr;
+        return name != nullptr && std::strcmp(static_cast<const char*>(name), "pyxis") == 0;
+    });
 }
 
 /// The option or variable that asks for Pyxis, or nothing.
@@ -48,6 +66,10 @@ bool options_are_ours(const Settings& settings) {
     return settings.pyxis_options.value_or(!is_loaded());
 }
 
+bool variables_are_ours(const Settings& settings) {
+    return options_are_ours(settings) && !is_loaded();
+}
+
 void refuse_second_container(const Variables& variables, const Settings& settings) {
     const std::string asking = is_loaded() ? what_asks(variables) : "";
     if (asking.empty()) {
@@ -64,7 +86,12 @@ bool is_missed(spank_t spank) {
         const std::string name = "SLURM_SPANK_" + std::string(option_prefix) + option;
         return node::has_variable(spank, name.c_str());
     };
-    return (has("container_image") || has("container_name")) && !is_loaded();
+    // A submitting command spends the variable if it is ours. Only an empty value fits one byte.
+    char first = 0;
+    const bool names_image =
+        spank_getenv(spank, "PYXIS_CONTAINER_IMAGE", &first, 1) == ESPANK_NOSPACE;
+    return (has("container_image") || has("container_name") || names_image) && !is_loaded() &&
+           !is_loaded_under_another_name();
 }
 
 }  // namespace brolga::plugin::pyxis

@@ -34,6 +34,8 @@ Settings parse_settings(const std::vector<std::string>& arguments) {
             settings.pyxis_options = value == "on";
         } else if (key == "guard" && is_switch) {
             settings.guard = value == "on";
+        } else if (key == "feature" && !value.empty()) {
+            settings.feature = value;
         } else if (key == "partitions" && !value.empty()) {
             settings.partitions = split(value, ',');
         } else if (key == "groups" && !value.empty()) {
@@ -49,7 +51,7 @@ void check_access(const Settings& settings, const std::string& partition) {
     if (!settings.mistake.empty()) {
         throw Error("plugstack.conf gives Brolga the wrong argument " + quote(settings.mistake),
                     "an admin can write config=/DIR, option=NAME, pyxis_options=on|off, "
-                    "guard=on|off, partitions=A,B or groups=A,B");
+                    "guard=on|off, feature=NAME, partitions=A,B or groups=A,B");
     }
     const auto& groups = settings.groups;
     if (!groups.empty() && std::none_of(groups.begin(), groups.end(), is_member)) {

@@ -14,6 +14,8 @@ struct Settings {
     std::optional<bool> pyxis_options;
     /// Whether srun makes a step fail on a node that lacks the plugin.
     bool guard = true;
+    /// The node feature that container jobs require, if any.
+    std::string feature;
     /// If not empty, the only partitions and groups that may use containers.
     std::vector<std::string> partitions;
     std::vector<std::string> groups;

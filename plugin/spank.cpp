@@ -3,13 +3,16 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "join/protocol.hpp"
 #include "plugin/client.hpp"
-#include "plugin/command_line.hpp"
+#include "plugin/guard.hpp"
 #include "plugin/node.hpp"
 #include "plugin/options.hpp"
+#include "plugin/slurm_options.hpp"
 #include "plugin/spank.hpp"
 
 namespace {
@@ -39,6 +42,14 @@ int guarded(const Body& body) noexcept {
     }
 }
 
+/// As the command ends, since only then have all other plugins added their options.
+void list_options_if_asked() noexcept {
+    if (std::getenv(join::list_options_variable) != nullptr && in_client()) {
+        unsetenv(join::list_options_variable);
+        guarded(print_slurm_options);
+    }
+}
+
 }  // namespace
 
 extern "C" {
@@ -55,6 +66,11 @@ int slurm_spank_init(spank_t spank, int argc, char** argv) {
         settings = parse_settings({argv, argv + argc});
         if (in_client()) {
             client::forget_inherited_options();
+            guard::disarm_batch_script();
+            // srun calls no plugin's exit unless it has started a job.
+            if (std::getenv(join::list_options_variable) != nullptr) {
+                std::atexit(list_options_if_asked);
+            }
         }
         // scrontab would accept the options and never pass them on, so its jobs would run on the
         // host.
@@ -92,6 +108,9 @@ int slurm_spank_task_exit(spank_t spank, int /*argc*/, char** /*argv*/) {
 }
 
 int slurm_spank_exit(spank_t spank, int /*argc*/, char** /*argv*/) {
-    return guarded([&] { node::finish(spank, settings); });
+    return guarded([&] {
+        list_options_if_asked();
+        node::finish(spank, settings);
+    });
 }
 }

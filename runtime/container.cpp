@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
+#include <cstring>
 #include <filesystem>
 
 #include "base/error.hpp"
@@ -67,14 +68,40 @@ void add_pmix_defaults(Variables& variables, const edf::Environment& resolved) {
     offer("PMIX_MCA_gds", "hash", "PMIX_GDS_MODULE");
 }
 
+/// Where the container would supply or drop a variable, what --export gave it wins. Elsewhere Slurm
+/// has already put what a bare step gets.
+void keep_exported_values(Variables& variables, const edf::Environment& resolved,
+                          const Variables& job, const Variables& image) {
+    for (const auto& [carrier, value] : job) {
+        if (!carrier.starts_with(join::exported_prefix)) {
+            continue;
+        }
+        const std::string name = carrier.substr(std::strlen(join::exported_prefix));
+        const auto edfs = resolved.env.find(name);
+        const bool in_edf = edfs != resolved.env.end();
+        const bool is_containers =
+            in_edf || image.contains(name) || name == "PATH" || !variables.contains(name);
+        if (is_containers && !(in_edf && edfs->second.origin.locked) &&
+            !(edf::belongs_to_slurm(name) && job.contains(name))) {
+            variables[name] = value;
+        }
+    }
+}
+
 void keep_script_changes(Variables& variables, const Variables& job) {
-    for (const std::string& name : split(value_or(job, join::script_names_variable), ' ')) {
+    for (const std::string& entry : split(value_or(job, join::script_names_variable), ' ')) {
+        const bool was_unset = entry[0] == '-';
+        const std::string name = entry.substr(was_unset ? 1 : 0);
+        if (job.contains(join::exported_prefix + name)) {
+            continue;
+        }
         const auto carried = job.find(join::script_value_prefix + name);
         const auto own = carried != job.end() ? carried : job.find(name);
-        if (name[0] == '-') {
-            variables.erase(name.substr(1));
-        } else if (own != job.end()) {
+        // What the script unset and the step has again is Slurm's doing, as a task's GPUs are.
+        if (own != job.end() && !(was_unset && edf::is_loader_variable(name))) {
             variables[name] = own->second;
+        } else if (was_unset) {
+            variables.erase(name);
         }
     }
 }
@@ -86,10 +113,28 @@ bool was_given_chdir(const join::Step& step) {
            !std::filesystem::equivalent(typed_in, step.directory, absent);
 }
 
+/// Of several components' directories, the one that Slurm has entered on the host.
+std::string script_directory(const join::Step& step, const Mounts& mounts) {
+    std::string chosen = value_or(step.variables, join::script_directory_variable);
+    if (chosen.find("\n/") == std::string::npos) {
+        return chosen;
+    }
+    for (const std::string& directory : split(chosen, '\n')) {
+        const auto on_host = path_on_host(directory, mounts);
+        std::error_code absent;
+        if (!on_host) {
+            chosen = directory;
+        } else if (std::filesystem::equivalent(*on_host, step.directory, absent)) {
+            return directory;
+        }
+    }
+    return chosen;
+}
+
 std::string choose_directory(const edf::Environment& resolved, const join::Step& step,
                              const Container& container) {
     const Fd root = open_file(fmt::format("/proc/{}/root", container.anchor), O_PATH);
-    std::string scripts = value_or(step.variables, join::script_directory_variable);
+    std::string scripts = script_directory(step, container.mounts);
     if (!scripts.empty()) {
         if (open_in_root(root.get(), scripts, O_PATH | O_DIRECTORY)) {
             return scripts;
@@ -179,6 +224,12 @@ Variables starting_variables(const edf::Environment& resolved, const Variables& 
          {join::save_variable, join::broadcast_variable, join::prolog_variable}) {
         variables.erase(name);
     }
+    if (value_or(variables, join::batch_guard_variable) == join::batch_guard_value) {
+        variables.erase(join::batch_guard_variable);
+    }
+    keep_exported_values(variables, resolved, job, image.config.env);
+    std::erase_if(variables,
+                  [](const auto& entry) { return entry.first.starts_with(join::pyxis_prefix); });
     if (resolved.image) {
         add_pmix_defaults(variables, resolved);
         variables["BROLGA_IMAGE"] = image.name;

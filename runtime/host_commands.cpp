@@ -9,7 +9,10 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "runtime/slurm_arguments.hpp"
+#include "edf/edf.hpp"
+#include "edf/slurm_variables.hpp"
+#include "runtime/request.hpp"
+#include "runtime/slurm_paths.hpp"
 
 namespace brolga::runtime {
 
@@ -17,17 +20,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-std::string choose_program(const std::string& called, const Variables& variables,
-                           const join::Step& step, bool allow_slurm_commands) {
+std::string choose_program(const std::string& called, const join::Step& step,
+                           bool allow_slurm_commands) {
     const std::vector<std::string> prologs = task_prologs(step);
-    // A later step in a named container can bring a prolog of its own.
-    const bool is_later_prolog = allow_slurm_commands && called.starts_with('/') &&
-                                 value_or(variables, "SLURM_SCRIPT_CONTEXT") == "prolog_task";
-    const std::string name = std::filesystem::path(called).filename();
-    const bool is_slurms = std::count(slurm_commands.begin(), slurm_commands.end(), name) > 0;
-    if (std::count(prologs.begin(), prologs.end(), called) > 0 || (is_later_prolog && !is_slurms)) {
+    if (std::count(prologs.begin(), prologs.end(), called) > 0) {
         return called;
     }
+    const std::string name = std::filesystem::path(called).filename();
+    const bool is_slurms = std::count(slurm_commands.begin(), slurm_commands.end(), name) > 0;
     if (!allow_slurm_commands || !is_slurms) {
         throw Error(quote(called) + " is not one of the host's commands that containers may run");
     }
@@ -39,50 +39,45 @@ std::string choose_program(const std::string& called, const Variables& variables
     return *found;
 }
 
-/// The host's programs cannot load the image's libraries.
-constexpr std::array loader_variables{"LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT"};
-
-/// The process in the container for which a command is run.
-struct Caller {
-    pid_t pid;
-    std::string directory;
-    Variables variables;
-
-    std::string absolute(const std::string& path) const {
-        return (std::filesystem::path(directory) / path).lexically_normal();
+/// The options of the installed release and of its plugins, from the command itself.
+SlurmOptions ask_for_options(const Command& command) {
+    Command question{.argv = {command.argv[0], "--version"}, .env = command.env};
+    question.env.emplace(join::list_options_variable, "1");
+    const Output answer = run(question, Deadline::after(60s));
+    SlurmOptions options = read_slurm_options(answer.out);
+    if (options.empty()) {
+        throw Error(fmt::format("{} did not list its options, so its paths cannot be translated{}",
+                                quote(command.argv[0]),
+                                answer.err.empty() ? "" : fmt::format(": {}", trim(answer.err))),
+                    "it must load Brolga's plugin; \"brolga doctor\" on the node checks that");
     }
-    /// A path on the host for any of its files.
-    std::string reach(const std::string& path) const {
-        return fmt::format("/proc/{}/root{}", pid, absolute(path));
-    }
-};
+    return options;
+}
 
-/// Slurm's commands open files on the host, where a mounted one can have another path.
-void translate_paths(std::vector<std::string>& argv, const Caller& caller, const Mounts& mounts) {
-    const size_t end = visit_slurm_options(argv, [&](const std::string& name, std::string& value) {
-        constexpr std::array<std::string_view, 8> with_paths{
-            "-o", "--output", "-e", "--error", "-i", "--input", "--environment", "--edf"};
-        const bool is_jobs_directory =
-            !argv[0].ends_with("/srun") && (name == "-D" || name == "--chdir");
-        if (value.starts_with('/') &&
-            (is_jobs_directory || std::count(with_paths.begin(), with_paths.end(), name) > 0)) {
-            value = path_on_host(value, mounts).value_or(value);
+/// Reads to the end, unless the stand-in gets a signal first, as from a terminal's Ctrl-C.
+std::string read_script(int fd, int connection) {
+    std::string text;
+    std::array<char, 1 << 16> buffer{};
+    while (text.size() <= script_limit) {
+        if (wait_readable({connection, fd}, Deadline::never()) == 0) {
+            throw Error("sbatch was interrupted while it was reading its script");
         }
-    });
-    for (size_t at = end; argv[0].ends_with("/sbatch") && at < argv.size(); ++at) {
-        std::error_code absent;
-        const std::string script = caller.absolute(argv[at]);
-        if (!is_within(script, "/dev") && !is_within(script, "/proc") &&
-            std::filesystem::is_regular_file(caller.reach(script), absent)) {
-            argv[at] = path_on_host(script, mounts).value_or(caller.reach(script));
-            return;
+        const ssize_t count = read(fd, buffer.data(), buffer.size());
+        if (count == 0) {
+            return text;
         }
+        if (count < 0 && errno != EAGAIN) {
+            throw SystemError("sbatch cannot read its script");
+        }
+        text.append(buffer.data(), std::max<ssize_t>(count, 0));
     }
+    throw Error("sbatch's script is larger than Slurm allows");
 }
 
 /// Lets a step keep what its script has exported or changed to, as a bare step would, although the
 /// image and the EDF otherwise beat the job.
-void pass_on_script_changes(Command& srun, const Caller& caller, const Container& container) {
+void pass_on_script_changes(Command& srun, const Caller& caller, const Container& container,
+                            const std::string& directory) {
     std::map<std::string, bool> is_set;
     for (const std::string& entry : split(value_or(srun.env, join::script_names_variable), ' ')) {
         is_set[entry.substr(entry[0] == '-' ? 1 : 0)] = entry[0] != '-';
@@ -90,34 +85,23 @@ void pass_on_script_changes(Command& srun, const Caller& caller, const Container
     const join::Changes changes = join::Changes::between(container.variables, caller.variables);
     for (const auto& [name, value] : changes.set) {
         is_set[name] = true;
+        srun.env.erase(join::exported_prefix + name);
+        if (edf::is_loader_variable(name)) {
+            srun.env[join::script_value_prefix + name] = value;
+        }
     }
     for (const std::string& name : changes.unset) {
         is_set[name] = false;
+        srun.env.erase(join::exported_prefix + name);
     }
-    std::string directory = caller.directory;
-    visit_slurm_options(srun.argv, [&](const std::string& name, std::string& value) {
-        if (name == "-D" || name == "--chdir") {
-            directory = caller.absolute(value);
-            value = path_on_host(directory, container.mounts).value_or(srun.directory);
-        }
-        for (const auto& entry : parse_variables(split(name == "--export" ? value : "", ','))) {
-            is_set[entry.first] = true;
-        }
-    });
-
     std::vector<std::string> names;
     for (const auto& [name, set] : is_set) {
-        if (!name.starts_with("SLURM") && !name.starts_with("PMI") &&
+        if (!edf::is_job_variable(name) && !edf::is_rank_variable(name) &&
             name.find(' ') == std::string::npos) {
-            names.push_back(set ? name : "-" + name);
+            names.push_back(fmt::format("{}{}", set ? "" : "-", name));
         }
     }
     srun.env[join::script_names_variable] = joined(names, " ");
-    for (const std::string name : loader_variables) {
-        if (const auto own = changes.set.find(name); own != changes.set.end()) {
-            srun.env[join::script_value_prefix + name] = own->second;
-        }
-    }
     if (directory != container.working_directory) {
         srun.env[join::script_directory_variable] = directory;
     }
@@ -133,33 +117,62 @@ void take_limits_of(pid_t pid) {
     }
 }
 
-Command host_command(const wire::Message& message, pid_t pid, const join::Step& step,
-                     const Container& container, bool allow_slurm_commands) {
+/// Workflow tools clear Slurm's variables before they submit, and do not mean the host by that.
+void keep_request(Command& command, const join::Step& step, const Container& container) {
+    if (!command.env.contains(join::request_variable)) {
+        command.env[join::request_variable] = step.request;
+        if (const auto name = step.variables.find(join::named_variable);
+            name != step.variables.end() && command.env.contains("SLURM_JOB_ID")) {
+            command.env.insert(*name);
+        }
+    }
+    // A step that has only named its container has no image to hand on to another job.
+    std::string& request = command.env[join::request_variable];
+    const bool leaves_job =
+        !command.argv[0].ends_with("/srun") || !command.env.contains("SLURM_JOB_ID");
+    if (leaves_job && request == step.request && request != container.request &&
+        !decode_request(request).environment.image) {
+        request = container.request;
+    }
+}
+
+Process start_host_command(const wire::Message& message, int connection, const join::Step& step,
+                           const Container& container, bool allow_slurm_commands) {
     const wire::Words& words = message.words;
-    const Caller caller{pid, words.at(2), join::unpack_variables(words.at(1))};
+    const pid_t pid = wire::peer_of(connection).pid;
+    const Caller caller{fmt::format("/proc/{}/root", pid), words.at(2),
+                        join::unpack_variables(words.at(1)), container.mounts};
     Command command{
         .argv = join::unpack_words(words.at(0)),
         .env = variables_for_host(caller.variables, step.variables, container.variables),
         .directory = path_on_host(caller.directory, container.mounts).value_or(step.directory),
         .die_with_parent = true,
         .prepare = [pid] { take_limits_of(pid); }};
-    const std::string program = command.argv.at(0) =
-        choose_program(command.argv.at(0), command.env, step, allow_slurm_commands);
-    if (program.ends_with("/srun") || program.ends_with("/sbatch") ||
-        program.ends_with("/salloc")) {
-        if (program.ends_with("/srun")) {
-            pass_on_script_changes(command, caller, container);
-        }
-        translate_paths(command.argv, caller, container.mounts);
-    }
-    command.env["PWD"] = command.directory;
-    umask(parse_number<mode_t>(words.at(3)).value_or(022));
     const wire::Words numbers = join::unpack_words(words.at(4));
     for (size_t index = 0; index < numbers.size(); ++index) {
         command.fds[parse_number<uint8_t>(numbers[index]).value_or(0)] =
             message.fds.at(index).get();
     }
-    return command;
+    command.argv.at(0) = choose_program(command.argv.at(0), step, allow_slurm_commands);
+    keep_request(command, step, container);
+
+    Fd script;
+    const auto read_descriptor = [&](int number) {
+        const auto given = command.fds.find(number);
+        std::string text = given != command.fds.end() ? read_script(given->second, connection) : "";
+        script = make_memory_file(text);
+        command.fds[number] = script.get();
+        return text;
+    };
+    const std::string directory = translate_paths(
+        command,
+        {caller, step.variables, [&] { return ask_for_options(command); }, read_descriptor});
+    if (command.argv[0].ends_with("/srun")) {
+        pass_on_script_changes(command, caller, container, directory);
+    }
+    command.env["PWD"] = command.directory;
+    umask(parse_number<mode_t>(words.at(3)).value_or(022));
+    return spawn(command);
 }
 
 }  // namespace
@@ -178,13 +191,15 @@ Variables variables_for_host(Variables inside, const Variables& job, const Varia
         }
     }
     for (const std::string& name : changes.unset) {
-        if (!inside.contains(name) && !name.starts_with("SLURM_BROLGA_")) {
+        if (!inside.contains(name) && !name.starts_with("SLURM_BROLGA_") &&
+            !name.starts_with(join::pyxis_prefix)) {
             restore(name);
         }
     }
-    for (const char* name : loader_variables) {
-        restore(name);
-    }
+    // The host's programs cannot load the image's libraries.
+    std::erase_if(inside, [](const auto& entry) { return edf::is_loader_variable(entry.first); });
+    std::copy_if(job.begin(), job.end(), std::inserter(inside, inside.end()),
+                 [](const auto& entry) { return edf::is_loader_variable(entry.first); });
     return inside;
 }
 
@@ -196,8 +211,7 @@ void serve_host_command(int connection, const join::Step& step, const Container&
     }
     Process process;
     try {
-        process = spawn(host_command(*message, wire::peer_of(connection).pid, step, container,
-                                     allow_slurm_commands));
+        process = start_host_command(*message, connection, step, container, allow_slurm_commands);
     } catch (const std::exception& error) {
         wire::send(connection, {"failure", describe(error)});
         return;

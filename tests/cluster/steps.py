@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 from .harness import Cluster
-from .sandbox.layout import BUILD
+from .sandbox.layout import BUILD, SLURM_CONF
 from .sandbox.leftovers import Process
 from .sandbox.linux import wait_until
 
@@ -76,3 +76,14 @@ def finish(started: "subprocess.Popen[str]", timeout: float = 60) -> tuple[int, 
 
 def only_job(cluster: Cluster) -> str:
     return cluster.run(["squeue", "--noheader", "--format=%A"]).stdout.split()[0]
+
+
+def fake_gpus(cluster: Cluster) -> None:
+    """No GPU is at hand, so Slurm is told that two other devices on each node are GPUs."""
+    conf = SLURM_CONF.read_text()
+    cluster.replace_file("/etc/slurm/gres.conf",
+                         "Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n")
+    cluster.slurm_conf(GresTypes="gpu")
+    cluster.replace_file(SLURM_CONF,
+                         re.sub(r"^(NodeName=.*)", r"\1 Gres=gpu:2", conf, flags=re.MULTILINE))
+    cluster.slurm_conf(GresTypes="gpu")

@@ -9,7 +9,8 @@ from tests.support import oci
 
 from .harness import wait_until
 from .sandbox.layout import PLUGIN, PROJECT_GID
-from .steps import WHERE, appears, busybox, finish, lines, load_installation, only_job
+from .steps import (WHERE, appears, busybox, fake_gpus, finish, lines, load_installation,
+                    only_job)
 
 
 def test_stdin_and_exit_codes(cluster):
@@ -41,14 +42,7 @@ def test_process_state_is_that_of_a_bare_step(cluster):
 
 
 def test_each_task_keeps_its_own_gpu(cluster):
-    # No GPU is at hand, so Slurm is told that two other devices are GPUs.
-    conf = open("/etc/slurm/slurm.conf").read()
-    cluster.replace_file("/etc/slurm/gres.conf",
-                         "Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n")
-    cluster.slurm_conf(GresTypes="gpu")
-    cluster.replace_file("/etc/slurm/slurm.conf",
-                         re.sub(r"^(NodeName=.*)", r"\1 Gres=gpu:2", conf, flags=re.MULTILINE))
-    cluster.slurm_conf(GresTypes="gpu")
+    fake_gpus(cluster)
     image = cluster.push(cluster.load_image("busybox").extend(Env=["CUDA_VISIBLE_DEVICES=all"]))
     bare, inside = (lines(cluster.run(["srun", "-N1", "-n2", "--gpus-per-task=1", "--label",
                                        *options, "sh", "-c", "echo $CUDA_VISIBLE_DEVICES"]))

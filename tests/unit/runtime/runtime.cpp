@@ -7,7 +7,6 @@
 #include "runtime/bindings.hpp"
 #include "runtime/host_commands.hpp"
 #include "runtime/request.hpp"
-#include "runtime/slurm_arguments.hpp"
 
 using namespace brolga;
 using namespace brolga::runtime;
@@ -96,14 +95,6 @@ TEST_CASE("a host command gets the job's variables, and those that the script ch
     Variables expected = job;
     expected["EDITED"] = "2";
     CHECK(variables_for_host(inside, job, container) == expected);
-}
-
-TEST_CASE("srun's options are told from those of the user's command") {
-    std::vector<std::string> argv{"srun", "-n", "2", "-o/a", "--error=/b", "-l", "app", "-o", "/c"};
-    const size_t command =
-        visit_slurm_options(argv, [](auto&, std::string& value) { value += "!"; });
-    CHECK(command == 6);
-    CHECK(joined(argv, " ") == "srun -n 2! -o/a! --error=/b! -l app -o /c");
 }
 
 TEST_CASE("each task fills in its own placeholders") {

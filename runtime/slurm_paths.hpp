@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "base/process.hpp"
+#include "runtime/caller.hpp"
+#include "runtime/slurm_arguments.hpp"
+
+// Slurm's commands open files on the host, where a container's file has another path, or none.
+namespace brolga::runtime {
+
+/// The largest script that Slurm can be set to take.
+inline constexpr size_t script_limit = 512 << 20;
+
+struct Translation {
+    const Caller& caller;
+    /// The step's variables as Slurm gave them. Their paths are the host's already.
+    const Variables& job;
+    /// Asks the command for its options. That takes a process, so it is called only if need be.
+    std::function<SlurmOptions()> options;
+    /// The text of a script that comes through this descriptor, which must stay for sbatch to read.
+    std::function<std::string(int)> read_descriptor;
+};
+
+/// Makes the paths in a command's arguments, variables and #SBATCH lines mean on the host what they
+/// mean to the caller. Throws for one that cannot. Gives the directory in the container in which
+/// srun's tasks are to start, as `join::script_directory_variable` has it.
+std::string translate_paths(Command& command, const Translation& translation);
+
+}  // namespace brolga::runtime
