@@ -63,6 +63,8 @@ void set_field(Request& request, std::string_view key, const std::string& value)
         parallax::parse_pull_policy(request.pull = value);
     } else if (key == "remap-root") {
         request.remap_root = true;
+    } else if (key == "own-ids") {
+        request.own_ids = true;
     } else if (key == "store-variable") {
         request.store_variables.merge(parse_variables(std::vector{value}));
     } else if (key == "job-option") {
@@ -131,6 +133,7 @@ std::string encode(const Request& request) {
     add("name", request.name);
     add("pull", request.pull);
     add("remap-root", request.remap_root ? "1" : "");
+    add("own-ids", request.own_ids && !request.name.empty() ? "1" : "");
     for (const std::string& entry : variable_entries(request.store_variables)) {
         add("store-variable", entry);
     }

@@ -22,9 +22,11 @@ struct Request {
     /// Empty for the site's pull policy.
     std::string pull;
     bool remap_root = false;
+    /// --no-container-remap-root. With neither, a step takes the ids of a container that it joins.
+    bool own_ids = false;
     /// The variables that chose the stores at submission, which --export could otherwise drop.
     Variables store_variables;
-    /// The options of the sbatch or salloc that made the request, and where it ran, so that a job
+    /// The options of the command that made the request, and where it ran, so that a job
     /// submitted from within can read the same EDF afresh.
     std::vector<std::string> job_options;
     std::string job_directory;

@@ -1,22 +1,19 @@
 #include "runtime/visitor.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <linux/mount.h>
-#include <sched.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 
+#include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "parallax/trust/admission.hpp"
-#include "runtime/furnish.hpp"
 #include "runtime/holder.hpp"
 #include "runtime/image_options.hpp"
-#include "runtime/namespaces.hpp"
 #include "runtime/plan.hpp"
+#include "runtime/step_view.hpp"
 
 namespace brolga::runtime {
 
@@ -34,15 +31,30 @@ std::vector<std::string> companions_of(const Request& request) {
     return companions;
 }
 
+/// What takes effect only when a container starts.
+std::set<std::string> start_settings(const edf::Environment& environment) {
+    std::set<std::string> settings;
+    if (environment.entrypoint.value) {
+        settings.insert("entrypoint");
+    }
+    for (const auto& device : environment.devices) {
+        settings.insert(device.value);
+    }
+    for (const auto& [key, setting] : environment.annotations) {
+        settings.insert(key + "=" + setting.value);
+    }
+    return settings;
+}
+
 /// The step's environment. One that names no image builds on the container's own.
-edf::Environment step_environment(const Request& request, const Container& container) {
-    const Request first = decode_request(container.request);
+edf::Environment step_environment(const Request& request, const Request& first,
+                                  const Container& container) {
     const edf::Environment& own = request.environment;
     const bool asks_other_mode =
         !own.writable.origin.file.empty() && own.writable.value != first.environment.writable.value;
-    if (asks_other_mode || (request.remap_root && !first.remap_root)) {
-        throw Error(fmt::format("a later step cannot change {} in the container named {}",
-                                asks_other_mode ? "whether the root is writable" : "the user id",
+    if (asks_other_mode) {
+        throw Error(fmt::format("a later step cannot change whether the root is writable in the "
+                                "container named {}",
                                 quote(request.name)),
                     "give that option to the first step that uses the name");
     }
@@ -56,6 +68,13 @@ edf::Environment step_environment(const Request& request, const Container& conta
             throw Error(fmt::format("the container named {} is running the image {}",
                                     quote(request.name), quote(container.image.name)),
                         "use another name for another image");
+        }
+        if (const auto has = start_settings(first.environment), wants = start_settings(own);
+            !std::includes(has.begin(), has.end(), wants.begin(), wants.end())) {
+            log::warn(
+                fmt::format("the container named {} keeps the entrypoint, devices and "
+                            "annotations that it was started with",
+                            quote(request.name)));
         }
         return own;
     }
@@ -92,101 +111,12 @@ void admit(const Container& container, const join::Step& step, const edf::Site& 
                         container.image.config.env);
 }
 
-bool is_among(const edf::Mount& mount, const Mounts& mounts) {
-    return std::any_of(mounts.begin(), mounts.end(), [&](const auto& other) {
-        return std::tie(other.kind, other.source, other.target, other.flags) ==
-               std::tie(mount.kind, mount.source, mount.target, mount.flags);
+/// What the first step's entrypoint or hooks did to a variable does not beat this step's --export.
+void yield_to_exports(join::Changes& additions, const Variables& first, const Variables& job) {
+    std::erase_if(additions.set, [&](const auto& entry) {
+        const std::string carrier = join::exported_prefix + entry.first;
+        return job.contains(carrier) && value_or(job, carrier) != value_or(first, carrier);
     });
-}
-
-Mounts missing_mounts(const Mounts& wanted, const Mounts& present) {
-    Mounts missing;
-    for (const edf::Mount& mount : wanted) {
-        // A new mount hides the container's own below it, so those are mounted again.
-        if (!is_among(mount, present) || is_under_mount(mount.target, missing)) {
-            missing.push_back(mount);
-        }
-    }
-    return missing;
-}
-
-void copy_mount_namespace() {
-    if (unshare(CLONE_NEWNS) != 0) {
-        throw SystemError("cannot make a mount namespace");
-    }
-}
-
-/// A bind mount that is not attached anywhere yet, and so can be carried between namespaces.
-Fd detached_mount(const Binding& binding) {
-    Fd tree(static_cast<int>(syscall(SYS_open_tree, AT_FDCWD, binding.source.c_str(),
-                                     OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE)));
-    mount_attr attributes{};
-    attributes.attr_set = (binding.has_flag("ro") ? MOUNT_ATTR_RDONLY : 0) |
-                          (binding.has_flag("nosuid") ? MOUNT_ATTR_NOSUID : 0) |
-                          (binding.has_flag("nodev") ? MOUNT_ATTR_NODEV : 0) |
-                          (binding.has_flag("noexec") ? MOUNT_ATTR_NOEXEC : 0);
-    if (!tree || syscall(SYS_mount_setattr, tree.get(), "", AT_EMPTY_PATH | AT_RECURSIVE,
-                         &attributes, sizeof attributes) != 0) {
-        throw SystemError("cannot mount " + quote(binding.source));
-    }
-    return tree;
-}
-
-/// The same for what the container has mounted at `target`, flags included.
-Fd detached_copy(int root, const std::string& target) {
-    const Fd place = open_in_root(root, target, O_PATH);
-    Fd tree(place ? static_cast<int>(
-                        syscall(SYS_open_tree, place.get(), "",
-                                OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE | AT_EMPTY_PATH))
-                  : -1);
-    if (!tree) {
-        throw SystemError("cannot keep the container's mount on " + quote(target));
-    }
-    return tree;
-}
-
-bool is_directory(const Fd& file) {
-    struct stat status {};
-    return fstat(file.get(), &status) == 0 && S_ISDIR(status.st_mode);
-}
-
-/// Leaves this process in a copy of the container's mount namespace that also has `mounts`.
-void add_mounts(const Mounts& mounts, const Container& container, Filesystems& filesystems) {
-    const Fd inner_users = open_namespace(container.anchor, "user");
-    const Fd inner_mounts = open_namespace(container.anchor, "mnt");
-
-    // The keeper's namespaces have the host's files, and the root in a form that is writable.
-    join::enter_namespaces(container.keeper);
-    copy_mount_namespace();
-    const Fd layer = open_file(container.root, O_PATH);
-    std::vector<Fd> trees;
-    for (const edf::Mount& mount : mounts) {
-        Fd& tree = trees.emplace_back();
-        // The contents of its own tmpfs, or of a pod's volume, are only in the container.
-        if (mount.kind != edf::Mount::Kind::tmpfs || !is_among(mount, container.mounts)) {
-            tree = detached_mount(stage(mount, mounts, container.directory, filesystems));
-            make_mount_point(layer.get(), mount.target, is_directory(tree));
-        }
-    }
-
-    // Mounts first: under runc they belong to the user namespace above the anchor's.
-    enter_namespace(inner_mounts.get());
-    enter_namespace(inner_users.get());
-    copy_mount_namespace();
-    const Fd root = open_file("/", O_PATH);
-    for (size_t index = 0; index < mounts.size(); ++index) {
-        if (!trees[index]) {
-            trees[index] = detached_copy(root.get(), mounts[index].target);
-        }
-    }
-    for (size_t index = 0; index < mounts.size(); ++index) {
-        const std::string& target = mounts[index].target;
-        const Fd point = make_mount_point(root.get(), target, is_directory(trees[index]));
-        if (syscall(SYS_move_mount, trees[index].get(), "", point.get(), "",
-                    MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) != 0) {
-            throw SystemError("cannot mount on " + quote(target));
-        }
-    }
 }
 
 }  // namespace
@@ -202,26 +132,38 @@ void visit_named_container(const Assignment& assignment) {
     assignment.record("image", container.image.name);
     assignment.record("digest", container.image.digest);
     assignment.report_phase("adding the step's mounts", assignment.site.timeouts.start);
-    const edf::Environment resolved = resolve_environment(
-        step_environment(request, container), step, assignment.site, container.image.config.env);
+    const Request first = decode_request(container.request);
+    const edf::Environment resolved =
+        resolve_environment(step_environment(request, first, container), step, assignment.site,
+                            container.image.config.env);
     Mounts added = missing_mounts(effective_mounts(resolved.mounts), container.mounts);
     Container view = container;
     view.mounts.insert(view.mounts.end(), added.begin(), added.end());
     const Mounts own = step_mounts(step, view.mounts);
     added.insert(added.end(), own.begin(), own.end());
 
+    yield_to_exports(view.additions, container.variables, step.variables);
     hooks::renew_step_variables(
         describe_for_hooks(resolved, assignment.site,
                            starting_variables(resolved, step.variables, container.image)),
         view.additions.set);
 
+    const StepRelay relay(assignment);
     Filesystems filesystems(assignment.site);
     filesystems.show_damage(true);
-    if (!added.empty()) {
-        add_mounts(added, container, filesystems);
-        view.anchor = getpid();
-    }
-    assignment.report_ready(make_ticket(resolved, step, view), container, false);
+    const bool as_root = request.remap_root || (first.remap_root && !request.own_ids);
+    const Ids ids = as_root ? Ids() : Ids{getuid(), getgid()};
+    enter_step_view(container, added,
+                    as_root != first.remap_root ? std::optional(ids) : std::nullopt, relay,
+                    filesystems);
+    view.anchor = getpid();
+
+    const join::Ticket ticket = make_ticket(resolved, step, view);
+    view.variables = step.variables;
+    join::changes_for(ticket, step.variables).apply_to(view.variables);
+    view.working_directory = ticket.directory;
+    relay.serve(view);
+    assignment.report_ready(ticket, container, false);
     assignment.watch(container, filesystems.servers());
 }
 

@@ -1,8 +1,14 @@
 """Named containers, and reaching into running jobs."""
 
 import json
+import re
+from pathlib import Path
 
-from .steps import WHERE, appears, busybox, finish, only_job, stored
+import pytest
+
+from .harness import wait_until
+from .sandbox.layout import SLURM_CONF
+from .steps import WHERE, appears, busybox, finish, kill, only_job, stored
 
 
 def test_later_steps_see_the_changes_without_a_new_podman(cluster):
@@ -70,16 +76,80 @@ srun --environment-name=c ls /mark
     cluster.assert_clean()
 
 
+def waits_for(name):
+    return f"until test -e {name}; do sleep 0.1; done"
+
+
+def test_named_containers_outlast_a_notice_of_preemption(cluster):
+    cluster.replace_file(SLURM_CONF, SLURM_CONF.read_text() +
+                         "PartitionName=low Nodes=node1 PriorityTier=0 GraceTime=300\n")
+    cluster.slurm_conf(PreemptType="preempt/partition_prio", PreemptMode="CANCEL")
+    job = cluster.submit(f"""srun {busybox(cluster)} --environment-name=c touch /mark
+srun --environment-name=c sh -c 'trap exit TERM; touch ready; {waits_for("never")}'
+for attempt in 1 2 3; do sleep 0.3; srun {busybox(cluster)} --environment-name=c ls /mark; done
+""", "-plow", "--exclusive")
+    appears(cluster.dir / "ready")
+    cluster.submit("true", "-wnode1", "--exclusive")
+    assert cluster.wait(job, 60).output.splitlines()[-3:] == ["/mark"] * 3
+    cluster.assert_clean()
+
+
+@pytest.mark.parametrize("victim", ["anchor", "holder"])
+def test_a_lost_container_is_not_replaced(cluster, victim):
+    option = busybox(cluster)
+    job = cluster.submit(f"""srun {option} --environment-name=c touch /mark ready
+{waits_for("killed")}
+srun {option} --environment-name=c echo replaced
+srun {option} --environment-name=other echo fresh
+""")
+    appears(cluster.dir / "ready")
+    if victim == "anchor":
+        kill(cluster, lambda process: process.argv[1:] == ["anchor"])
+    else:
+        steps = cluster.run(["squeue", "--steps", "--noheader", "--format=%j %i"]).stdout.split()
+        cluster.run(["scancel", steps[steps.index("brolga-hold") + 1]])
+    wait_until(lambda: not cluster.processes("brolga-fuse"), "the container to go")
+    cluster.write("killed", "")
+    output = cluster.wait(job).output
+    assert '"c" was stopped, and its changes are lost' in output
+    assert "replaced" not in output and output.endswith("fresh\n")
+
+
+def test_a_step_can_be_root_in_a_container_that_is_not(cluster):
+    job = cluster.sbatch(f"""srun {busybox(cluster)} --environment-name=c touch /mine
+srun --environment-name=c --container-remap-root sh -c 'id -u; id -g; stat -c %u /mine; touch /its'
+srun --environment-name=c sh -c 'id -un; stat -c %U /its'
+""")
+    assert job.output.split() == ["0", "0", "0", "bob", "bob"]
+    cluster.assert_clean()
+
+
+def test_a_later_steps_tmpfs_ends_with_it(cluster):
+    job = cluster.submit(f"""srun {busybox(cluster)} --environment-name=c true
+srun --environment-name=c --container-mounts=tmpfs:/fast touch /fast/left-behind
+touch done; {waits_for("never")}
+""")
+    appears(cluster.dir / "done")
+    # The keeper is the FUSE server's parent, and has the container's private files.
+    server, = cluster.processes("brolga-fuse")
+    keeper = Path(f"/proc/{server.pid}/stat").read_text().split()[3]
+    mounts = Path(f"/proc/{keeper}/mounts").read_text()
+    private = re.findall(r"^brolga (\S+) tmpfs", mounts, re.MULTILINE)[0]
+    found = cluster.run(["find", f"/proc/{keeper}/root{private}", "-xdev", "-printf", "%f\n"],
+                        user="root", check=False).stdout.split()
+    assert "containers.conf" in found and "left-behind" not in found
+    cluster.run(["scancel", job])
+
+
 def test_mistakes_with_names(cluster):
     job = cluster.sbatch(f"""srun --environment-name=none-yet echo ran
 srun {busybox(cluster)} --environment-name=c true
 srun --container-image={cluster.image("static")} --container-name=c echo ran
 srun --container-name=c --container-readonly echo ran
-srun --container-name=c --container-remap-root echo ran
 srun {busybox(cluster)} --environment-name=../c echo ran
 """)
     for message in ('no container named "none-yet"', "is running the image", "cannot name",
-                    "whether the root is writable", "cannot change the user id"):
+                    "whether the root is writable"):
         assert message in job.output
     assert "ran" not in job.output.split()
 
@@ -118,3 +188,29 @@ def test_ps_and_attach(cluster):
     step.stdin.write("\n")
     assert finish(step)[0] == 0
     cluster.assert_clean()
+
+
+def test_ps_and_attach_take_an_element_of_an_array(cluster):
+    array = cluster.submit(f"touch ready-$SLURM_ARRAY_TASK_ID; {waits_for('never')}", "--array=1-2",
+                           busybox(cluster, env={"INDEX": "${SLURM_ARRAY_TASK_ID}"}))
+    for index in (1, 2):
+        appears(cluster.dir / f"ready-{index}")
+        element = f"{array}_{index}"
+        assert len(json.loads(cluster.run(["brolga", "ps", "--json", element]).stdout)) == 1
+        attached = cluster.run(["brolga", "attach", element, "--", "sh", "-c", "echo $INDEX"])
+        assert attached.stdout == f"{index}\n"
+    absent = cluster.run(["brolga", "ps", f"{array}_3"], check=False)
+    assert absent.returncode == 1 and f"no running job {array}_3" in absent.stderr
+
+
+def test_a_later_component_of_a_job_has_named_containers(cluster):
+    cluster.slurm_conf(SchedulerType="sched/backfill", SchedulerParameters="bf_interval=1")
+    cluster.site("[timeouts]\nstart = 20\n")
+    job = cluster.sbatch(f"""#!/bin/sh
+#SBATCH -wnode1
+#SBATCH hetjob
+#SBATCH -wnode2
+srun --het-group=1 {busybox(cluster)} --environment-name=c sh -c 'hostname > /mark'
+brolga attach $SLURM_JOB_ID+1 -- cat /mark
+""")
+    assert job.output == "node2\n"
