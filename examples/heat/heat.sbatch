@@ -2,4 +2,5 @@
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=2
 #SBATCH --output=heat.out
-srun --mpi=pmix --environment=heat.toml heat
+#SBATCH --environment=heat.toml
+srun --mpi=pmix heat
