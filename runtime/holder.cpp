@@ -54,6 +54,7 @@ public:
         const Fd terminated = catch_signals({SIGTERM});
         while (true) {
             std::vector<int> watched;
+            watched.reserve(starting_.size() + 2);
             for (const auto& [name, outcome] : starting_) {
                 watched.push_back(outcome.get());
             }
