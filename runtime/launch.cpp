@@ -10,6 +10,7 @@
 #include "base/layout.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "edf/slurm_variables.hpp"
 #include "guest/guest.hpp"
 #include "parallax/convert/resources.hpp"
 #include "runtime/device_directory.hpp"
@@ -28,8 +29,7 @@ namespace {
 join::Step for_companion(join::Step step) {
     std::erase_if(step.variables, [](const auto& entry) {
         const std::string& name = entry.first;
-        return name.starts_with("PMI_") || name.starts_with("PMIX_") ||
-               name.starts_with("SLURM_BROLGA_");
+        return edf::is_rank_variable(name) || name.starts_with("SLURM_BROLGA_");
     });
     return step;
 }
