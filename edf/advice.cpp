@@ -86,9 +86,10 @@ void advise_annotation(const std::string& key, const Text& setting, Faults& warn
                      "did you mean " + quote(slip->meant) + "?");
     } else if (const auto value = settled(setting.value);
                key.ends_with(".enabled") && value && value != "true" && value != "false" &&
+               value != "auto" &&
                std::count(known_annotations().begin(), known_annotations().end(), key) > 0) {
         warnings.add(setting.origin, fmt::format("the switch {} is {}", brief(key), brief(*value)),
-                     "write \"true\" or \"false\"");
+                     R"(write "true", "false" or "auto")");
     } else if (key.starts_with("com.sarus.") && key != "com.sarus.perfmon") {
         warnings.add(setting.origin, fmt::format("the annotation {} has no effect", brief(key)),
                      "an EDF cannot override the site's configuration");

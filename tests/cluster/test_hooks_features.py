@@ -77,7 +77,7 @@ def test_cscss_settings_are_for_nccl_on_slingshot_alone(site, slingshot):
 
 def test_auto_says_when_it_leaves_a_fabric_unused(site):
     edf = site.edf(site.image(), annotations={"nccl.enabled": "auto"})
-    assert "left out" not in site.run(edf, "true").stderr
+    assert site.run(edf, "true").stderr == ""
     site.devices("/dev/cxi0")
     assert "warning: nccl is left out: it needs aws_ofi_nccl (the host has no" in site.run(
         edf, "true").stderr
