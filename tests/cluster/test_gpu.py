@@ -14,6 +14,7 @@ from tests.support.gpu_parts import LIBRARIES
 
 from . import gpu_site
 from .gpu_site import CDI_FILE, GPU_STEP, WHEELS, GpuSite
+from .sandbox import lifecycle
 from .sandbox.layout import PROJECT
 from .stand_ins import library
 
@@ -27,7 +28,7 @@ GRAPHICS = ["libEGL_nvidia.so.0:__egl_Main", "libGLX_nvidia.so.0:vk_icdGetInstan
 
 
 def real_site(cluster):
-    if not shutil.which("micromamba"):
+    if not shutil.which("micromamba", path=lifecycle.host_variables()["PATH"]):
         pytest.skip("micromamba, which fetches conda-forge's packages, is not installed")
     return GpuSite(cluster, gpu_site.real_parts())
 

@@ -58,8 +58,12 @@ def environment(user: str, machine: str = LOGIN) -> dict[str, str]:
 
 def become(user: str, machine: str, cwd: Optional[linux.AnyPath] = None) -> None:
     """For a child process, just before it executes its program."""
-    account = pwd.getpwnam(user)
     linux.setns(holder(machine), linux.NEWNS | linux.NEWUTS)
+    take_ids(user, cwd)
+
+
+def take_ids(user: str, cwd: Optional[linux.AnyPath] = None) -> None:
+    account = pwd.getpwnam(user)
     os.initgroups(user, account.pw_gid)
     os.setgid(account.pw_gid)
     os.setuid(account.pw_uid)
