@@ -35,6 +35,9 @@ std::string describe(const std::exception& error, bool colour) {
         }
         return text;
     }
+    if (const auto explained = explain_exhaustion(error)) {
+        return describe(*explained, colour);
+    }
     std::string text = paint("error:", Colour::red, colour) + " " + error.what() + "\n";
     const auto* ours = dynamic_cast<const Error*>(&error);
     if (ours != nullptr && !ours->hint().empty()) {
