@@ -23,8 +23,6 @@ namespace brolga::parallax {
 
 namespace {
 
-constexpr size_t max_layers = 4096;
-
 /// What a later image knows this layer by.
 std::string reuse_key(const Layer& layer) {
     return layer.diff_id.empty() ? "" : layer.diff_id + (layer.estargz ? " estargz" : "");
@@ -193,7 +191,7 @@ private:
         pulse();
         expansion_ = reader_->expansion();
         reader_.reset();
-        writer.close_fragment();
+        writer.end_layer();
     }
 
     bool is_repeat(size_t position) const { return representative_[position] != position; }
@@ -239,7 +237,7 @@ private:
         DataWriter writer(fd_, image_.map(), settings_, pulse_);
         if (!request_.config_json.empty()) {
             config_ = store_config(request_.config_json, catalog_, writer);
-            writer.close_fragment();
+            writer.end_layer();
         }
         Shadow shadow(settings_.limits);
         for (size_t position = records_.size(); position-- > oldest_new;) {
@@ -249,7 +247,7 @@ private:
                 read_layer(position, writer, [&](const Header& header, Content& content) {
                     Entry& entry = record.entries.emplace_back(catalog_.make_entry(header));
                     if (entry.has_data() && !shadow.hides(entry.path())) {
-                        entry.location = writer.add(content, entry.size);
+                        entry.location = writer.add(content, entry.size, entry.path());
                     }
                 });
             }
@@ -316,7 +314,7 @@ private:
                     throw BadInput("it has changed since it was first read");
                 }
                 if (live.lacks_data(*entry)) {
-                    entry->location = writer->add(content, entry->size);
+                    entry->location = writer->add(content, entry->size, entry->path());
                 }
                 ++entry;
             });

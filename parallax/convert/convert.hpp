@@ -49,6 +49,10 @@ enum class Compressor { zstd, lz4, gzip, xz };
 /// From "zstd", "lz4", "gzip" or "xz".
 Compressor parse_compressor(const std::string& name);
 
+inline constexpr size_t max_layers = 1000;
+/// 2 TiB at the usual block size. The FUSE server needs 13 bytes for each block of an open file.
+inline constexpr uint64_t max_file_blocks = 1 << 24;
+
 /// Past any of these, an image is refused.
 struct ConvertLimits {
     /// Of all layers together, uncompressed.

@@ -1,5 +1,7 @@
 #include "parallax/convert/data_writer.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -137,7 +139,12 @@ void DataWriter::submit() {
     }
 }
 
-Location DataWriter::add(Content& content, uint64_t size) {
+Location DataWriter::add(Content& content, uint64_t size, std::string_view path) {
+    if (size > max_file_blocks * settings_.block_size) {
+        throw BadInput(fmt::format("the file {} exceeds the limit of {} blocks", shown_path(path),
+                                   max_file_blocks),
+                       "use a larger --block-size");
+    }
     if (size < settings_.block_size) {
         return add_small(content, size);
     }
@@ -182,6 +189,11 @@ void DataWriter::close_fragment() {
                    .is_fragment = true,
                    .ends_piece = true});
     }
+}
+
+void DataWriter::end_layer() {
+    close_fragment();
+    small_files_ = {};
 }
 
 void DataWriter::finish() {

@@ -15,17 +15,18 @@ namespace brolga::parallax {
 
 /// Turns files into SquashFS data blocks. A pool of threads compresses batches of blocks, and one
 /// more writes them in the order given, so the bytes do not depend on the number of threads.
-/// Identical files are stored once.
+/// Identical files are stored once; small ones, once in each layer.
 class DataWriter {
 public:
     /// Appends to `fd` and `map`; nobody else may touch either until this object has finished.
     DataWriter(int fd, DataMap& map, const ConvertSettings& settings, Pulse pulse);
     ~DataWriter();
 
-    /// Reads `size` bytes, at least one, from `content`.
-    Location add(Content& content, uint64_t size);
-    /// Called after each layer, so that its blocks lie together.
-    void close_fragment();
+    /// Reads `size` bytes, at least one, from `content`. `path` is for messages.
+    Location add(Content& content, uint64_t size, std::string_view path);
+    /// Called after each layer. A rebuild copies whole fragment blocks, so a file must never be
+    /// stored in a block that holds another layer's.
+    void end_layer();
     /// Waits until everything is written.
     void finish();
 
@@ -34,6 +35,7 @@ private:
     struct Batch;
 
     Location add_small(Content& content, size_t size);
+    void close_fragment();
     /// The batch being filled, with room for one more block.
     Batch& open_batch();
     void submit();

@@ -101,11 +101,7 @@ void Catalog::adopt(Entry& entry, std::string_view text) {
         throw BadInput("the image's names and attributes exceed the limit of " +
                        human_size(limits_.max_name_bytes));
     }
-    if (entry.size > limits_.max_bytes - content_bytes_) {
-        throw BadInput(fmt::format("with {}, the image's files exceed the limit of {}",
-                                   shown_path(text.substr(0, entry.path_size)),
-                                   human_size(limits_.max_bytes)));
-    }
+    check_room(text.substr(0, entry.path_size), entry.size);
     content_bytes_ += entry.size;
     // A page never grows past its reserve, so its text never moves.
     if (pages_.empty() || pages_.back().capacity() - pages_.back().size() < text.size()) {
@@ -113,6 +109,13 @@ void Catalog::adopt(Entry& entry, std::string_view text) {
     }
     entry.text = pages_.back().data() + pages_.back().size();
     pages_.back() += text;
+}
+
+void Catalog::check_room(std::string_view path, uint64_t size) const {
+    if (size > limits_.max_bytes - content_bytes_) {
+        throw BadInput(fmt::format("with {}, the image's files exceed the limit of {}",
+                                   shown_path(path), human_size(limits_.max_bytes)));
+    }
 }
 
 void check_entry_count(uint64_t count, const ConvertLimits& limits) {

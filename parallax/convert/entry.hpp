@@ -94,6 +94,8 @@ public:
     Entry make_entry(const Header& header);
     /// Copies `text` for an entry whose other members are already set.
     void adopt(Entry& entry, std::string_view text);
+    /// Throws if a file of this size would be past the limit.
+    void check_room(std::string_view path, uint64_t size) const;
     const ConvertLimits& limits() const { return limits_; }
 
 private:

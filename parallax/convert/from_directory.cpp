@@ -11,50 +11,21 @@
 #include <set>
 
 #include "base/fd.hpp"
-#include "base/log.hpp"
 #include "base/text.hpp"
-#include "parallax/convert/file_io.hpp"
 #include "parallax/convert/image_file.hpp"
-#include "parallax/convert/snapshot.hpp"
+#include "parallax/convert/live_file.hpp"
 
 // An image of a directory that may be in use.
 namespace brolga::parallax {
 
 namespace {
 
-/// A file that may be in use. If it shrinks meanwhile, zeros make up its length.
-class LiveFile final : public Content {
-public:
-    LiveFile(int fd, std::string_view path, bool has_holes)
-        : fd_(fd), path_(path), has_holes_(has_holes) {}
-
-    void read(char* buffer, size_t size) override {
-        const size_t count = read_up_to(fd_, offset_, buffer, size, path_);
-        if (count < size && !std::exchange(shrank_, true)) {
-            log::warn(quote(path_) + " shrank while it was being saved");
-        }
-        std::fill(buffer + count, buffer + size, '\0');
-        offset_ += size;
-    }
-
-    bool skip_hole(size_t size) override {
-        if (!has_holes_) {
-            return false;
-        }
-        const off_t data = lseek(fd_, static_cast<off_t>(offset_), SEEK_DATA);
-        const bool is_hole =
-            data < 0 ? errno == ENXIO : static_cast<uint64_t>(data) >= offset_ + size;
-        offset_ += is_hole ? size : 0;
-        return is_hole;
-    }
-
-private:
-    int fd_;
-    std::string_view path_;
-    bool has_holes_;
-    bool shrank_ = false;
-    uint64_t offset_ = 0;
-};
+/// A file that changes under every one of so many readings, or so many bytes of them, is refused.
+constexpr int max_attempts = 100;
+constexpr int min_attempts = 4;
+constexpr uint64_t max_wasted_bytes = 64 << 20;
+/// A file that has grown may also have been rewritten, so it is first tried in a quiet moment.
+constexpr int attempts_without_growth = 2;
 
 Xattrs xattrs_of(int fd) {
     std::string names(std::max<ssize_t>(flistxattr(fd, nullptr, 0), 0), '\0');
@@ -75,8 +46,8 @@ Xattrs xattrs_of(int fd) {
 class DirectoryWalk {
 public:
     DirectoryWalk(Snapshot& snapshot, const std::vector<std::string>& left_out,
-                  const std::map<std::string, std::string>& replaced, int out_fd)
-        : snapshot_(snapshot), replaced_(replaced) {
+                  const std::map<std::string, std::string>& replaced, int out_fd, size_t block_size)
+        : snapshot_(snapshot), replaced_(replaced), block_size_(block_size) {
         for (const std::string& path : left_out) {
             left_out_.insert(normalise_path(path));
         }
@@ -89,10 +60,10 @@ public:
     }
 
 private:
-    /// An empty Fd if the file has gone.
-    static Fd open_at(int parent, const std::string& name, const std::string& path, int flags) {
-        Fd fd(openat(parent, name.c_str(), flags | O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
-        if (!fd && errno != ENOENT) {
+    /// An empty Fd if the file has gone, or has become a link or a socket.
+    static Fd open_at(int parent, const std::string& name, const std::string& path) {
+        Fd fd(openat(parent, name.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+        if (!fd && errno != ENOENT && errno != ELOOP && errno != ENXIO) {
             throw SystemError("cannot read " + quote("/" + path));
         }
         return fd;
@@ -119,68 +90,122 @@ private:
     }
 
     void add(int parent, const std::string& name, const std::string& path) {
+        uint64_t wasted = 0;
+        for (int attempt = 0;
+             attempt < min_attempts || (attempt < max_attempts && wasted < max_wasted_bytes);
+             ++attempt) {
+            Header header{.path = path};
+            if (try_to_add(parent, name, header, attempt >= attempts_without_growth)) {
+                return;
+            }
+            wasted += header.size;
+        }
+        throw Error(quote("/" + path) + " kept changing while it was being saved",
+                    "pause or stop the program that writes it, and save again");
+    }
+
+    /// False if it changed meanwhile.
+    bool try_to_add(int parent, const std::string& name, Header& header, bool may_grow) {
         // Device numbers cannot tell mounts apart: an overlay has several, and a bind has its
         // source's.
         struct statx status {};
         if (statx(parent, name.c_str(), AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, STATX_BASIC_STATS,
                   &status) != 0) {
             if (errno == ENOENT) {
-                return;
+                return true;
             }
-            throw SystemError("cannot examine " + quote("/" + path));
+            throw SystemError("cannot examine " + quote("/" + header.path));
         }
-        const Snapshot::FileId id{makedev(status.stx_dev_major, status.stx_dev_minor),
-                                  status.stx_ino};
-        if (id == Snapshot::FileId(output_.st_dev, output_.st_ino)) {
-            return;
+        const dev_t device = makedev(status.stx_dev_major, status.stx_dev_minor);
+        if (device == output_.st_dev && status.stx_ino == output_.st_ino) {
+            return true;
         }
-        const bool is_mount = !path.empty() && (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
-        Header header{.path = path, .mtime = status.stx_mtime.tv_sec, .mode = status.stx_mode};
-        Fd fd;
-        if (is_mount) {
+        header.mtime = status.stx_mtime.tv_sec;
+        header.mode = status.stx_mode;
+        if (!header.path.empty() && (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0) {
             header.kind = S_ISDIR(status.stx_mode) ? Kind::directory : Kind::file;
-        } else if (S_ISDIR(status.stx_mode) || S_ISREG(status.stx_mode)) {
-            header.kind = S_ISDIR(status.stx_mode) ? Kind::directory : Kind::file;
-            header.size = status.stx_size;
-            fd = open_at(parent, name, path, S_ISDIR(status.stx_mode) ? O_DIRECTORY : 0);
-            if (!fd) {
-                return;
-            }
-            header.xattrs = xattrs_of(fd.get());
-            if (const auto other = replaced_.find("/" + path); other != replaced_.end()) {
-                fd = make_memory_file();
-                write_all(fd.get(), other->second, quote(other->first));
-                lseek(fd.get(), 0, SEEK_SET);
-                header.size = other->second.size();
-            }
-        } else if (S_ISLNK(status.stx_mode)) {
-            header.kind = Kind::symlink;
+            snapshot_.add(header, Location(), std::nullopt);
+            return true;
+        }
+        if (S_ISDIR(status.stx_mode) || S_ISREG(status.stx_mode)) {
+            const Fd fd = open_at(parent, name, header.path);
+            return fd && try_to_add_open(fd.get(), header, may_grow);
+        }
+        if (S_ISLNK(status.stx_mode)) {
             header.link.resize(PATH_MAX);
             const ssize_t size = readlinkat(parent, name.c_str(), header.link.data(), PATH_MAX);
+            if (size < 0 && errno != ENOENT && errno != EINVAL) {
+                throw SystemError("cannot read the link " + quote("/" + header.path));
+            }
             if (size < 0) {
-                throw SystemError("cannot read the link " + quote("/" + path));
+                return false;
             }
             header.link.resize(size);
-        } else if (S_ISFIFO(status.stx_mode)) {
-            header.kind = Kind::fifo;
-        } else {
-            return;
+        } else if (!S_ISFIFO(status.stx_mode)) {
+            return true;
         }
-        LiveFile content(fd.get(), path, status.stx_blocks * 512 < status.stx_size);
-        const bool has_links = status.stx_nlink > 1 && !is_mount;
-        snapshot_.add(header, content, has_links ? std::optional(id) : std::nullopt);
-        if (header.kind == Kind::directory && fd) {
-            for (const std::string& child : sorted_names(fd.get(), path)) {
-                const std::string child_path = normalise_path(fmt::format("{}/{}", path, child));
-                if (!left_out_.contains(child_path)) {
-                    add(fd.get(), child, child_path);
-                }
+        header.kind = S_ISLNK(status.stx_mode) ? Kind::symlink : Kind::fifo;
+        snapshot_.add(header, Location(),
+                      id_of(status.stx_nlink, device, status.stx_ino,
+                            {status.stx_mtime.tv_sec, status.stx_mtime.tv_nsec}));
+        return true;
+    }
+
+    /// Everything is taken from the descriptor, as the name may mean another file by now.
+    bool try_to_add_open(int fd, Header& header, bool may_grow) {
+        const std::string name = quote("/" + header.path);
+        struct stat status = examine(fd, name);
+        header.mtime = status.st_mtime;
+        header.mode = status.st_mode;
+        header.xattrs = xattrs_of(fd);
+        if (S_ISDIR(status.st_mode)) {
+            header.kind = Kind::directory;
+            snapshot_.add(header, Location(), std::nullopt);
+            add_children(fd, header.path);
+            return true;
+        }
+        if (!S_ISREG(status.st_mode)) {
+            return false;
+        }
+        const auto id = id_of(status.st_nlink, status.st_dev, status.st_ino, status.st_mtim);
+        Fd replacement;
+        if (const auto other = replaced_.find("/" + header.path); other != replaced_.end()) {
+            replacement = make_memory_file(other->second);
+            fd = replacement.get();
+            status = examine(fd, name);
+        }
+        header.size = status.st_size;
+        const auto location = snapshot_.has(id) ? Location()
+                                                : store_one_version(snapshot_, header, fd, status,
+                                                                    block_size_, may_grow);
+        if (location) {
+            snapshot_.add(header, *location, id);
+        }
+        return location.has_value();
+    }
+
+    void add_children(int directory, const std::string& path) {
+        for (const std::string& child : sorted_names(directory, path)) {
+            const std::string child_path = normalise_path(fmt::format("{}/{}", path, child));
+            if (!left_out_.contains(child_path)) {
+                add(directory, child, child_path);
             }
         }
     }
 
+    /// With the time, because a deleted file's number may go to a new one.
+    static std::optional<Snapshot::FileId> id_of(nlink_t links, dev_t device, ino_t inode,
+                                                 timespec modified) {
+        if (links < 2) {
+            return std::nullopt;
+        }
+        return Snapshot::FileId{device, inode, static_cast<uint64_t>(modified.tv_sec),
+                                static_cast<uint64_t>(modified.tv_nsec)};
+    }
+
     Snapshot& snapshot_;
     const std::map<std::string, std::string>& replaced_;
+    const size_t block_size_;
     std::set<std::string> left_out_;
     struct stat output_ {};
 };
@@ -192,8 +217,8 @@ ConvertResult convert_directory(const std::string& root, const ImageConfig& conf
                                 const std::vector<std::string>& left_out,
                                 const std::map<std::string, std::string>& replaced) {
     Snapshot snapshot(out_fd, settings, [] {});
-    DirectoryWalk(snapshot, left_out, replaced, out_fd).add_root(root);
-    return snapshot.finish(config);
+    DirectoryWalk(snapshot, left_out, replaced, out_fd, settings.block_size).add_root(root);
+    return snapshot.finish(image_config_json(config));
 }
 
 }  // namespace brolga::parallax

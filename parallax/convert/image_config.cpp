@@ -1,30 +1,18 @@
 #include <fmt/core.h>
 #include <sys/utsname.h>
 
-#include <nlohmann/json.hpp>
-
 #include "parallax/convert/image_file.hpp"
+#include "parallax/json.hpp"
 
 namespace brolga::parallax {
 
 namespace {
 
-using Json = nlohmann::json;
-
-constexpr int max_json_depth = 64;
-
 [[noreturn]] void refuse(std::string_view key, std::string_view wanted) {
     throw Error(fmt::format("in the image's configuration, \"{}\" is not {}", key, wanted));
 }
 
-/// Null if it is absent.
-const Json& member(const Json& object, const char* key) {
-    static const Json null;
-    const auto found = object.find(key);
-    return found == object.end() ? null : *found;
-}
-
-std::string text_of(const Json& value, const char* key) {
+std::string string_of(const Json& value, const char* key) {
     if (!value.is_string() || value.get_ref<const std::string&>().find('\0') != std::string::npos) {
         refuse(key, "made of strings without NUL bytes");
     }
@@ -39,7 +27,7 @@ std::vector<std::string> words_of(const Json& object, const char* key) {
     }
     std::vector<std::string> words;
     for (const Json& word : value) {
-        words.push_back(text_of(word, key));
+        words.push_back(string_of(word, key));
     }
     if (words.size() == 1 && words[0].empty()) {
         words.clear();
@@ -57,13 +45,10 @@ std::string oci_architecture() {
 }  // namespace
 
 ImageConfig parse_image_config(std::string_view json) {
-    const auto limit_depth = [](int depth, Json::parse_event_t, Json&) {
-        if (depth > max_json_depth) {
-            throw Error("the image's configuration is nested too deeply");
-        }
-        return true;
-    };
-    const Json root = Json::parse(json, limit_depth, false);
+    if (is_nested_too_deeply(json)) {
+        throw Error("the image's configuration is nested too deeply");
+    }
+    const Json root = Json::parse(json, nullptr, false);
     if (!root.is_object()) {
         throw Error("the image's configuration is not a JSON object");
     }
@@ -75,7 +60,7 @@ ImageConfig parse_image_config(std::string_view json) {
     return {.env = parse_variables(words_of(config, "Env")),
             .entrypoint = words_of(config, "Entrypoint"),
             .command = words_of(config, "Cmd"),
-            .workdir = workdir.is_null() ? "" : text_of(workdir, "WorkingDir"),
+            .workdir = workdir.is_null() ? "" : string_of(workdir, "WorkingDir"),
             .launcher = words_of(config, "BrolgaLauncher")};
 }
 

@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "base/fd.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "parallax/convert/file_io.hpp"
 #include "parallax/convert/foreign_config.hpp"
@@ -28,7 +29,7 @@ constexpr std::string_view magic("SIF_MAGIC\0", 10);
 constexpr size_t descriptor_size = 585, type_at = 0, used_at = 4, offset_at = 17, size_at = 25,
                  name_at = 73, filesystem_at = 201, role_at = 205;
 constexpr uint64_t partition = 0x4004, json = 0x4006, sbom = 0x4009, oci_index = 0x400A;
-constexpr uint64_t squashfs = 1, encrypted_squashfs = 5, primary_system = 2;
+constexpr uint64_t squashfs = 1, encrypted_squashfs = 5, primary_system = 2, overlay = 4;
 constexpr uint64_t max_descriptors = 4096, max_json_size = 4 << 20;
 
 }  // namespace sif
@@ -108,6 +109,11 @@ private:
                 little_endian(descriptor, sif::role_at, 4) == sif::primary_system) {
                 check_range(offset_ = offset, size_ = size);
                 filesystem = little_endian(descriptor, sif::filesystem_at, 4);
+            } else if (type == sif::partition &&
+                       little_endian(descriptor, sif::role_at, 4) == sif::overlay) {
+                log::warn(name_ +
+                          " has an overlay partition, whose files Brolga leaves out; to keep "
+                          "them, copy them into a new SIF file");
             } else if (type == sif::json && size <= sif::max_json_size &&
                        descriptor.substr(sif::name_at).starts_with("oci-config.json")) {
                 oci_config_ = read(offset, size);

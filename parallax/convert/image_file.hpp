@@ -29,10 +29,14 @@ std::string image_config_json(const ImageConfig& config);
 ConvertResult rewrite_image_file(const Image& image, int out_fd,
                                  const ConvertSettings& settings = {},
                                  const std::atomic<bool>* cancel = nullptr);
+/// The same, with this configuration in place of the image's.
+ConvertResult rewrite_image_file(const Image& image, const std::string& config_json, int out_fd,
+                                 const ConvertSettings& settings, const std::atomic<bool>* cancel);
 
 /// Writes the tree under `root` as an image. Of anything mounted below `root`, only an empty
 /// directory or file is kept. `left_out` names paths to omit, as the image would see them
-/// ("/tmp/x"), and `replaced` gives other contents for regular files.
+/// ("/tmp/x"), and `replaced` gives other contents for regular files. Each file is one
+/// version of itself, and one that never stops being rewritten is an error.
 ConvertResult convert_directory(const std::string& root, const ImageConfig& config, int out_fd,
                                 const ConvertSettings& settings = {},
                                 const std::vector<std::string>& left_out = {},

@@ -60,7 +60,7 @@ Entry store_config(const std::string& json, Catalog& catalog, DataWriter& writer
     Entry entry = catalog.make_entry(
         {.path = normalise_path(embedded_config_path), .size = json.size(), .mode = 0444});
     TextContent content(json);
-    entry.location = writer.add(content, json.size());
+    entry.location = writer.add(content, json.size(), entry.path());
     return entry;
 }
 

@@ -15,9 +15,10 @@ constexpr size_t frame_size = 1 << 20;
 constexpr size_t max_frame_size = 32 << 20;
 
 /// Blocks can only be shared between images that agree in all of this. The number changes with the
-/// index's format, and with any change to how a tar header becomes an entry.
+/// index's format, and with any change to how a tar header becomes an entry. Under number 1, a
+/// layer's files could lie in the fragment blocks of another.
 std::string signature(const ConvertSettings& settings) {
-    return fmt::format("brolga layer index 1; compressor {}, level {}, data {}, block {}",
+    return fmt::format("brolga layer index 2; compressor {}, level {}, data {}, block {}",
                        static_cast<int>(settings.compressor), settings.level,
                        settings.compress_data, settings.block_size);
 }

@@ -33,6 +33,22 @@ void check_digest(std::string_view what, const std::string& wanted, const std::s
     }
 }
 
+/// Older writers of zstd:chunked, such as skopeo 1.9, drop the zeros with which tar fills its last
+/// record, but keep the diff ID of the whole. Such zeros change no file.
+void check_diff_id(const std::string& wanted, Sha256& hash) {
+    constexpr size_t most_padding = 1 << 20;
+    const std::string block(512, '\0');
+    const std::string found = hash.so_far();
+    for (size_t added = 0; !wanted.empty() && found != wanted && added < most_padding;
+         added += block.size()) {
+        hash.update(block);
+        if (hash.so_far() == wanted) {
+            return;
+        }
+    }
+    check_digest("diff ID", wanted, found);
+}
+
 }  // namespace
 
 LayerStream::LayerStream(const Layer& layer)
@@ -120,7 +136,7 @@ void LayerStream::hash_tar() {
     Sha256 hash;
     while (Chunk* chunk = to_hash_.pop().value_or(nullptr)) {
         if (chunk->size == 0) {
-            check_digest("diff ID", layer_.diff_id, hash.finish());
+            check_diff_id(layer_.diff_id, hash);
         } else if (!layer_.diff_id.empty()) {
             hash.update(chunk->bytes());
         }

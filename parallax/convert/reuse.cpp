@@ -72,6 +72,14 @@ bool copy_runs(int from_fd, int to_fd, const std::vector<Run>& runs, const Pulse
     return true;
 }
 
+void write_zeros(int fd, uint64_t start, uint64_t length, const Pulse& pulse) {
+    const std::string zeros(buffer_size, '\0');
+    for (uint64_t done = 0; done < length; done += buffer_size) {
+        pulse();
+        write_output(fd, start + done, std::string_view(zeros).substr(0, length - done));
+    }
+}
+
 }  // namespace
 
 std::vector<uint32_t> copy_pieces(int from_fd, const DataMap& from, const std::vector<bool>& wanted,
@@ -132,6 +140,9 @@ std::vector<uint32_t> copy_pieces(int from_fd, const DataMap& from, const std::v
             piece.start = new_starts[number];
             piece.first_block = to.blocks.size();
             to.blocks.insert(to.blocks.end(), blocks, blocks + piece.block_count);
+        } else {
+            // What was copied in its place could be anything, even another image's.
+            write_zeros(to_fd, new_starts[number], from.pieces[number].length, pulse);
         }
     }
     return numbers;

@@ -43,6 +43,12 @@ std::string Sha256::finish() {
     return text;
 }
 
+std::string Sha256::so_far() const {
+    Sha256 copy;
+    check(EVP_MD_CTX_copy_ex(copy.context_.get(), context_.get()) == 1);
+    return copy.finish();
+}
+
 std::string sha256_digest(std::string_view data) {
     Sha256 hash;
     hash.update(data);

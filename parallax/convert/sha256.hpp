@@ -18,6 +18,8 @@ public:
     std::array<unsigned char, 32> finish_bytes();
     /// "sha256:" and 64 hexadecimal digits.
     std::string finish();
+    /// What `finish` would give, without ending the message.
+    std::string so_far() const;
 
 private:
     std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;

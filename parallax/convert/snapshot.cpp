@@ -1,7 +1,5 @@
 #include "parallax/convert/snapshot.hpp"
 
-#include "parallax/convert/image_file.hpp"
-
 namespace brolga::parallax {
 
 Snapshot::Snapshot(int fd, const ConvertSettings& settings, const Pulse& pulse)
@@ -11,6 +9,18 @@ Snapshot::Snapshot(int fd, const ConvertSettings& settings, const Pulse& pulse)
       writer_(fd, image_.map(), settings, pulse) {}
 
 void Snapshot::add(Header& header, Content& content, std::optional<FileId> id) {
+    add(header, has(id) ? Location() : store(header, content), id);
+}
+
+Location Snapshot::store(const Header& header, Content& content) {
+    if (header.kind != Kind::file || header.size == 0) {
+        return {};
+    }
+    catalog_.check_room(header.path, header.size);
+    return writer_.add(content, header.size, header.path);
+}
+
+void Snapshot::add(Header& header, Location location, std::optional<FileId> id) {
     const bool is_linkable = id && header.kind != Kind::directory;
     const auto first_name = is_linkable ? names_.find(*id) : names_.end();
     if (first_name != names_.end()) {
@@ -19,7 +29,7 @@ void Snapshot::add(Header& header, Content& content, std::optional<FileId> id) {
     }
     Entry& entry = entries_.emplace_back(catalog_.make_entry(header));
     if (entry.has_data()) {
-        entry.location = writer_.add(content, entry.size);
+        entry.location = location;
     }
     tree_.add(entry);
     if (is_linkable) {
@@ -27,8 +37,8 @@ void Snapshot::add(Header& header, Content& content, std::optional<FileId> id) {
     }
 }
 
-ConvertResult Snapshot::finish(const ImageConfig& config) {
-    tree_.add(entries_.emplace_back(store_config(image_config_json(config), catalog_, writer_)));
+ConvertResult Snapshot::finish(const std::string& config_json) {
+    tree_.add(entries_.emplace_back(store_config(config_json, catalog_, writer_)));
     writer_.finish();
     return image_.finish(tree_);
 }

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <array>
 #include <deque>
 #include <map>
 #include <optional>
 
 #include "parallax/convert/image_writer.hpp"
-#include "parallax/image.hpp"
 
 namespace brolga::parallax {
 
@@ -13,13 +13,19 @@ namespace brolga::parallax {
 class Snapshot {
 public:
     /// What the names of one file share.
-    using FileId = std::pair<uint64_t, uint64_t>;
+    using FileId = std::array<uint64_t, 4>;
 
     Snapshot(int fd, const ConvertSettings& settings, const Pulse& pulse);
 
     /// Each directory before its contents.
     void add(Header& header, Content& content, std::optional<FileId> id);
-    ConvertResult finish(const ImageConfig& config);
+    /// The two halves of `add`, for data that may prove to be of no use once it has been read.
+    Location store(const Header& header, Content& content);
+    void add(Header& header, Location location, std::optional<FileId> id);
+    /// True if it has been added under another name, so that its data is not needed again.
+    bool has(std::optional<FileId> id) const { return id && names_.contains(*id); }
+
+    ConvertResult finish(const std::string& config_json);
 
 private:
     Catalog catalog_;

@@ -74,6 +74,18 @@ public:
         }
     }
 
+    bool skip_hole(size_t size) override {
+        const bool is_hole = unread_.empty() && size == reader_.super_.block_size &&
+                             size <= left_ &&
+                             next_index_ < sqfs_inode_get_file_block_count(&inode_) &&
+                             SQFS_IS_SPARSE_BLOCK(inode_.extra[next_index_]);
+        if (is_hole) {
+            ++next_index_;
+            left_ -= size;
+        }
+        return is_hole;
+    }
+
 private:
     void next_block() {
         const size_t wanted = std::min<uint64_t>(left_, reader_.super_.block_size);

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 namespace brolga::parallax {
@@ -153,7 +154,12 @@ private:
         sqfs_u64 block = 0;
         sqfs_u32 offset = 0;
         sqfs_meta_writer_get_position(inode_table_.get(), &block, &offset);
+        // libsquashfs would copy a file's list of blocks to the stack, which a long one overflows.
+        static_assert(std::endian::native == std::endian::little);
+        const size_t list_size =
+            S_ISREG(inode.base.mode) ? std::exchange(inode.payload_bytes_used, 0) : 0;
         file_.check(sqfs_meta_writer_write_inode(inode_table_.get(), &inode));
+        file_.check(sqfs_meta_writer_append(inode_table_.get(), inode.extra, list_size));
         return block << 16 | offset;
     }
 

@@ -19,7 +19,11 @@ std::vector<std::string> mount_command(const std::string& configured, const Imag
     std::string program = server_program(configured);
     const std::string offset = std::to_string(image.offset);
     if (program.ends_with(own_server)) {
-        return {program, image.path, target, offset};
+        std::vector<std::string> command{program, image.path, target, offset};
+        if (!image.digest.empty()) {
+            command.emplace_back("--stored");
+        }
+        return command;
     }
     std::string options = "ro,offset=" + offset;
     if (!image.owned_by_root) {

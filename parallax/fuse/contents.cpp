@@ -12,8 +12,6 @@ namespace brolga::parallax::fuse {
 
 namespace {
 
-/// 2 TiB at the usual block size; the list of them takes 13 bytes each.
-constexpr uint64_t max_file_blocks = 1 << 24;
 /// Bytes to decompress ahead of a sequential reader, unless there are CPUs for more.
 constexpr size_t usual_ahead = 2 << 20;
 /// What a network filesystem usually carries in one request.

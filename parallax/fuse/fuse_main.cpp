@@ -1,4 +1,5 @@
-// brolga-fuse IMAGE TARGET [OFFSET]: mounts a SquashFS, and serves it until it is unmounted.
+// brolga-fuse IMAGE TARGET [OFFSET] [--stored]: mounts a SquashFS, and serves it until it is
+// unmounted. --stored says that the file is a store's.
 
 #include <malloc.h>
 
@@ -16,14 +17,15 @@ int main(int argc, char** argv) {
     mallopt(M_TRIM_THRESHOLD, 16 << 20);
     mallopt(M_ARENA_MAX, 1);
     return brolga::guarded_main([&] {
-        const std::vector<std::string> words(argv + 1, argv + argc);
+        std::vector<std::string> words(argv + 1, argv + argc);
+        const bool is_stored = std::erase(words, "--stored") > 0;
         const std::string number = words.size() == 3 ? words[2] : "0";
         uint64_t offset = 0;
         const auto parsed = std::from_chars(number.data(), number.data() + number.size(), offset);
         if (words.size() < 2 || words.size() > 3 || parsed.ec != std::errc() || *parsed.ptr != 0) {
-            throw brolga::UsageError("usage: brolga-fuse IMAGE TARGET [OFFSET]");
+            throw brolga::UsageError("usage: brolga-fuse IMAGE TARGET [OFFSET] [--stored]");
         }
-        brolga::parallax::fuse::serve(words[0], offset, words[1]);
+        brolga::parallax::fuse::serve(words[0], offset, words[1], is_stored);
         return 0;
     });
 }

@@ -138,10 +138,10 @@ private:
 
 }  // namespace
 
-void serve(const std::string& image, uint64_t offset, const std::string& target) {
+void serve(const std::string& image, uint64_t offset, const std::string& target, bool is_stored) {
     try {
         const Allowance allowance = find_allowance();
-        const Volume volume(image, offset);
+        const Volume volume(image, offset, is_stored);
         Filesystem filesystem(volume, allowance.cache_bytes, allowance.cpus);
         // Threads also wait for the store, so there are more of them than CPUs.
         Session(filesystem, image, 2 * allowance.cpus + 2).run(target);

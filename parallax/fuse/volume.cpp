@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sqfs/block.h>
-#include <sys/stat.h>
 #include <zstd.h>
 
 #include <algorithm>
@@ -51,13 +50,12 @@ private:
     SqfsObject<sqfs_compressor_t> other_;
 };
 
-Volume::Volume(const std::string& path, uint64_t offset)
-    : name_(quote(path)), fd_(open_file(path, O_RDONLY)), offset_(offset) {
-    struct stat status {};
-    if (fstat(fd_.get(), &status) != 0) {
-        throw SystemError("cannot examine " + name_);
-    }
-    const uint64_t size = status.st_size - std::min<uint64_t>(offset, status.st_size);
+Volume::Volume(const std::string& path, uint64_t offset, bool is_stored)
+    : name_(quote(path)),
+      fd_(open_file(path, O_RDONLY)),
+      offset_(offset),
+      guard_(fd_.get(), name_, offset, is_stored) {
+    const uint64_t size = guard_.file_size() - std::min(offset, guard_.file_size());
     SqfsFile file(fd_.get(), name_, offset, size);
     super_ = read_superblock(file);
     idle_unpackers_.push_back(std::make_unique<Unpacker>(super_));
@@ -69,7 +67,10 @@ void Volume::read(uint64_t start, std::span<char> out) const {
     if (start > super_.bytes_used || out.size() > super_.bytes_used - start) {
         throw BadInput("it refers to data beyond its end");
     }
-    if (read_up_to(fd_.get(), offset_ + start, out.data(), out.size(), name_) != out.size()) {
+    guard_.check();
+    const size_t count = read_up_to(fd_.get(), offset_ + start, out.data(), out.size(), name_);
+    guard_.check();
+    if (count != out.size()) {
         throw BadInput("it was cut short while in use");
     }
 }

@@ -12,6 +12,7 @@
 
 #include "base/fd.hpp"
 #include "parallax/fuse/cache.hpp"
+#include "parallax/fuse/change_guard.hpp"
 
 // Serving a SquashFS image through FUSE. libsquashfs's readers belong to one thread, keep one block
 // and search from the start, so only its structures and decompressors are used here.
@@ -23,7 +24,7 @@ static_assert(std::endian::native == std::endian::little, "structures are read a
 class Volume {
 public:
     /// The SquashFS starts `offset` bytes into the file.
-    Volume(const std::string& path, uint64_t offset);
+    Volume(const std::string& path, uint64_t offset, bool is_stored = false);
     ~Volume();
 
     const sqfs_super_t& super() const { return super_; }
@@ -48,6 +49,7 @@ private:
     std::string name_;
     Fd fd_;
     uint64_t offset_;
+    mutable ChangeGuard guard_;
     sqfs_super_t super_{};
     mutable Cache<MetadataBlock> metadata_{8 << 20};
     mutable std::mutex mutex_;

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "parallax/convert/convert.hpp"
 #include "parallax/json.hpp"
 #include "parallax/source/reference.hpp"
 
@@ -12,7 +13,6 @@ namespace brolga::parallax {
 
 namespace {
 
-constexpr size_t max_layers = 1000;
 constexpr size_t max_inner_indexes = 32;
 
 /// Text from an image ends up in tables on a terminal.

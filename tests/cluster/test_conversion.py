@@ -207,6 +207,15 @@ def our_file(cluster):
         Env=["PATH=/bin:/usr/bin", "WHO=the image", "LATER=the image"], WorkingDir="/etc"))
 
 
+def test_a_sifs_overlay_is_not_left_out_in_silence(cluster):
+    path = sif_file(cluster)
+    assert cluster.run(["brolga", "inspect", path]).stderr == ""
+    with open(path, "r+b") as file:  # Its first object becomes an ext3 overlay.
+        file.seek(4096)
+        file.write(struct.pack("<I?12xQQ168xII", 0x4004, True, 8000, 16, 2, 4))
+    assert "has an overlay partition" in cluster.run(["brolga", "inspect", path]).stderr
+
+
 def test_the_edf_beats_a_sifs_scripts(cluster):
     edf = cluster.edf(image=str(sif_file(cluster)), env={"WHO": "the EDF"})
     step = cluster.run(["srun", f"--environment={edf}", "/bin/sh", "-c", "echo $WHO"])
@@ -224,3 +233,16 @@ def test_a_file_runs_in_place_and_after_rewriting(cluster, make):
                            node="node1")
         assert done.stdout == "the image, the EDF, /etc\n"
     cluster.assert_clean()
+
+
+def test_running_out_of_memory_is_said_in_words(cluster):
+    layout = oci.Image([oci.layer({"data": bytes(1 << 20)})]).write_layout(cluster.dir / "layout")
+    messages = set()
+    for mebibytes in range(40, 400, 8):
+        done = cluster.run(["prlimit", f"--as={mebibytes << 20}", "brolga", "convert", "--force",
+                            f"oci:{layout}", "image.sqsh"], check=False)
+        if done.returncode == 0:
+            break
+        assert done.returncode == 1 and "memory" in done.stderr and "hint:" in done.stderr, done
+        messages.add(done.stderr)
+    assert any("Brolga ran out of memory" in message for message in messages)

@@ -1,5 +1,6 @@
 """Brolga's own FUSE server, on images that mksquashfs made."""
 
+import hashlib
 import os
 import random
 import socket
@@ -136,3 +137,41 @@ def test_a_site_can_choose_squashfuse(cluster, setting, server):
                         "echo >>/etc/passwd && cat /proc/[0-9]*/comm 2>/dev/null; true"])
     assert [name for name in step.stdout.split() if "fuse" in name] == [server]
     cluster.assert_clean()
+
+
+def reader_of(cluster, image):
+    step = cluster.start(["srun", busybox(cluster, image=image), "sh", "-c",
+                          "touch ready; read line; exec md5sum /large"])
+    appears(cluster.dir / "ready")
+    return step
+
+
+def version(cluster, number):
+    """Every version has the same superblock, and its data at the same places."""
+    data = random.Random(number).randbytes(1 << 20)
+    name = cluster.push(cluster.load_image("busybox").extend(oci.layer({"large": data})))
+    cluster.run(["brolga", "convert", name, f"v{number}.sqsh"])
+    return cluster.dir / f"v{number}.sqsh", hashlib.md5(data).hexdigest()
+
+
+@pytest.mark.parametrize("command", ["cp v2.sqsh v1.sqsh", "cp -p v2.sqsh v1.sqsh",
+                                     "dd if=v2.sqsh of=v1.sqsh conv=notrunc"])
+def test_an_image_that_is_overwritten_gives_none_of_the_new_bytes(cluster, command):
+    (image, _), _ = version(cluster, 1), version(cluster, 2)
+    step = reader_of(cluster, image)
+    cluster.run(command.split())
+    stdout, stderr = step.communicate("\n", timeout=60)
+    assert (stdout, step.returncode != 0) == ("", True)
+    assert f'the image "{image}" was overwritten' in stderr and '"mv"' in stderr
+
+
+def test_an_image_may_be_touched_or_replaced_by_renaming(cluster):
+    (image, checksum), (other, _) = version(cluster, 1), version(cluster, 2)
+    step = reader_of(cluster, image)
+    for argv in (["chmod", "600", image], ["touch", image]):
+        cluster.run(argv)
+    assert step.communicate("\n", timeout=60)[0].split()[0] == checksum
+    (cluster.dir / "ready").unlink()
+    step = reader_of(cluster, image)
+    cluster.run(["mv", other, image])
+    assert step.communicate("\n", timeout=60)[0].split()[0] == checksum
