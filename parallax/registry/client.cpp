@@ -2,11 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <ctime>
 #include <random>
 
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "parallax/convert/sha256.hpp"
 
 namespace brolga::parallax {
 
@@ -15,7 +17,10 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int max_attempts = 6;
+/// An attempt that was too slow took a minute, and counts as so many.
+constexpr int slow_attempt_weight = 3;
 constexpr int max_redirects = 10;
+constexpr uint64_t trickle_bytes = 64 << 10;
 constexpr size_t max_pages = 16;
 
 std::optional<time_t> parse_http_date(const std::string& text) {
@@ -77,6 +82,8 @@ RegistryClient::RegistryClient(Endpoint endpoint, const Options& options, Effort
                                Deadline deadline)
     : endpoint_(std::move(endpoint)),
       variables_(options.variables),
+      insecure_hosts_(options.insecure_registries),
+      patience_(std::max(options.registry_timeout * 10 / 3, std::chrono::seconds(1))),
       effort_(effort),
       deadline_(deadline),
       host_(endpoint_.reference.host == "docker.io" ? "registry-1.docker.io"
@@ -88,15 +95,38 @@ Request RegistryClient::request_for(const std::string& path) const {
 }
 
 std::string RegistryClient::manifest(const std::string& tag_or_digest) {
+    return fetch_manifest(tag_or_digest, false).body;
+}
+
+std::optional<std::string> RegistryClient::manifest_digest(const std::string& tag_or_digest) {
+    try {
+        const Response response = fetch_manifest(tag_or_digest, true);
+        const std::string digest = response.header("docker-content-digest");
+        const std::string type = response.header("content-type");
+        const bool is_usable = type.starts_with("application/vnd.oci.image.") ||
+                               type.ends_with("manifest.v2+json") || type.ends_with("list.v2+json");
+        return is_usable && is_sha256_digest(digest) ? std::optional(digest) : std::nullopt;
+    } catch (const Cancelled&) {
+        throw;
+    } catch (const Unreachable&) {
+        throw;
+    } catch (const Error& error) {
+        // Only the answer to a GET says why, and not every server knows HEAD.
+        log::debug(error.what());
+        return std::nullopt;
+    }
+}
+
+Response RegistryClient::fetch_manifest(const std::string& tag_or_digest, bool headers_only) {
     Request request = request_for("/manifests/" + tag_or_digest);
+    request.headers_only = headers_only;
     request.headers = {
         "Accept: application/vnd.oci.image.index.v1+json, "
         "application/vnd.oci.image.manifest.v1+json, "
         "application/vnd.docker.distribution.manifest.list.v2+json, "
         "application/vnd.docker.distribution.manifest.v2+json"};
     const char* separator = tag_or_digest.find(':') == std::string::npos ? ":" : "@";
-    return fetch(request, "image " + quote(endpoint_.reference.path + separator + tag_or_digest))
-        .body;
+    return fetch(request, "image " + quote(endpoint_.reference.path + separator + tag_or_digest));
 }
 
 std::string RegistryClient::small_blob(const std::string& digest, size_t limit) {
@@ -161,6 +191,7 @@ Response RegistryClient::fetch(Request request, const std::string& what) {
         if (auto response = attempt(connection_, request, what, setback)) {
             return std::move(*response);
         }
+        failures += setback.was_too_slow ? slow_attempt_weight - 1 : 0;
         const bool gives_up = hurried_until_ && (failures > 1 || setback.retry_after > 2s);
         wait_to_retry(gives_up ? max_attempts : failures, setback, nullptr);
     }
@@ -197,7 +228,12 @@ void RegistryClient::download(const Descriptor& blob,
         if (delivered == blob.size) {
             return;
         }
-        failures = delivered > before ? 0 : failures;
+        // A trickle is no progress, or it would go on until the import's own time-out.
+        if (delivered - before > (setback.was_too_slow ? trickle_bytes : 0)) {
+            failures = 0;
+        } else if (setback.was_too_slow) {
+            failures += slow_attempt_weight - 1;
+        }
         wait_to_retry(failures, setback, &cancel);
     }
 }
@@ -282,8 +318,12 @@ std::optional<Response> RegistryClient::follow(Connection& connection, Request r
             return response;
         }
         const auto next = parse_url(response->header("location"), request.url);
-        if (!next || (next->scheme == "http" && first.scheme == "https" && !endpoint_.insecure)) {
-            throw Error(quote(request.url.host) + " redirects to an address that is not HTTPS");
+        if (!next) {
+            throw Error(quote(request.url.host) + " redirects to an address that is not a URL",
+                        "tell whoever runs the registry");
+        }
+        if (next->scheme == "http" && first.scheme == "https") {
+            check_downgrade(request.url, *next);
         }
         request.url = *next;
         request.form.clear();
@@ -291,11 +331,25 @@ std::optional<Response> RegistryClient::follow(Connection& connection, Request r
     throw Error(quote(first.host) + " redirects in circles");
 }
 
+void RegistryClient::check_downgrade(const Url& from, const Url& target) const {
+    if (endpoint_.insecure || (is_loopback(host_) && is_loopback(target.host)) ||
+        std::count(insecure_hosts_.begin(), insecure_hosts_.end(), target.host) > 0 ||
+        RegistriesConf::load(variables_).is_insecure(target.host)) {
+        return;
+    }
+    throw Error(
+        fmt::format("{} redirects to {} by plain HTTP, where anyone on the way can read the image",
+                    quote(from.host), quote(target.host)),
+        fmt::format("if you trust that network, add a [[registry]] with location = {} and "
+                    "insecure = true to ~/.config/containers/registries.conf",
+                    quote(target.host)));
+}
+
 std::optional<Response> RegistryClient::send(Connection& connection, Request& request,
                                              Setback& setback) {
     using Kind = TransportFailure::Kind;
-    const bool to_registry = request.url.host == host_;
-    if (to_registry && answered_ && request.url.scheme == "https") {
+    const bool to_registry = request.url.origin() == Url{request.url.scheme, host_}.origin();
+    if (request.url.host == host_ && answered_ && request.url.scheme == "https") {
         request.url.scheme = scheme_;
     }
     const std::string certificates = to_registry ? endpoint_.reference.host : request.url.host;
@@ -305,6 +359,7 @@ std::optional<Response> RegistryClient::send(Connection& connection, Request& re
         request.tls.authorities += tls_settings(endpoint_.reference.host, variables_).authorities;
     }
     request.tls.verify = !endpoint_.insecure;
+    request.patience = patience_;
     TransportFailure failure;
     auto response = connection.send(request, failure);
     const bool may_be_plain =
@@ -321,7 +376,13 @@ std::optional<Response> RegistryClient::send(Connection& connection, Request& re
         }
         return response;
     }
-    setback = {fmt::format("cannot reach {}: {}", quote(request.url.host), failure.message)};
+    if (!answered_ && may_be_plain && deadline_.passed()) {
+        // There was no time to try plain HTTP, so what TLS made of the server means nothing.
+        failure = {Kind::no_connection, "the request timed out"};
+    }
+    setback = {
+        .message = fmt::format("cannot reach {}: {}", quote(request.url.host), failure.message),
+        .was_too_slow = failure.kind == Kind::too_slow};
     if (failure.kind == Kind::certificate) {
         throw Error(setback.message,
                     fmt::format("if you trust its authority, put that certificate in "

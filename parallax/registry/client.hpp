@@ -14,8 +14,11 @@ class RegistryClient {
 public:
     RegistryClient(Endpoint endpoint, const Options& options, Effort effort, Deadline deadline);
 
-    /// These five are for the thread that made the client.
+    /// These six are for the thread that made the client.
     std::string manifest(const std::string& tag_or_digest);
+    /// By a HEAD request, which Docker Hub does not count as a pull. Nothing if that tells too
+    /// little.
+    std::optional<std::string> manifest_digest(const std::string& tag_or_digest);
     std::string small_blob(const std::string& digest, size_t limit);
     /// The pages that the referrers API gives; none if the registry lacks it.
     std::vector<std::string> referrers(const std::string& digest);
@@ -37,15 +40,19 @@ private:
     struct Setback {
         std::string message;
         std::chrono::seconds retry_after{0};
+        bool was_too_slow = false;
     };
 
     Request request_for(const std::string& path) const;
+    Response fetch_manifest(const std::string& tag_or_digest, bool headers_only);
     Response fetch(Request request, const std::string& what);
     /// One attempt. Gives nothing after a passing fault, and throws after a lasting one.
     std::optional<Response> attempt(Connection& connection, const Request& request,
                                     const std::string& what, Setback& setback);
     std::optional<Response> follow(Connection& connection, Request request,
                                    const std::string& authorization, Setback& setback);
+    /// Throws unless a redirect from HTTPS may lead to plain HTTP at `target`.
+    void check_downgrade(const Url& from, const Url& target) const;
     std::optional<Response> send(Connection& connection, Request& request, Setback& setback);
     /// The Authorization value to use now, other than the one that was `refused` with `challenge`.
     std::optional<std::string> authorization(Connection& connection, const Request& request,
@@ -57,6 +64,8 @@ private:
 
     const Endpoint endpoint_;
     const Variables variables_;
+    const std::vector<std::string> insecure_hosts_;
+    const std::chrono::seconds patience_;
     const Effort effort_;
     const Deadline deadline_;
     const std::string host_;

@@ -11,6 +11,7 @@
 
 #include "base/fd.hpp"
 #include "base/layout.hpp"
+#include "base/log.hpp"
 #include "base/percent.hpp"
 #include "base/text.hpp"
 #include "parallax/convert/convert.hpp"
@@ -78,12 +79,21 @@ std::string lower_case(std::string_view text) {
     return lower;
 }
 
+/// A transfer is stalled while it waits for this much more data, and is given up after so many
+/// times the request's patience.
+constexpr size_t stall_bytes = 16 << 10;
+constexpr int stall_limit = 6;
+
 /// What libcurl's callbacks work on.
 struct Transfer {
     const Request& request;
     Response response;
     size_t header_bytes = 0;
     std::exception_ptr thrown;
+    Deadline::Clock::time_point stalled_since = Deadline::Clock::now();
+    size_t bytes_in_stall = 0;
+    bool stall_was_announced = false;
+    bool is_too_slow = false;
 
     void header(std::string_view line) {
         if ((header_bytes += line.size()) > 256 << 10) {
@@ -99,6 +109,7 @@ struct Transfer {
     }
 
     void body(std::string_view data) {
+        const auto start = Deadline::Clock::now();
         if (response.ok() && request.sink) {
             request.sink(response, data);
         } else if (response.body.size() + data.size() <= request.limit) {
@@ -107,6 +118,22 @@ struct Transfer {
             throw Error(fmt::format("{} sent a document above the limit of {} MiB",
                                     quote(request.url.host), request.limit >> 20));
         }
+        // After the sink, whose waiting is not the server's fault.
+        stalled_since += Deadline::Clock::now() - start;
+        if ((bytes_in_stall += data.size()) >= stall_bytes) {
+            stalled_since = Deadline::Clock::now();
+            bytes_in_stall = 0;
+        }
+    }
+
+    void check_pace() {
+        const auto waited = Deadline::Clock::now() - stalled_since;
+        if (waited > request.patience && !std::exchange(stall_was_announced, true)) {
+            log::info(fmt::format("{} has sent only {} in {} s; still waiting",
+                                  quote(request.url.host), human_size(bytes_in_stall),
+                                  request.patience.count()));
+        }
+        is_too_slow = waited > stall_limit * request.patience;
     }
 
     bool cancelled() const { return interrupted || (request.cancel != nullptr && *request.cancel); }
@@ -125,7 +152,13 @@ size_t guarded(char* data, size_t /*one*/, size_t size, void* context) noexcept 
 }
 
 int on_tick(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) noexcept {
-    return static_cast<Transfer*>(context)->cancelled() ? 1 : 0;
+    auto& transfer = *static_cast<Transfer*>(context);
+    try {
+        transfer.check_pace();
+    } catch (...) {
+        transfer.thrown = std::current_exception();
+    }
+    return transfer.thrown || transfer.cancelled() || transfer.is_too_slow ? 1 : 0;
 }
 
 std::string either(const Variables& variables, const std::string& upper_case_name) {
@@ -171,6 +204,12 @@ TransportFailure::Kind classify(CURLcode code) {
 }
 
 }  // namespace
+
+std::string Url::origin() const {
+    const std::string_view own_port = scheme == "https" ? ":443" : ":80";
+    return scheme + "://" +
+           host.substr(0, host.size() - (host.ends_with(own_port) ? own_port.size() : 0));
+}
 
 std::optional<Url> parse_url(std::string_view text, const Url& base) {
     text = text.substr(0, text.find('#'));
@@ -258,8 +297,9 @@ std::optional<Response> Connection::send(const Request& request, TransportFailur
     // HTTP/2 gains nothing with one blob to a connection, and its windows cost speed and memory.
     set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
     set(CURLOPT_CONNECTTIMEOUT, 20L);
-    set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    set(CURLOPT_LOW_SPEED_TIME, 60L);
+    if (request.headers_only) {
+        set(CURLOPT_NOBODY, 1L);
+    }
     if (const long left = request.deadline.poll_timeout(); left >= 0) {
         set(CURLOPT_TIMEOUT_MS, std::max(left, 1L));
     }
@@ -299,7 +339,11 @@ std::optional<Response> Connection::send(const Request& request, TransportFailur
     }
     if (code != CURLE_OK) {
         failure = {classify(code), reason[0] != '\0' ? reason.data() : curl().easy_strerror(code)};
-        if (tunnel >= 400 && tunnel < 500) {
+        if (transfer.is_too_slow) {
+            failure = {TransportFailure::Kind::too_slow,
+                       fmt::format("it sent only {} in {} s", human_size(transfer.bytes_in_stall),
+                                   stall_limit * request.patience.count())};
+        } else if (tunnel >= 400 && tunnel < 500) {
             failure = {TransportFailure::Kind::no_connection,
                        fmt::format("the proxy refuses with HTTP {}", tunnel)};
         } else if (failure.message.find("Unsupported proxy") != std::string::npos) {

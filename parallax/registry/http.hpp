@@ -21,8 +21,9 @@ struct Url {
     /// From the first slash on.
     std::string rest;
 
-    std::string origin() const { return scheme + "://" + host; }
-    std::string str() const { return origin() + rest; }
+    /// Without a port that is the scheme's own.
+    std::string origin() const;
+    std::string str() const { return scheme + "://" + host + rest; }
 };
 
 /// An http or https URL with no user name in it, or a path that is relative to `base`.
@@ -52,7 +53,11 @@ struct Request {
     std::vector<std::string> headers;
     /// Makes it a POST.
     std::string form;
+    /// Makes it a HEAD.
+    bool headers_only = false;
     TlsSettings tls;
+    /// After so long with next to no data, the user is told.
+    std::chrono::seconds patience{10};
     Deadline deadline = Deadline::never();
     const std::atomic<bool>* cancel = nullptr;
     /// The most that a body which no sink takes may weigh.
@@ -68,6 +73,8 @@ struct TransportFailure {
         no_tls,
         no_connection,
         certificate,
+        /// It sends next to nothing.
+        too_slow,
         other
     };
     Kind kind = Kind::other;

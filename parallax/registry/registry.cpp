@@ -23,7 +23,15 @@ public:
         const Reference& image = endpoint.reference;
         name = image.str();
         client_.set_has_fallback(has_fallback);
-        top_ = client_.manifest(image.digest.empty() ? image.tag : image.digest);
+        const std::string& asked = image.digest.empty() ? image.tag : image.digest;
+        // A submission seldom needs more than the digest.
+        if (const auto stated =
+                effort == Effort::quick ? client_.manifest_digest(asked) : std::nullopt;
+            stated && (image.digest.empty() || stated == image.digest)) {
+            digest = *stated;
+            return;
+        }
+        top_ = client_.manifest(asked);
         digest = image.digest.empty() ? sha256_digest(top_) : image.digest;
         // A mirror that answers with something else is passed over.
         parse_manifest(manifest(digest));
@@ -68,6 +76,9 @@ public:
 
 private:
     std::string read_manifest(const std::string& wanted) override {
+        if (wanted == digest && top_.empty()) {
+            top_ = client_.manifest(wanted);
+        }
         return wanted == digest ? top_ : client_.manifest(wanted);
     }
     std::string read_blob(const std::string& wanted, size_t limit) override {

@@ -178,6 +178,12 @@ std::vector<Endpoint> RegistriesConf::endpoints(const Reference& name) const {
     return endpoints;
 }
 
+bool RegistriesConf::is_insecure(const std::string& host) const {
+    const auto found = by_prefix_.find(host);
+    return found != by_prefix_.end() && !found->second.blocked &&
+           found->second.locations.back().insecure;
+}
+
 TlsSettings tls_settings(const std::string& host, const Variables& variables) {
     const std::string user = user_config_directory(variables);
     TlsSettings tls;

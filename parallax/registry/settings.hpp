@@ -32,6 +32,8 @@ public:
     void refuse_ambiguous(const Reference& name) const;
     /// A full name's mirrors, then its own location. Throws AccessDenied if it is blocked.
     std::vector<Endpoint> endpoints(const Reference& name) const;
+    /// True if the whole of this host is a registry that is marked as insecure.
+    bool is_insecure(const std::string& host) const;
 
 private:
     struct Location {
