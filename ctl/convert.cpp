@@ -1,6 +1,9 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
+#include <algorithm>
+#include <array>
+
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "ctl/stores.hpp"
@@ -30,7 +33,28 @@ int number_option(const char* option, const std::string& text, int most, int oth
     return value.value_or(otherwise);
 }
 
+/// The output is always SquashFS, so a name that asks for something else is a mistake.
+void check_output_name(std::string_view name) {
+    const auto starts = [&](const char* prefix) { return name.starts_with(prefix); };
+    const auto ends = [&](const char* suffix) { return name.ends_with(suffix); };
+    const std::array transports{
+        "oci:",    "oci-archive:",       "docker-archive:", "docker-daemon:",
+        "docker:", "dockerd:",           "podman:",         "dir:",
+        "sif:",    "containers-storage:"};
+    const std::array other_formats{".tar", ".tar.gz", ".tgz", ".tar.zst", ".tar.xz", ".sif"};
+    const bool is_path = starts("/") || starts("./") || starts("../");
+    const bool is_reference = !is_path && name.find(':') != std::string_view::npos &&
+                              !ends(".sqsh") && !ends(".squashfs");
+    if (name == "-" || is_reference || std::any_of(transports.begin(), transports.end(), starts) ||
+        std::any_of(other_formats.begin(), other_formats.end(), ends)) {
+        throw UsageError(
+            fmt::format("cannot write {}: convert writes only SquashFS files", quote(name)),
+            "name a file such as app.sqsh; to put an image in a store, use \"brolga pull\"");
+    }
+}
+
 int run() {
+    check_output_name(given.output);
     parallax::Options options = store_options({});
     options.platform = given.platform;
     parallax::ConvertSettings& settings = options.conversion;

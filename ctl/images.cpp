@@ -47,8 +47,8 @@ Json summary_of(const ListedImage& image, const parallax::Store& store) {
             {"store", store.directory()},
             {"imported", timestamp(image.imported)},
             {"last_used", timestamp(image.last_use())},
-            {"running", !image.usage.running.empty()},
-            {"pinned", !image.usage.queued.empty()}};
+            {"running", image.usage.has_claim(parallax::Mark::Kind::running)},
+            {"pinned", image.usage.has_claim(parallax::Mark::Kind::queued)}};
 }
 
 void add_config(Json& object, const parallax::ImageConfig& config) {
@@ -73,7 +73,7 @@ int list() {
                 continue;
             }
             const std::string used =
-                !image.usage.running.empty()
+                image.usage.has_claim(parallax::Mark::Kind::running)
                     ? "running"
                     : parallax::human_duration(now - image.last_use()) + " ago";
             for (size_t index = 0; index < std::max<size_t>(image.names.size(), 1); ++index) {

@@ -56,7 +56,7 @@ void pull_one(const std::string& text, const parallax::Options& options) {
     std::string name = given.name.empty() && keeps_its_name ? source.location : given.name;
     if (!name.empty()) {
         name = parallax::give_name(parallax::Store::create(options.import_store, options), name,
-                                   pulled.digest, pulled.origin);
+                                   pulled.digest, pulled.origin, options);
     } else if (source.kind == Kind::file) {
         log::info("a path always runs in place; to run this copy, give it a name with --name");
     }

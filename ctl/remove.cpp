@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <cstdio>
+#include <utility>
 
 #include "base/fd.hpp"
 #include "base/log.hpp"
@@ -10,7 +11,9 @@
 #include "parallax/import.hpp"
 #include "parallax/pull.hpp"
 #include "parallax/quantity.hpp"
+#include "parallax/store/files.hpp"
 #include "parallax/store/removal.hpp"
+#include "parallax/store/scrub.hpp"
 #include "parallax/sync_list.hpp"
 
 // "rmi", "gc" and "sync", which take images out of a store under the same rules.
@@ -31,12 +34,15 @@ struct {
     std::string grace;
     bool dry_run = false;
     bool force = false;
+    bool ignore_running = false;
+    bool scrub = false;
     bool keep_others = false;
     bool json = false;
 } given;
 
 parallax::RemovalRules rules() {
-    parallax::RemovalRules chosen{given.dry_run, given.force};
+    parallax::RemovalRules chosen{given.dry_run, given.force || given.ignore_running,
+                                  given.ignore_running};
     chosen.grace = given.grace.empty() ? chosen.grace : parallax::parse_duration(given.grace);
     return chosen;
 }
@@ -107,6 +113,45 @@ int remove_images() {
     return status;
 }
 
+/// Rewrites the images that an earlier converter made, or says that there are some. Then sweeps,
+/// and adds what that frees to `freed`.
+int scrub_and_sweep(Remover& remover, const parallax::Store& store,
+                    const parallax::Options& options, uint64_t& freed) {
+    std::map<std::string, std::string> old_files;
+    std::vector<std::string> digests;
+    const parallax::Listing listing = parallax::list_store(store);
+    for (const parallax::ListedImage& image : listing.images) {
+        if (image.may_hold_foreign_bytes) {
+            digests.push_back(image.digest);
+            old_files[image.digest] = image.path;
+        }
+    }
+    if (!given.scrub && !digests.empty()) {
+        log::warn(
+            fmt::format("images that release 0.2.0 or earlier imported may hold small files of "
+                        "other images, and this store has {}; \"brolga gc --scrub\" cleans them",
+                        std::exchange(digests, {}).size()));
+    }
+    std::vector<std::string> superseded;
+    const int status = for_each_word(digests, [&](const std::string& digest) {
+        log::info((given.dry_run ? "would scrub " : "scrubbing ") + parallax::short_digest(digest));
+        if (!given.dry_run) {
+            parallax::scrub_image(store, digest, options);
+            superseded.push_back(old_files[digest]);
+        }
+    });
+    freed += remover.sweep();
+    for (const std::string& path : superseded) {
+        if (parallax::status_of(path)) {
+            log::warn(
+                fmt::format("the old file {} stays, as jobs may be reading it; once they "
+                            "have ended, run \"brolga gc --grace=0\"",
+                            quote(path)));
+        }
+    }
+    return status;
+}
+
 int collect_garbage() {
     const parallax::Options options = store_options(given.store);
     const parallax::RemovalRules chosen_rules = rules();
@@ -118,10 +163,11 @@ int collect_garbage() {
     std::vector<Removal> removals;
     uint64_t freed = 0;
     uint64_t left = 0;
+    int status = 0;
     if (const auto store = store_to_change(options, !given.store.empty())) {
         Remover remover(*store, options, chosen_rules);
         removals = remover.collect(max_age, max_size);
-        freed = remover.sweep();
+        status = scrub_and_sweep(remover, *store, options, freed);
         for (const parallax::ListedImage& image : remover.listing().images) {
             left += image.size;
         }
@@ -137,7 +183,7 @@ int collect_garbage() {
         log::warn(
             "that is above --max-size: the rest is in use, pinned, named or within its grace");
     }
-    return 0;
+    return status;
 }
 
 /// Imports one entry for one platform, and gives the name under which it is stored.
@@ -159,7 +205,7 @@ std::string bring_in(const parallax::SyncList::Entry& entry,
         pulled.image.store.set_name({pulled.name, pulled.digest, pulled.origin});
     }
     for (const std::string& name : entry.names) {
-        parallax::give_name(pulled.image.store, name, pulled.digest, pulled.origin);
+        parallax::give_name(pulled.image.store, name, pulled.digest, pulled.origin, options);
     }
     fmt::print("{} {}\n", pulled.imported ? "imported" : "up to date", pulled.name);
     return pulled.name;
@@ -214,12 +260,18 @@ Argument dry_run_argument() {
 
 Argument force_argument() {
     return {"-f,--force", &given.force,
-            "Disregard queued jobs and the grace period; running jobs are still spared"};
+            "Disregard queued jobs and grace periods; running jobs are still spared"};
+}
+
+Argument ignore_running_argument() {
+    return {"--ignore-running", &given.ignore_running,
+            "As --force, but spare no running job either; such a job may then fail"};
 }
 
 Argument grace_argument() {
     return {"--grace", &given.grace,
-            "How long a public store keeps an image that has lost its names (default: 14d)",
+            "How long to keep a public store's nameless images, and those that cannot be imported "
+            "again (default: 14d)",
             "TIME"};
 }
 
@@ -231,6 +283,7 @@ const Registration rmi_registration({
     .arguments = {{"IMAGE", &given.images, "A name, or a digest or its start", "", true},
                   store_argument(&given.store, "your own"),
                   force_argument(),
+                  ignore_running_argument(),
                   grace_argument(),
                   dry_run_argument(),
                   json_argument(&given.json)},
@@ -248,7 +301,10 @@ const Registration gc_registration({
                    "TIME"},
                   {"--max-size", &given.max_size,
                    "Also remove the least recently used images until the rest fit", "SIZE"},
+                  {"--scrub", &given.scrub,
+                   "Rewrite the images that release 0.2.0 or earlier imported"},
                   force_argument(),
+                  ignore_running_argument(),
                   grace_argument(),
                   dry_run_argument(),
                   json_argument(&given.json)},
@@ -266,6 +322,7 @@ const Registration sync_registration({
                   store_argument(&given.store, "the one in the file"),
                   share_argument(&given.share),
                   {"--keep-others", &given.keep_others, "Leave names that the file does not list"},
+                  force_argument(),
                   grace_argument(),
                   dry_run_argument()},
     .run = [] { return interruptibly(synchronise); },

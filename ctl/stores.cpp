@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <utility>
 
 #include "base/report.hpp"
 #include "base/text.hpp"
@@ -52,7 +53,7 @@ parallax::Options store_options(const std::string& store, const std::string& sha
         runtime::image_options(edf::load_site(edf::default_site_directory(variables)), variables);
     if (!store.empty()) {
         options.import_store = runtime::store_directory(store);
-        options.stores = {options.import_store};
+        options.unsearched_stores = std::exchange(options.stores, {options.import_store});
         auto& kind = options.store_kinds[options.import_store];
         kind = kind == parallax::StoreKind::personal ? parallax::StoreKind::chosen : kind;
     }

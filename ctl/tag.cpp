@@ -19,7 +19,7 @@ int run() {
     parallax::checked_given_name(given.name);
     const parallax::Options options = store_options(given.store);
     for (const parallax::Store& store : stores_to_read(options, !given.store.empty())) {
-        const parallax::Listing listing = parallax::list_store(store, time(nullptr));
+        const parallax::Listing listing = parallax::list_store(store);
         const parallax::Selection chosen = select(listing, given.image, options.variables);
         if (chosen.empty()) {
             continue;
@@ -32,9 +32,13 @@ int run() {
         holds.reserve(chosen.images.size());
         for (const parallax::ListedImage* image : chosen.images) {
             holds.push_back(std::make_unique<parallax::Hold>(store, image->digest));
+            if (!store.image(image->digest)) {
+                throw Error(quote(given.image) + " is being removed", "pull it again");
+            }
         }
         const auto target = parallax::Store::create(options.import_store, options);
-        fmt::print("{} {}\n", parallax::give_name(target, given.name, digest, origin), digest);
+        fmt::print("{} {}\n", parallax::give_name(target, given.name, digest, origin, options),
+                   digest);
         return 0;
     }
     throw Error("no store has the image " + quote(given.image), "see \"brolga images\"");

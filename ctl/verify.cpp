@@ -87,7 +87,7 @@ int run() {
         if (given.images.empty()) {
             status |= for_each_word(damaged_pointers(store), [](const std::string& path) {
                 throw Error(quote(path) + " is damaged or unreadable",
-                            "pull or name its image again before the next gc, or delete the file");
+                            "pull or name its image again, or delete the file");
             });
         }
         for (size_t index = 0; given.images.empty() && index < listing.images.size(); ++index) {

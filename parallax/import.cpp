@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/statfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,7 +10,6 @@
 
 #include "base/atomic_file.hpp"
 #include "base/log.hpp"
-#include "base/process.hpp"
 #include "base/text.hpp"
 #include "parallax/convert/compressor.hpp"
 #include "parallax/convert/image_file.hpp"
@@ -19,15 +17,14 @@
 #include "parallax/progress.hpp"
 #include "parallax/store/evidence.hpp"
 #include "parallax/store/files.hpp"
-#include "parallax/store/lease.hpp"
+#include "parallax/store/stripe_layout.hpp"
 #include "parallax/trust/admission.hpp"
 
 namespace brolga::parallax {
 
 namespace {
 
-using namespace std::chrono_literals;
-
+constexpr int max_attempts = 3;
 constexpr size_t max_bases_compared = 64;
 constexpr size_t max_layer_index_bytes = size_t{2} << 30;
 
@@ -36,12 +33,12 @@ std::string base_prefix(const std::vector<std::string>& diff_ids) {
     return digest_hex(diff_ids.at(0)) + ",";
 }
 
-/// Blocks are copied unread. What others run, and the kernel may mount, must therefore take none
-/// from a store that somebody else can write to.
+/// Blocks are copied unread, on the word of a diff ID that any image may claim. What others read
+/// and run must therefore take none from a private store, or one that somebody else can write to.
 std::vector<Store> stores_to_reuse(const Store& target, const Search& search,
                                    const Options& options) {
     std::vector<Store> stores = search.stores();
-    if (is_site_store(target.directory(), options) || target.audience() == Audience::everyone) {
+    if (is_site_store(target.directory(), options) || target.audience() != Audience::owner) {
         std::erase_if(stores, [&](const Store& store) {
             return store.directory() != target.directory() &&
                    (!is_site_store(store.directory(), options) ||
@@ -83,7 +80,8 @@ std::optional<StoredImage> find_base(const std::vector<std::string>& diff_ids,
             relatives.resize(std::min(relatives.size(), max_bases_compared));
             for (const auto& [time, digest] : relatives) {
                 const auto record = store.image(digest);
-                if (!record || access(store.image_file(*record, ".layers").c_str(), R_OK) != 0) {
+                if (!record || record->may_hold_foreign_bytes() ||
+                    access(store.image_file(*record, ".layers").c_str(), R_OK) != 0) {
                     continue;
                 }
                 const std::vector<std::string> theirs = summarise_config(record->config).diff_ids;
@@ -103,48 +101,6 @@ std::optional<StoredImage> find_base(const std::vector<std::string>& diff_ids,
     }
     return best;
 }
-
-/// While it lives, files that are made in a directory on Lustre get the site's stripe layout.
-class StripeLayout {
-public:
-    StripeLayout(const std::string& directory, const Options& options) : options_(options) {
-        constexpr long lustre_magic = 0x0BD00BD0;
-        struct statfs filesystem {};
-        if ((options.stripe_count != 0 || options.stripe_size != 0) &&
-            statfs(directory.c_str(), &filesystem) == 0 && filesystem.f_type == lustre_magic &&
-            set({"-c", std::to_string(options.stripe_count), "-S",
-                 std::to_string(options.stripe_size), directory})) {
-            directory_ = directory;
-        }
-    }
-    StripeLayout(const StripeLayout&) = delete;
-    StripeLayout& operator=(const StripeLayout&) = delete;
-    /// The small files that follow would only be slower for it.
-    ~StripeLayout() {
-        if (!directory_.empty()) {
-            set({"-d", directory_});
-        }
-    }
-
-private:
-    bool set(std::vector<std::string> arguments) const noexcept {
-        try {
-            arguments.insert(arguments.begin(), {"lfs", "setstripe"});
-            const Output result =
-                run({.argv = arguments, .env = options_.variables}, Deadline::after(30s));
-            if (result.status != 0) {
-                throw Error(std::string(trim(result.err)));
-            }
-            return true;
-        } catch (const std::exception& error) {
-            log::warn(fmt::format("cannot set the Lustre stripe layout: {}", error.what()));
-            return false;
-        }
-    }
-
-    const Options& options_;
-    std::string directory_;
-};
 
 /// Removes a new generation's files, and the directory if that empties it, unless they are kept.
 struct Unpublished {
@@ -262,8 +218,31 @@ ConvertResult Import::write(int fd, const std::string& scratch_directory,
     return convert(request, fd);
 }
 
-ImageRecord Import::publish(const Store& store, const Search& search, bool repair,
-                            std::shared_ptr<Hold>& hold) {
+std::optional<ImageRecord> Import::publish(const Store& store, const Search& search, bool repair,
+                                           const std::function<bool()>& is_stored,
+                                           std::shared_ptr<Hold>& hold) {
+    for (int attempt = 1; !is_stored(); ++attempt) {
+        lease_ = Lease::take(store, Lease::key_for_image(digest_), "import " + source_.name,
+                             is_stored, options_);
+        if (!lease_) {
+            break;
+        }
+        try {
+            return convert_into(store, search, repair, hold);
+        } catch (const SystemError& error) {
+            // Our files are gone if another importer, or gc, took us for dead.
+            if ((error.code() != ENOENT && error.code() != ESTALE) || attempt == max_attempts) {
+                throw;
+            }
+            log::debug(error.what());
+            lease_.reset();
+        }
+    }
+    return std::nullopt;
+}
+
+ImageRecord Import::convert_into(const Store& store, const Search& search, bool repair,
+                                 std::shared_ptr<Hold>& hold) {
     const auto start = std::chrono::steady_clock::now();
     read_documents();
     const std::string relative = Store::image_directory(digest_);
@@ -296,7 +275,7 @@ ImageRecord Import::publish(const Store& store, const Search& search, bool repai
                                            stores_to_reuse(store, search, options_))
                                : std::nullopt) {
         const auto& [its_store, its_record] = *relative_image;
-        base_hold.emplace(its_store, its_record.digest);
+        base_hold.emplace(its_store, its_record.digest, Options{.launch = options_.launch});
         base = {
             its_store.image_file(its_record),
             read_file_if_exists(its_store.image_file(its_record, ".layers"), max_layer_index_bytes)
@@ -313,12 +292,14 @@ ImageRecord Import::publish(const Store& store, const Search& search, bool repai
     if (!result.index.empty()) {
         store.write(relative, record.generation + ".layers", result.index);
     }
-    hold = std::make_shared<Hold>(store, digest_, options_.variables);
+    hold = std::make_shared<Hold>(store, digest_, options_);
     store.refresh(digest_);
     if (auto rival = repair ? std::nullopt : store.image(digest_)) {
         return *rival;
     }
     throw_if_interrupted();
+    // Whoever took us for dead may have removed the file, even under its final name.
+    open_file(store.image_file(record), O_RDONLY);
     store.write(relative, "image.json", to_json(record));
     unpublished.files.clear();
     if (layered) {
@@ -334,14 +315,14 @@ ImageRecord Import::publish(const Store& store, const Search& search, bool repai
     return record;
 }
 
-void Import::keep_sboms(const Store& store, bool holds_lease) const {
+void Import::keep_sboms(const Store& store) const {
     const Sboms sboms = find_sboms(source_, digest_, indexes_);
     for (const std::string& problem : sboms.problems) {
         log::warn(fmt::format("{}: {}", source_.name, problem));
     }
     try {
         // Without it, gc could take a document that is not listed yet for a stray.
-        const auto lease = holds_lease || sboms.list.empty()
+        const auto lease = lease_ || sboms.list.empty()
                                ? nullptr
                                : Lease::take(
                                      store, Lease::key_for_image(digest_), "import " + source_.name,

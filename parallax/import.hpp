@@ -6,7 +6,8 @@
 
 #include "parallax/search.hpp"
 #include "parallax/source/source.hpp"
-#include "parallax/store/usage.hpp"
+#include "parallax/store/lease.hpp"
+#include "parallax/store/marks.hpp"
 
 namespace brolga::parallax {
 
@@ -29,17 +30,21 @@ public:
     /// After `write`.
     const std::string& config() const { return config_; }
 
-    /// Converts it into `store`, whose lease on the image the caller holds, reusing the blocks of
-    /// a related image in the stores. To `repair`, it reuses nothing and supersedes the
-    /// stored copy. `hold` is set before the image can be seen.
-    ImageRecord publish(const Store& store, const Search& search, bool repair,
-                        std::shared_ptr<Hold>& hold);
+    /// Converts it into `store`, reusing the blocks of a related image in the stores, unless
+    /// `is_stored` says that another process has. To `repair`, it reuses nothing and supersedes the
+    /// stored copy. `hold` is set before the image can be seen. This object keeps the image's
+    /// lease.
+    std::optional<ImageRecord> publish(const Store& store, const Search& search, bool repair,
+                                       const std::function<bool()>& is_stored,
+                                       std::shared_ptr<Hold>& hold);
 
     /// Looks for the published image's SBOMs, and stores them beside it. A fault is only a warning.
-    void keep_sboms(const Store& store, bool holds_lease) const;
+    void keep_sboms(const Store& store) const;
 
 private:
     void read_documents();
+    ImageRecord convert_into(const Store& store, const Search& search, bool repair,
+                             std::shared_ptr<Hold>& hold);
 
     Source& source_;
     const Options& options_;
@@ -49,6 +54,7 @@ private:
     Manifest manifest_;
     std::string config_;
     ConfigSummary summary_;
+    std::unique_ptr<Lease> lease_;
 };
 
 }  // namespace brolga::parallax

@@ -36,9 +36,19 @@ enum class Audience { owner, group, everyone };
 /// Which images a site lets jobs run. `pin` and `acquire` keep to it.
 enum class Admission { any, site_stores, verified };
 
+/// What an image is held for. Outside Slurm, `job` is 0.
+struct JobStep {
+    std::string cluster;
+    uint32_t job = 0;
+    /// Nothing for a container that lasts as long as the job.
+    std::optional<uint32_t> step;
+};
+
 struct Options {
     /// Searched in order.
     std::vector<std::string> stores;
+    /// The user's other stores, when one was singled out. Their names still keep images.
+    std::vector<std::string> unsearched_stores;
     /// Where a missing image is imported to; empty for a throwaway copy (EDF_IMAGESTORE=void).
     std::string import_store;
     PullPolicy pull = PullPolicy::missing;
@@ -56,6 +66,10 @@ struct Options {
     std::string platform;
     /// False if the job starts at once, so that `pin` need not keep its image for days.
     bool job_may_queue = true;
+    /// Set when the image is about to run.
+    std::optional<JobStep> launch;
+    /// The job may be requeued, or be one of an array, so `acquire` keeps its pin fresh.
+    bool job_may_run_again = false;
     /// For a job that starts only once: `pin` makes a pin of its own, which `acquire` removes.
     std::string pin_token;
     /// The Lustre layout of new image files; 0 keeps the directory's.
@@ -81,8 +95,8 @@ struct Pin {
     std::optional<ImageConfig> config;
 };
 
-/// Settles which image `source` is without importing it, and protects a stored one from `gc` while
-/// the job waits. Throws ImageNotFound or AccessDenied where that is the trouble. A stored tag
+/// Settles which image `source` is without importing it, and protects it from `gc` while the
+/// job waits. Throws ImageNotFound or AccessDenied where that is the trouble. A stored tag
 /// needs no network. Only a `containers-storage:` image is imported, as no other node can see it.
 Pin pin(const std::string& source, const Options& options);
 

@@ -16,6 +16,7 @@
 #include "parallax/store/files.hpp"
 #include "parallax/store/lease.hpp"
 #include "parallax/store/listing.hpp"
+#include "parallax/store/neighbours.hpp"
 #include "parallax/store/wide_step.hpp"
 #include "parallax/trust/admission.hpp"
 #include "parallax/trust/enforce.hpp"
@@ -40,7 +41,7 @@ public:
         : options_(options),
           mode_(mode),
           search_(options),
-          asked_(parse_source(text)),
+          asked_(search_.interpret(text, pinned_digest)),
           source_(asked_),
           name_(asked_.str()),
           digest_(!pinned_digest.empty()        ? pinned_digest
@@ -91,7 +92,7 @@ std::optional<Pulled> Wanted::take(const std::optional<StoredImage>& image,
     }
     // We mark and then look; removal hides and then reads the marks. One must see the other.
     const auto& [store, record] = *image;
-    auto hold = std::make_shared<Hold>(store, record.digest, options_.variables);
+    auto hold = std::make_shared<Hold>(store, record.digest, options_);
     if (!status_of(store.path(Store::record_file(record.digest)))) {
         return std::nullopt;
     }
@@ -127,7 +128,7 @@ bool Wanted::accepts_stored_name() {
 /// A bare digest says nothing of where its image came from, but a name that it has does.
 void Wanted::find_source_of_digest() {
     for (const Store& store : search_.stores()) {
-        const Listing listing = list_store(store, time(nullptr));
+        const Listing listing = list_store(store);
         std::vector<NameRecord> names = select(listing, digest_, options_.variables).names;
         // An image whose file is cut short or has gone is not listed.
         std::copy_if(listing.loose_names.begin(), listing.loose_names.end(),
@@ -247,15 +248,11 @@ Pulled Wanted::import(const Store& store, bool even_if_stored) {
         found = repair ? std::nullopt : take(search_.by_digest(import.digest()), source->digest);
         return found.has_value();
     };
-    // A second lease, because several names may mean one image.
-    const auto converting = done() ? nullptr
-                                   : Lease::take(store, Lease::key_for_image(import.digest()),
-                                                 "import " + name_, done, options_);
     try {
-        if (!found) {
-            std::shared_ptr<Hold> hold;
-            const ImageRecord record = import.publish(store, search_, repair, hold);
-            found = Pulled{name_, source->digest, "", {store, record}, true, hold};
+        // Under a second lease, because several names may mean one image.
+        std::shared_ptr<Hold> hold;
+        if (const auto record = import.publish(store, search_, repair, done, hold)) {
+            found = Pulled{name_, source->digest, "", {store, *record}, true, hold};
         }
     } catch (const SystemError& error) {
         if (error.code() == ENOSPC || error.code() == EDQUOT) {
@@ -264,14 +261,7 @@ Pulled Wanted::import(const Store& store, bool even_if_stored) {
                               "free space with \"brolga gc\" or \"brolga rmi\", or set "
                               "EDF_IMAGESTORE to a directory with more room");
         }
-        // Whoever took us for dead has removed our file, and is doing the work.
-        const Deadline deadline = Deadline::after(options_.import_timeout);
-        while (converting->is_superseded() && !deadline.passed()) {
-            pause_for(std::chrono::milliseconds(250));
-        }
-        if (!done()) {
-            throw;
-        }
+        throw;
     }
     const bool is_here = found->image.store.directory() == store.directory();
     const Evidence evidence(store, import.digest());
@@ -284,7 +274,7 @@ Pulled Wanted::import(const Store& store, bool even_if_stored) {
     import.save_indexes(store);
     record_name(store, *source);
     if (is_here && (found->imported || mode_.renew_sboms)) {
-        import.keep_sboms(store, converting != nullptr);
+        import.keep_sboms(store);
     }
     found->origin = source->name;
     return *found;
@@ -308,9 +298,12 @@ HeldImage Wanted::import_throwaway() {
 Pin Wanted::protect(const std::string& digest) const {
     Pin pin{Pin::State::in_registry, digest};
     for (const auto& [store, record] : search_.every_platform(digest)) {
-        pin.state = Pin::State::stored;
         if (options_.job_may_queue) {
             mark_queued(store, record.digest, options_.pin_token);
+        }
+        // As in `take`, the mark comes first.
+        if (!options_.job_may_queue || status_of(store.path(Store::record_file(record.digest)))) {
+            pin.state = Pin::State::stored;
         }
     }
     if (const auto image = search_.by_digest(digest)) {
@@ -420,10 +413,31 @@ std::optional<Pulled> find_for_job(Wanted& wanted, const Options& options) {
     if (found && options.admission == Admission::verified) {
         require_verified(found->image, found->name);
     }
-    if (found && !options.pin_token.empty()) {
-        unmark_queued(found->image.store, found->image.record.digest, options.pin_token);
-    }
     return found;
+}
+
+/// The pin waits in the store for the image, whoever imports it first.
+void pin_before_import(const std::string& digest, const Options& options) {
+    try {
+        if (options.job_may_queue && !digest.empty() && !options.import_store.empty()) {
+            mark_queued(Store::create(options.import_store, options), digest, options.pin_token);
+        }
+    } catch (const Error& error) {
+        log::debug(error.what());
+    }
+}
+
+/// A job that starts only once needs its pin no longer, now that a mark has taken over.
+HeldImage start_job(const Pulled& pulled, const std::string& pinned_digest,
+                    const Options& options) {
+    if (!options.pin_token.empty() && pulled.hold->has_mark()) {
+        const auto& [store, record] = pulled.image;
+        unmark_queued(store, record.digest, options.pin_token);
+        if (!pinned_digest.empty() && pinned_digest != record.digest) {
+            unmark_queued(store, pinned_digest, options.pin_token);
+        }
+    }
+    return held(pulled);
 }
 
 }  // namespace
@@ -442,7 +456,11 @@ PullPolicy parse_pull_policy(const std::string& name) {
 
 Pin pin(const std::string& source, const Options& options) {
     if (options.admission == Admission::any) {
-        return Wanted(source, "", options).pin();
+        Pin pin = Wanted(source, "", options).pin();
+        if (pin.state != Pin::State::stored) {
+            pin_before_import(pin.digest, options);
+        }
+        return pin;
     }
     return among_site_images(source, "", options, [&](Wanted& wanted) {
         // Nothing is found if the image is stored only for other nodes, which will judge it.
@@ -460,16 +478,16 @@ void HeldImage::renew() const {
 HeldImage acquire(const std::string& source, const std::string& pinned_digest,
                   const Options& options, const std::function<void()>& before_import) {
     if (options.admission != Admission::any) {
-        return held(among_site_images(source, pinned_digest, options, [&](Wanted& wanted) {
-            return find_for_job(wanted, options);
-        }));
+        const auto find = [&](Wanted& wanted) { return find_for_job(wanted, options); };
+        return start_job(among_site_images(source, pinned_digest, options, find), pinned_digest,
+                         options);
     }
     if (const SourceName name = parse_source(source); name.kind == Kind::file) {
         return {open_image_file(name.location)};
     }
     Wanted wanted(source, pinned_digest, options);
     if (const auto found = find_for_job(wanted, options)) {
-        return held(*found);
+        return start_job(*found, pinned_digest, options);
     }
     wanted.refuse_forbidden_pull();
     if (before_import) {
@@ -477,7 +495,7 @@ HeldImage acquire(const std::string& source, const std::string& pinned_digest,
     }
     if (!options.import_store.empty() && let_first_node_begin(options.variables)) {
         if (const auto found = Wanted(source, pinned_digest, options).find()) {
-            return held(*found);
+            return start_job(*found, pinned_digest, options);
         }
     }
     std::optional<Store> store;
@@ -488,7 +506,8 @@ HeldImage acquire(const std::string& source, const std::string& pinned_digest,
     } catch (const Error& error) {
         log::warn(fmt::format("{}; importing a copy for this launch alone", error.what()));
     }
-    return store ? held(wanted.import(*store)) : wanted.import_throwaway();
+    return store ? start_job(wanted.import(*store), pinned_digest, options)
+                 : wanted.import_throwaway();
 }
 
 Pulled pull(const std::string& source, const Options& options, PullMode mode) {
@@ -525,18 +544,26 @@ std::string checked_given_name(const std::string& name) {
 }
 
 std::string give_name(const Store& store, const std::string& name, const std::string& digest,
-                      const std::string& origin) {
+                      const std::string& origin, const Options& options) {
     const NameRecord record{checked_given_name(name), digest, origin, true};
-    if (const auto old = store.name(record.name); !old || to_json(*old) != to_json(record)) {
+    const Neighbours neighbours(store, options);
+    const auto old = store.name(record.name);
+    if (!old || to_json(*old) != to_json(record)) {
         store.set_name(record);
     }
+    if (old && old->digest != digest) {
+        neighbours.retract(*old);
+    }
+    neighbours.announce(record);
     return record.name;
 }
 
 ConvertResult convert_to_file(const std::string& source, const std::string& path,
                               const Options& options) {
     const SourceName name = parse_source(source);
-    AtomicFile file(path);
+    // A file that was kept from others stays so.
+    const auto replaced = status_of(path);
+    AtomicFile file(path, replaced ? replaced->st_mode & 0666 : 0666);
     Options fresh = options;
     fresh.pull = PullPolicy::always;
     // A given name or a digest may exist nowhere but in a store.

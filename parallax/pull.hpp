@@ -5,7 +5,7 @@
 #include <string>
 
 #include "parallax/search.hpp"
-#include "parallax/store/usage.hpp"
+#include "parallax/store/marks.hpp"
 
 // Getting images for the brolga command; parallax.hpp has the same for jobs.
 namespace brolga::parallax {
@@ -37,7 +37,7 @@ Pulled pull(const std::string& source, const Options& options, PullMode mode = {
 
 /// Makes `name` mean this image in `store`, before any registry is asked. Gives the name in full.
 std::string give_name(const Store& store, const std::string& name, const std::string& digest,
-                      const std::string& origin);
+                      const std::string& origin, const Options& options);
 /// The full form of a name that can be given; throws for any other text.
 std::string checked_given_name(const std::string& name);
 

@@ -1,9 +1,12 @@
 #include "parallax/search.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/log.hpp"
+#include "parallax/convert/sha256.hpp"
 #include "parallax/registry/settings.hpp"
+#include "parallax/store/files.hpp"
 
 namespace brolga::parallax {
 
@@ -32,6 +35,46 @@ void Search::refresh(const Store& store, const std::string& digest) {
                      [&](const Store& each) { return each.directory() == store.directory(); })) {
         stores_.push_back(store);
     }
+}
+
+SourceName Search::interpret(const std::string& text, const std::string& pinned_digest) const {
+    constexpr std::string_view prefix = "sha256:";
+    constexpr size_t fewest_digits = 6;
+    // So many are no word: a registry's image of that name would be a stranger's.
+    constexpr size_t digits_shown = 12;
+    SourceName source = parse_source(text);
+    const std::string digits = text.substr(text.starts_with(prefix) ? prefix.size() : 0);
+    if (source.kind != SourceName::Kind::registry || digits.size() < fewest_digits ||
+        digits.find_first_not_of("0123456789abcdef") != std::string::npos) {
+        return source;
+    }
+    std::set<std::string> matches;
+    if (!pinned_digest.empty()) {
+        if (!digest_hex(pinned_digest).starts_with(digits)) {
+            return source;
+        }
+        matches.insert(pinned_digest);
+    } else if (by_name(source)) {
+        return source;
+    } else {
+        for (const Store& store : stores_) {
+            for (const char* directory : {"images", "indexes"}) {
+                for (const std::string& name : list_directory(store.path(directory))) {
+                    if (name.starts_with(digits) && is_sha256_digest("sha256:" + name)) {
+                        matches.insert("sha256:" + name);
+                    }
+                }
+            }
+        }
+    }
+    if (matches.size() > 1) {
+        throw Error("several images have a digest that starts with " + digits, "give more digits");
+    }
+    if (matches.empty() && (digits.size() >= digits_shown || digits != text)) {
+        throw ImageNotFound("no store has an image whose digest starts with " + digits,
+                            "see \"brolga images\"; for a repository of that name, add its tag");
+    }
+    return matches.empty() ? source : parse_source(*matches.begin());
 }
 
 std::optional<StoredImage> Search::by_manifest(const std::string& digest) const {

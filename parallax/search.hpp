@@ -32,6 +32,10 @@ public:
     /// Takes in a store that may have been made or changed since, by any node.
     void refresh(const Store& store, const std::string& digest = {});
 
+    /// As `parse_source`, but the start of a stored digest means that digest, unless it is also a
+    /// stored name.
+    SourceName interpret(const std::string& text, const std::string& pinned_digest) const;
+
     /// The image for our platform, by its own digest or its index's.
     std::optional<StoredImage> by_digest(const std::string& digest) const;
     /// The same for every platform, once each.

@@ -40,7 +40,28 @@ std::string store_directory(const std::string& path) {
     return result;
 }
 
-parallax::Options image_options(const edf::Site& site, const Variables& variables) {
+Variables store_variables(const edf::Site& site, const Variables& variables) {
+    std::vector<std::string> paths = site.images.user_stores;
+    paths.insert(paths.end(), site.images.project_stores.begin(), site.images.project_stores.end());
+    paths.emplace_back("${EDF_IMAGESTORE}");
+    Variables used;
+    for (const std::string& path : paths) {
+        for (const edf::Piece& piece : edf::variables_in(edf::parse_template(path))) {
+            auto found = variables.find(piece.text);
+            if (found == variables.end()) {
+                found = variables.find(store_variable_prefix + piece.text);
+            }
+            if (found != variables.end() && !edf::is_job_variable(piece.text)) {
+                used[piece.text] = found->second;
+            }
+        }
+    }
+    return used;
+}
+
+parallax::Options image_options(const edf::Site& site, const Variables& given) {
+    Variables variables = given;
+    variables.merge(store_variables(site, given));
     parallax::Options options{.pull = parallax::parse_pull_policy(site.images.pull),
                               .variables = variables,
                               .insecure_registries = site.images.insecure_registries,

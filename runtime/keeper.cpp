@@ -24,10 +24,11 @@ void allow_interruption(const Assignment& assignment) {
 Plan plan_and_hold(const Assignment& assignment, const Request& request) {
     const edf::Site& site = assignment.site;
     assignment.report_phase("looking for the image in the stores", site.timeouts.start);
-    Plan plan = make_plan(request, assignment.step, site, [&] {
+    const auto before_import = [&] {
         assignment.report_phase("importing the image", site.timeouts.import);
         allow_interruption(assignment);
-    });
+    };
+    Plan plan = make_plan(request, assignment.step, site, before_import, assignment.held);
     block_signals();
     wire::send(assignment.channel, {"holding", plan.held.mark});
     return plan;

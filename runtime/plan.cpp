@@ -30,7 +30,8 @@ edf::Environment resolve_and_check(edf::Environment environment, const join::Ste
 }
 
 parallax::HeldImage find_image(const Request& request, const join::Step& step,
-                               const edf::Site& site, const std::function<void()>& before_import) {
+                               const edf::Site& site, const std::function<void()>& before_import,
+                               bool outlasts_step) {
     const std::string source = edf::resolve_image(request.environment, site, step.variables);
     Variables variables = user_variables(step);
     for (const auto& [name, value] : request.store_variables) {
@@ -38,6 +39,11 @@ parallax::HeldImage find_image(const Request& request, const join::Step& step,
     }
     parallax::Options options = image_options(site, variables);
     options.pin_token = request.pin;
+    // Slurm's special steps have the highest numbers, and last as long as their job.
+    const bool is_whole_job = outlasts_step || step.step >= join::interactive_step;
+    options.launch = {value_or(step.variables, "SLURM_CLUSTER_NAME"), step.job,
+                      is_whole_job ? std::nullopt : std::optional(step.step)};
+    options.job_may_run_again = step.step == join::batch_step;
     if (!request.pull.empty()) {
         options.pull = parallax::parse_pull_policy(request.pull);
     }
@@ -55,12 +61,12 @@ join::Step local_step(const Request& request) {
 }
 
 Plan make_plan(const Request& request, const join::Step& step, const edf::Site& site,
-               const std::function<void()>& before_import) {
+               const std::function<void()>& before_import, bool outlasts_step) {
     Plan plan{.request = request};
     // First, as a refusal should not cost an import.
     edf::Environment environment = with_site(plan.request.environment, step, site);
     if (plan.request.environment.image) {
-        plan.held = find_image(plan.request, step, site, before_import);
+        plan.held = find_image(plan.request, step, site, before_import, outlasts_step);
     }
     plan.environment =
         resolve_and_check(std::move(environment), step, site, plan.image().config.env);

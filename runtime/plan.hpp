@@ -25,9 +25,10 @@ struct Plan {
 };
 
 /// Finds or imports the image, resolves the environment and checks it. `before_import` is called
-/// if that may take long. Starts nothing, and mounts nothing.
+/// if that may take long. Starts nothing, and mounts nothing. With `outlasts_step`, the image is
+/// held for the whole job.
 Plan make_plan(const Request& request, const join::Step& step, const edf::Site& site,
-               const std::function<void()>& before_import = {});
+               const std::function<void()>& before_import = {}, bool outlasts_step = false);
 
 /// The part of that which needs only the image's variables.
 edf::Environment resolve_environment(const edf::Environment& requested, const join::Step& step,

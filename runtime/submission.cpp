@@ -187,22 +187,6 @@ void check_pod(Request& request, const Submission& submission, const edf::Site& 
     }
 }
 
-Variables store_variables(const edf::Site& site, const Variables& variables) {
-    std::vector<std::string> paths = site.images.user_stores;
-    paths.insert(paths.end(), site.images.project_stores.begin(), site.images.project_stores.end());
-    paths.emplace_back("${EDF_IMAGESTORE}");
-    Variables used;
-    for (const std::string& path : paths) {
-        for (const edf::Piece& piece : edf::variables_in(edf::parse_template(path))) {
-            const auto found = variables.find(piece.text);
-            if (found != variables.end() && !edf::is_job_variable(piece.text)) {
-                used.insert(*found);
-            }
-        }
-    }
-    return used;
-}
-
 /// Options that describe a container are a mistake where there will be none.
 void refuse_orphan_options(const Request& request, const std::vector<std::string>& options) {
     if (request.environment.image || !request.name.empty()) {
@@ -230,8 +214,24 @@ std::string save_path(const std::string& given, const edf::Context& context) {
     return path;
 }
 
+/// So that the job's own sruns and commands find the same stores, whatever --export drops.
+void pass_on_stores(const Variables& chosen_by, join::Changes& changes) {
+    for (const auto& [name, value] : chosen_by) {
+        changes.set[store_variable_prefix + name] = value;
+    }
+}
+
 join::Changes on_the_host(const Submission& submission) {
     join::Changes changes{.unset = {join::named_variable, join::save_variable, expanded_variable}};
+    try {
+        if (submission.is_job) {
+            const edf::Site site = edf::load_site(submission.site_directory);
+            pass_on_stores(store_variables(site, submission.context.variables), changes);
+        }
+    } catch (const Error& error) {
+        // A job on the host must not depend on the site's configuration.
+        log::debug(error.what());
+    }
     if (submission.options.empty()) {
         changes.unset.emplace_back(join::request_variable);
     } else {
@@ -301,6 +301,7 @@ join::Changes submit(Submission submission) {
     join::Changes changes{.set = {{join::request_variable, encode(request)},
                                   {expanded_variable, expanded_edf(request.environment)}},
                           .unset = {join::named_variable, join::save_variable}};
+    pass_on_stores(request.store_variables, changes);
     if (!request.name.empty()) {
         changes.set[join::named_variable] = request.name;
     }

@@ -16,7 +16,6 @@
 #include "parallax/import.hpp"
 #include "parallax/pull.hpp"
 #include "parallax/store/files.hpp"
-#include "parallax/store/lease.hpp"
 #include "parallax/trust/admission.hpp"
 
 namespace brolga::parallax {
@@ -219,17 +218,12 @@ std::string build_into(const Store& store, const Builder& builder, const Build& 
         hold = store.image(digest) ? std::make_shared<Hold>(store, digest) : nullptr;
         return hold && store.image(digest);
     };
-    if (const auto lease = is_stored()
-                               ? nullptr
-                               : Lease::take(store, Lease::key_for_image(digest),
-                                             "import " + build.names[0], is_stored, options)) {
-        import.publish(store, Search(options), false, hold);
-    }
+    import.publish(store, Search(options), false, is_stored, hold);
     if (const auto record = store.image(digest)) {
         warn_if_unverified({store, *record}, build.names[0], options);
     }
     for (const std::string& name : build.names) {
-        give_name(store, name, digest, digest);
+        give_name(store, name, digest, digest, options);
     }
     return digest;
 }

@@ -15,7 +15,7 @@
 #include "parallax/fuse/command.hpp"
 #include "parallax/podman/view.hpp"
 #include "parallax/store/files.hpp"
-#include "parallax/store/usage.hpp"
+#include "parallax/store/marks.hpp"
 
 namespace brolga::parallax {
 namespace {
@@ -34,10 +34,12 @@ int serve(const std::string& description, const std::string& mount_point) {
         throw Error("the image " + fields.at(1) + " is no longer in " + quote(fields.at(0)));
     }
     const dev_t unmounted = status_of(mount_point).value().st_dev;
-    Process server = spawn({.argv = fuse::mount_command(
-                                fields.at(2), {.path = store->image_file(*record)}, mount_point),
-                            .env = current_variables(),
-                            .fds = {{STDERR_FILENO, STDERR_FILENO}}});
+    Process server =
+        spawn({.argv = fuse::mount_command(
+                   fields.at(2), {.digest = record->digest, .path = store->image_file(*record)},
+                   mount_point),
+               .env = current_variables(),
+               .fds = {{STDERR_FILENO, STDERR_FILENO}}});
     // The FUSE program has no way to say that it is ready.
     while (status_of(mount_point).value().st_dev == unmounted) {
         if (server.wait(Deadline::after(5ms))) {

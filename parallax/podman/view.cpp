@@ -119,7 +119,7 @@ std::string update_podman_view(const Options& options, const std::string& squash
     std::map<std::string, size_t> by_digest;
     std::set<std::string> names;
     for (const Store& store : search.stores()) {
-        const Listing listing = list_store(store, time(nullptr));
+        const Listing listing = list_store(store);
         const auto add_name = [&](const NameRecord& name, const std::string& digest) {
             // One name on two images makes Podman refuse the whole store.
             const std::string full = podman_name(name);

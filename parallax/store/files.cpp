@@ -11,6 +11,7 @@
 #include <memory>
 
 #include "base/atomic_file.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
 #include "parallax/errors.hpp"
 
@@ -114,6 +115,21 @@ uid_t outer_uid() {
 std::string user_name(uid_t uid) {
     const passwd* entry = getpwuid(uid);
     return entry != nullptr ? entry->pw_name : fmt::format("user {}", uid);
+}
+
+std::string process_space() {
+    struct stat space {};
+    const auto boot = read_file_if_exists("/proc/sys/kernel/random/boot_id", 100);
+    return boot && stat("/proc/self/ns/pid", &space) == 0
+               ? fmt::format("{}/{}", trim(*boot), space.st_ino)
+               : random_token();
+}
+
+bool process_has_exited(pid_t pid) {
+    const Fd process = open_process(pid);
+    return process ? wait_readable({process.get()}, Deadline::after(std::chrono::seconds(0)))
+                         .has_value()
+                   : errno == ESRCH;
 }
 
 }  // namespace brolga::parallax

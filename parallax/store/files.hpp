@@ -44,5 +44,8 @@ std::string checksum_of(int fd, const std::string& name);
 uid_t outer_uid();
 /// The name that goes with an id, or the number.
 std::string user_name(uid_t uid);
+/// The same text on two processes means that they see the same process ids.
+std::string process_space();
+bool process_has_exited(pid_t pid);
 
 }  // namespace brolga::parallax

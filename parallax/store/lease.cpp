@@ -4,12 +4,11 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <array>
 #include <random>
 
-#include "base/atomic_file.hpp"
 #include "base/layout.hpp"
 #include "base/log.hpp"
-#include "base/process.hpp"
 #include "base/text.hpp"
 #include "parallax/source/reference.hpp"
 #include "parallax/store/files.hpp"
@@ -24,20 +23,12 @@ using std::chrono::milliseconds;
 
 /// After so many holders have given up, the fault is not theirs, and the rest need not queue.
 constexpr int max_failed_holders = 3;
+constexpr size_t max_text_size = 4096;
 
 milliseconds lease_lifetime(const Options& options) {
     const auto seconds =
         parse_number<unsigned>(value_or(options.variables, "BROLGA_LEASE_SECONDS"));
     return 1000ms * std::clamp(seconds.value_or(30), 1U, 3600U);
-}
-
-/// The same text on two processes means that they see the same process ids.
-std::string process_space() {
-    struct stat space {};
-    const auto boot = read_file_if_exists("/proc/sys/kernel/random/boot_id", 100);
-    return boot && stat("/proc/self/ns/pid", &space) == 0
-               ? fmt::format("{}/{}", trim(*boot), space.st_ino)
-               : random_token();
 }
 
 std::string numbered(const std::string& stem, unsigned number) {
@@ -49,8 +40,12 @@ class Watcher {
 public:
     enum class State { free, alive, silent, dead };
 
-    Watcher(const Store& store, const std::string& key, const Options& options)
-        : store_(store), stem_(store.path("leases/" + key)), lifetime_(lease_lifetime(options)) {}
+    Watcher(const Store& store, const std::string& key, const Options& options,
+            Lease::Survey survey = {})
+        : store_(store),
+          stem_(store.path("leases/" + key)),
+          lifetime_(lease_lifetime(options)),
+          survey_(std::move(survey)) {}
 
     /// One open and read, while the holder stays the same. Only our own clock times its silence.
     State look() {
@@ -59,7 +54,12 @@ public:
             move_to(0);
             return State::free;
         }
-        const std::string text = file ? read_tail(file.get(), 4096) : "";
+        const std::string text = file ? read_tail(file.get(), max_text_size) : "";
+        if (const auto seen = survey_.texts.find(numbered(stem_, number_));
+            !text_ && seen != survey_.texts.end() && seen->second == text) {
+            since_ = survey_.time;
+            text_ = text;
+        }
         const bool changed = text_ && text != *text_;
         if (changed || !text_) {
             since_ = Clock::now();
@@ -111,16 +111,13 @@ private:
 
     bool has_exited() const {
         const auto id = parse_number<pid_t>(fields_[pid]);
-        if (!id || fields_[space] != space_) {
-            return false;
-        }
-        const Fd process = open_process(*id);
-        return !process || wait_readable({process.get()}, Deadline::after(0ms));
+        return id && fields_[space] == space_ && process_has_exited(*id);
     }
 
     const Store& store_;
     const std::string stem_;
     const milliseconds lifetime_;
+    const Lease::Survey survey_;
     const std::string space_ = process_space();
     unsigned number_ = 0;
     std::optional<std::string> text_;
@@ -210,12 +207,30 @@ std::unique_ptr<Lease> Lease::take(const Store& store, const std::string& key,
     }
 }
 
+Lease::Survey Lease::survey(const Store& store) {
+    std::map<std::string, std::string> texts;
+    for (const std::string& name : list_directory(store.path("leases"))) {
+        const std::string path = store.path("leases/" + name);
+        if (const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC)); file) {
+            texts[path] = read_tail(file.get(), max_text_size);
+        }
+    }
+    return {std::move(texts)};
+}
+
 std::unique_ptr<Lease> Lease::take_if_free(const Store& store, const std::string& key,
-                                           const Options& options) {
+                                           const Survey& survey, const Options& options) {
     using State = Watcher::State;
-    Watcher watcher(store, key, options);
+    Watcher watcher(store, key, options, survey);
+    bool announced = false;
     for (State state = State::free; state != State::alive; state = watcher.look()) {
         if (state == State::silent) {
+            if (!std::exchange(announced, true)) {
+                const std::string holder = watcher.holder();
+                log::info(fmt::format("waiting up to {} s to see whether {} is still importing",
+                                      watcher.lifetime() / 1s,
+                                      holder.empty() ? "another process" : holder));
+            }
             pause_for(watcher.lifetime() / 30);
         } else if (auto lease = watcher.contend(state)) {
             return lease;
@@ -246,20 +261,29 @@ Lease::~Lease() {
     }
     wake_.notify_all();
     renewer_.join();
+    // Whoever took us for dead tidies up. Without our file, a newcomer would not find that one's.
+    if (!open_own_file() || access(numbered(stem_, number_ + 1).c_str(), F_OK) == 0) {
+        return;
+    }
     // Upwards, so that no waiter finds a dead holder's file after ours has gone.
     for (unsigned number = 0; number <= number_; ++number) {
         unlink(numbered(stem_, number).c_str());
     }
 }
 
-bool Lease::is_superseded() const {
-    return status_of(numbered(stem_, number_ + 1)).has_value();
+Fd Lease::open_own_file() const noexcept {
+    Fd file(open(numbered(stem_, number_).c_str(), O_RDWR | O_NOFOLLOW | O_CLOEXEC));
+    std::array<char, max_text_size> buffer{};
+    const ssize_t size = pread(file.get(), buffer.data(), buffer.size(), 0);
+    const bool is_ours =
+        size == 0 || (size > 0 && std::string_view(buffer.data(), size).ends_with(text_));
+    return is_ours ? std::move(file) : Fd();
 }
 
 void Lease::renew(uint64_t beat) const noexcept {
     // In place, which needs no new space, and closed each time, which is when NFS sends it. If it
     // fails, the worst that follows is a second importer.
-    const Fd file(open(numbered(stem_, number_).c_str(), O_WRONLY | O_NOFOLLOW | O_CLOEXEC));
+    const Fd file = open_own_file();
     const std::string text = fmt::format("{:012}\n{}", beat, text_);
     [[maybe_unused]] const ssize_t written = write(file.get(), text.data(), text.size());
 }

@@ -3,11 +3,13 @@
 #include <chrono>
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <thread>
 
+#include "base/fd.hpp"
 #include "parallax/store/store.hpp"
 
 namespace brolga::parallax {
@@ -21,9 +23,18 @@ public:
     static std::unique_ptr<Lease> take(const Store& store, const std::string& key,
                                        const std::string& task, const std::function<bool()>& done,
                                        const Options& options);
-    /// Gives nothing if its holder is alive. It may watch a silent one for a lease's lifetime.
+
+    /// What each of a store's leases said at one moment, by path.
+    struct Survey {
+        std::map<std::string, std::string> texts;
+        std::chrono::steady_clock::time_point time = std::chrono::steady_clock::now();
+    };
+    static Survey survey(const Store& store);
+    /// Gives nothing if its holder is alive. It may watch a silent one until a lease's lifetime
+    /// has passed since the survey, so that any number of them cost one wait.
     static std::unique_ptr<Lease> take_if_free(const Store& store, const std::string& key,
-                                               const Options& options);
+                                               const Survey& survey, const Options& options);
+
     static std::string key_for_image(const std::string& digest);
 
     Lease(std::string stem, unsigned number, std::chrono::milliseconds lifetime);
@@ -31,10 +42,9 @@ public:
     Lease& operator=(const Lease&) = delete;
     ~Lease();
 
-    /// True while another process, which took us for dead, holds it too.
-    bool is_superseded() const;
-
 private:
+    /// Our file, unless a process that took us for dead has removed it or made it anew.
+    Fd open_own_file() const noexcept;
     void renew(uint64_t beat) const noexcept;
 
     const std::string stem_;

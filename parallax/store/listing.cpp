@@ -58,13 +58,7 @@ Selection select_digest(const Listing& listing, const std::string& start) {
 
 }  // namespace
 
-Listing list_store(const Store& store, time_t now) {
-    std::map<std::string, Usage> usage;
-    try {
-        usage = read_usage(store, now);
-    } catch (const SystemError& error) {
-        log::debug(error.what());
-    }
+Listing list_store(const Store& store) {
     Listing listing;
     std::map<std::string, size_t> positions;
     for (const std::string& digest : store.image_digests()) {
@@ -75,8 +69,9 @@ Listing list_store(const Store& store, time_t now) {
                                       .platform = record->platform,
                                       .path = store.image_file(*record),
                                       .size = record->size,
-                                      .imported = status->st_mtime,
-                                      .usage = usage[digest]});
+                                      .origin = record->origin,
+                                      .may_hold_foreign_bytes = record->may_hold_foreign_bytes(),
+                                      .imported = status->st_mtime});
         }
     }
     for (const NameRecord& name : store.names()) {
@@ -91,6 +86,21 @@ Listing list_store(const Store& store, time_t now) {
         if (its_images.empty()) {
             listing.loose_names.push_back(name);
         }
+    }
+    return listing;
+}
+
+Listing list_store(const Store& store, time_t now) {
+    StoreUsage usage;
+    try {
+        usage = read_usage(store, now);
+    } catch (const SystemError& error) {
+        log::debug(error.what());
+    }
+    Listing listing = list_store(store);
+    for (ListedImage& image : listing.images) {
+        image.usage = usage.of(image.digest);
+        add_stamp(image.usage, store.path(Store::record_file(image.digest)), now);
     }
     return listing;
 }

@@ -15,6 +15,9 @@ struct ListedImage {
     std::string platform;
     std::string path;
     uint64_t size = 0;
+    /// As in its record.
+    std::string origin;
+    bool may_hold_foreign_bytes = false;
     std::vector<NameRecord> names;
     time_t imported = 0;
     /// Blank to a user who may not list the store's marks.
@@ -29,7 +32,9 @@ struct Listing {
     std::vector<NameRecord> loose_names;
 };
 
-/// Reads each of the store's small files once. `now` decides which marks still count.
+/// Reads each of the store's records and names once.
+Listing list_store(const Store& store);
+/// With each image's usage, for which Slurm may be asked. `now` decides which marks still count.
 Listing list_store(const Store& store, time_t now);
 
 /// What a user's word picks from a listing.

@@ -7,10 +7,11 @@
 namespace brolga::parallax {
 
 std::string to_json(const ImageRecord& record) {
-    const Json root{{"digest", record.digest},     {"generation", record.generation},
-                    {"size", record.size},         {"checksum", record.checksum},
-                    {"platform", record.platform}, {"manifest", record.manifest},
-                    {"config", record.config},     {"origin", record.origin}};
+    const Json root{{"digest", record.digest},      {"generation", record.generation},
+                    {"size", record.size},          {"checksum", record.checksum},
+                    {"platform", record.platform},  {"manifest", record.manifest},
+                    {"config", record.config},      {"origin", record.origin},
+                    {"converter", record.converter}};
     // An origin is a path, which need not be UTF-8.
     return root.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
@@ -29,9 +30,10 @@ std::string to_json(const NameRecord& record) {
 
 ImageRecord parse_image_record(std::string_view text, const std::string& path) {
     return read_json(text, quote(path), [&](const Json& root) {
-        ImageRecord record{root.at("digest"),   root.at("generation"),  root.at("size"),
-                           root.at("checksum"), root.at("platform"),    root.at("manifest"),
-                           root.at("config"),   text_of(root, "origin")};
+        ImageRecord record{
+            root.at("digest"),   root.at("generation"),   root.at("size"),
+            root.at("checksum"), root.at("platform"),     root.at("manifest"),
+            root.at("config"),   text_of(root, "origin"), root.value("converter", 1)};
         if (!is_sha256_digest(record.digest) || record.generation.size() != 16 ||
             !parse_number<uint64_t>(record.generation, 16)) {
             throw Error(quote(path) + " is damaged");

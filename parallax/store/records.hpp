@@ -7,6 +7,9 @@
 // The two kinds of JSON file in a store. See docs/store-format.md.
 namespace brolga::parallax {
 
+/// Under 1, a rebuilt image's file could hold bytes of layers that are not its own.
+inline constexpr int converter_revision = 2;
+
 /// One image for one platform. Writing this file is what publishes the image.
 struct ImageRecord {
     /// Of its manifest.
@@ -22,6 +25,9 @@ struct ImageRecord {
     std::string config;
     /// The source of this conversion; empty if an earlier release made it.
     std::string origin;
+    int converter = converter_revision;
+
+    bool may_hold_foreign_bytes() const { return converter < 2; }
 };
 
 /// A tag, or a name that somebody gave to an image.

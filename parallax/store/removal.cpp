@@ -1,11 +1,15 @@
 #include "parallax/store/removal.hpp"
 
+#include <fmt/core.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
 
 #include "base/text.hpp"
 #include "parallax/progress.hpp"
+#include "parallax/source/source.hpp"
 #include "parallax/store/files.hpp"
 
 namespace brolga::parallax {
@@ -23,21 +27,84 @@ Removal removal_of(const ListedImage& image) {
     return removal;
 }
 
+/// A registry gives an image by its digest. A file or layout gives only what it holds now.
+bool can_be_imported_again(const ListedImage& image) {
+    const auto is_available = [](const std::string& origin, bool is_current) {
+        using Kind = SourceName::Kind;
+        try {
+            const SourceName source = parse_source(origin);
+            return source.kind == Kind::registry
+                       ? !source.reference.host.empty()
+                       : is_current && source.kind != Kind::digest && source.kind != Kind::podman &&
+                             !split_location(source.location).first.empty();
+        } catch (const Error&) {
+            return false;  // It was built, or its file has gone.
+        }
+    };
+    return is_available(image.origin, false) ||
+           std::any_of(image.names.begin(), image.names.end(),
+                       [&](const NameRecord& name) { return is_available(name.origin, true); });
+}
+
+bool is_same(const NameRecord& a, const NameRecord& b) {
+    return a.name == b.name && a.digest == b.digest && a.given == b.given;
+}
+
 }  // namespace
 
-Remover::Remover(const Store& store, const Options& options, RemovalRules rules)
-    : store_(store.strict()),
+Remover::Remover(Store store, const Options& options, RemovalRules rules)
+    : store_(std::move(store)),
       options_(options),
       rules_(rules),
       now_((store_.require_writable(), filesystem_time(store_))),
-      usage_(read_usage(store_, now_)),
-      listing_(list_store(store_, now_)) {}
+      leases_(Lease::survey(store_)),
+      neighbours_(store_, options),
+      names_elsewhere_(neighbours_.dependent_names()),
+      listing_(list_store(store_)) {
+    const StoreUsage usage = read_usage(store_, now_);
+    NamesByImage names = read_names();
+    for (ListedImage& image : listing_.images) {
+        image.names = std::move(names[image.digest]);
+        image.usage = usage.of(image.digest);
+        add_stamp(image.usage, store_.path(Store::record_file(image.digest)), now_);
+    }
+}
+
+Remover::NamesByImage Remover::read_names() const {
+    const Store strict = store_.strict();
+    NamesByImage names;
+    for (const NameRecord& name : strict.names()) {
+        const std::vector<std::string> images =
+            strict.index(name.digest)                  ? strict.manifests_of(name.digest)
+            : neighbours_.leads_somewhere(name.digest) ? neighbours_.manifests_of(name.digest)
+                                                       : possible_images(name);
+        for (const std::string& image : std::set(images.begin(), images.end())) {
+            names[image].push_back(name);
+        }
+    }
+    return names;
+}
+
+std::vector<std::string> Remover::possible_images(const NameRecord& name) const {
+    std::vector<std::string> digests;
+    for (const ListedImage& image : listing_.images) {
+        if (image.origin == name.origin && store_.has_directory_for(image.digest)) {
+            digests.push_back(image.digest);
+        }
+    }
+    return digests;
+}
+
+std::vector<Neighbours::Name> Remover::names_elsewhere(const std::string& digest) const {
+    const auto found = names_elsewhere_.find(digest);
+    return found == names_elsewhere_.end() ? std::vector<Neighbours::Name>() : found->second;
+}
 
 bool Remover::with_lease(const std::string& key,
                          const std::function<void(std::unique_ptr<Lease>)>& action) const {
     std::unique_ptr<Lease> lease;
     try {
-        lease = Lease::take_if_free(store_, key, options_);
+        lease = Lease::take_if_free(store_, key, leases_, options_);
         if (!lease) {
             return false;
         }
@@ -51,18 +118,19 @@ bool Remover::with_lease(const std::string& key,
     return true;
 }
 
-Usage Remover::usage_of(const std::map<std::string, Usage>& all, const std::string& digest) {
-    const auto found = all.find(digest);
-    return found == all.end() ? Usage{} : found->second;
-}
-
-std::string Remover::job_using(const Usage& usage) const {
-    if (!usage.running.empty()) {
-        return "a job of " + usage.running + " is using it";
+std::string Remover::standing_claim(const Usage& usage, bool was_asked_for) const {
+    // In this order, so that the reason which is given is the one that is hardest to override.
+    for (const Mark::Kind kind : {Mark::Kind::running, Mark::Kind::named, Mark::Kind::queued}) {
+        for (const ImageClaim& claim : usage.claims) {
+            const bool yields =
+                claim.yields_to_force || (kind == Mark::Kind::named && was_asked_for);
+            if (claim.kind == kind && !(rules_.force && yields) &&
+                !(rules_.ignore_running && kind == Mark::Kind::running)) {
+                return claim.reason;
+            }
+        }
     }
-    return usage.queued.empty() || rules_.force
-               ? ""
-               : "a job that " + usage.queued + " submitted with it may still be queued";
+    return {};
 }
 
 std::string Remover::grace_left(const std::string& digest) const {
@@ -78,39 +146,55 @@ std::string Remover::grace_left(const std::string& digest) const {
     return left <= 0 ? "" : "a public store keeps it for another " + human_duration(left);
 }
 
-void Remover::forget(const std::set<std::string>& names) {
-    for (const std::string& name : rules_.dry_run ? std::set<std::string>() : names) {
-        remove_file(store_.path(Store::name_file(name)));
+std::string Remover::irreplaceable_grace_left(const ListedImage& image) const {
+    const time_t unused = std::max<time_t>(now_ - image.last_use(), 0);
+    if (rules_.force || unused >= rules_.grace.count() || can_be_imported_again(image)) {
+        return {};
     }
-    const auto is_gone = [&](const NameRecord& name) { return names.contains(name.name); };
-    std::erase_if(listing_.loose_names, is_gone);
-    for (ListedImage& image : listing_.images) {
-        std::erase_if(image.names, is_gone);
+    return fmt::format(
+        "it cannot be imported again and was used {} ago, so it stays for another {}",
+        human_duration(unused), human_duration(rules_.grace.count() - unused));
+}
+
+void Remover::forget(const std::vector<NameRecord>& names) {
+    for (const NameRecord& name : names) {
+        const auto is_it = [&](const NameRecord& other) { return is_same(name, other); };
+        // Somebody may have pointed it at another image since.
+        if (const auto current = store_.name(name.name);
+            !rules_.dry_run && current && is_it(*current)) {
+            remove_file(store_.path(Store::name_file(name.name)));
+            neighbours_.retract(name);
+        }
+        std::erase_if(listing_.loose_names, is_it);
+        for (ListedImage& image : listing_.images) {
+            std::erase_if(image.names, is_it);
+        }
     }
 }
 
 std::vector<Removal> Remover::remove(const Selection& selection) {
-    std::set<std::string> names;
-    for (const NameRecord& name : selection.names) {
-        names.insert(name.name);
-    }
     std::vector<Removal> removals;
     removals.reserve(selection.images.size());
     for (const ListedImage* image : selection.images) {
         removals.push_back(removal_of(*image));
     }
-    forget(names);
+    forget(selection.names);
     for (size_t index = 0; index < removals.size(); ++index) {
         const ListedImage& image = *selection.images[index];
-        std::string& reason = removals[index].kept_because;
-        if (!image.names.empty()) {
-            reason = "it is also named " + image.names[0].name;
-            removals[index].has_other_name = true;
+        Removal& removal = removals[index];
+        removal.was_asked_for = true;
+        const std::vector<Neighbours::Name> elsewhere = names_elsewhere(image.digest);
+        removal.has_other_name = !image.names.empty() || (!elsewhere.empty() && !rules_.force);
+        if (removal.has_other_name) {
+            removal.kept_because =
+                "it is also named " +
+                (image.names.empty() ? elsewhere[0].record.name + " in " + quote(elsewhere[0].store)
+                                     : image.names[0].name);
             continue;
         }
         const std::string grace = grace_left(image.digest);
-        reason = job_using(image.usage);
-        reason = reason.empty() ? grace : reason;
+        const std::string claim = standing_claim(image.usage, true);
+        removal.kept_because = claim.empty() ? grace : claim;
     }
     delete_data(removals);
     return removals;
@@ -118,25 +202,39 @@ std::vector<Removal> Remover::remove(const Selection& selection) {
 
 std::vector<Removal> Remover::collect(std::optional<std::chrono::seconds> max_age,
                                       std::optional<uint64_t> max_size) {
-    std::vector<const ListedImage*> order;
+    struct Candidate {
+        const ListedImage* image;
+        bool has_name;
+        bool has_given_name;
+    };
+    std::vector<Candidate> order;
     uint64_t total = 0;
     for (const ListedImage& image : listing_.images) {
-        order.push_back(&image);
+        std::vector<NameRecord> names = image.names;
+        for (const Neighbours::Name& name : names_elsewhere(image.digest)) {
+            names.push_back(name.record);
+        }
+        order.push_back({&image, !names.empty(),
+                         std::any_of(names.begin(), names.end(),
+                                     [](const NameRecord& name) { return name.given; })});
         total += image.size;
     }
-    std::sort(order.begin(), order.end(), [](const ListedImage* a, const ListedImage* b) {
-        return std::pair(!a->names.empty(), a->last_use()) <
-               std::pair(!b->names.empty(), b->last_use());
+    std::sort(order.begin(), order.end(), [](const Candidate& a, const Candidate& b) {
+        return std::pair(a.has_name, a.image->last_use()) <
+               std::pair(b.has_name, b.image->last_use());
     });
     std::vector<Removal> removals;
+    std::map<std::string, NameRecord> names;
     std::set<std::string> surviving_names;
-    for (const ListedImage* image : order) {
-        const bool is_given = std::any_of(image->names.begin(), image->names.end(),
-                                          [](const NameRecord& name) { return name.given; });
-        const bool due = !is_given && (image->names.empty() || (max_size && total > *max_size) ||
-                                       (max_age && now_ - image->last_use() >= max_age->count()));
+    for (const auto& [image, has_name, has_given_name] : order) {
+        const bool due =
+            !has_given_name && (!has_name || (max_size && total > *max_size) ||
+                                (max_age && now_ - image->last_use() >= max_age->count()));
         Removal removal = removal_of(*image);
-        removal.kept_because = job_using(image->usage);
+        removal.kept_because = standing_claim(image->usage, false);
+        if (due && removal.kept_because.empty()) {
+            removal.kept_because = irreplaceable_grace_left(*image);
+        }
         if (due && removal.kept_because.empty()) {
             total -= image->size;
         } else {
@@ -145,27 +243,43 @@ std::vector<Removal> Remover::collect(std::optional<std::chrono::seconds> max_ag
         if (due) {
             removals.push_back(std::move(removal));
         }
-    }
-    std::set<std::string> dropped_names;
-    for (Removal& removal : removals) {
-        if (!removal.kept_because.empty()) {
-            continue;
+        for (const NameRecord& name : image->names) {
+            names[name.name] = name;
         }
+    }
+    for (Removal& removal : removals) {
+        if (removal.kept_because.empty()) {
+            retire(removal, surviving_names, names);
+        }
+    }
+    delete_data(removals);
+    // Only now, so that an image which is put back still has its names.
+    for (const Removal& removal : removals) {
         for (const std::string& name : removal.names) {
-            if (!surviving_names.contains(name)) {
-                dropped_names.insert(name);
-            } else if (store_.audience() == Audience::everyone) {
-                // Jobs could still find it by that name at the very end of a grace period.
-                removal.kept_because = name + " stays for another platform";
+            if (removal.kept_because.empty() && !surviving_names.contains(name) &&
+                !neighbours_.leads_somewhere(names.at(name).digest)) {
+                forget({names.at(name)});
             }
         }
-        if (removal.kept_because.empty()) {
-            removal.kept_because = grace_left(removal.digest);
+    }
+    return removals;
+}
+
+void Remover::retire(Removal& removal, const std::set<std::string>& surviving_names,
+                     const std::map<std::string, NameRecord>& names) {
+    for (const std::string& name : removal.names) {
+        if (surviving_names.contains(name) && store_.audience() == Audience::everyone) {
+            // Jobs could still find it by that name at the very end of a grace period.
+            removal.kept_because = name + " stays for another platform";
+            return;
         }
     }
-    forget(dropped_names);
-    delete_data(removals);
-    return removals;
+    removal.kept_because = grace_left(removal.digest);
+    if (!removal.kept_because.empty()) {
+        for (const std::string& name : removal.names) {
+            forget({names.at(name)});
+        }
+    }
 }
 
 void Remover::delete_data(std::vector<Removal>& removals) {
@@ -183,37 +297,75 @@ void Remover::delete_data(std::vector<Removal>& removals) {
     }
 }
 
+std::string Remover::withdrawn_record(const std::string& digest) const {
+    return store_.path(Store::image_directory(digest) + "/withdrawn");
+}
+
+void Remover::restore(const std::string& digest) const {
+    const std::string record = store_.path(Store::record_file(digest));
+    if (rename(withdrawn_record(digest).c_str(), record.c_str()) != 0 && errno != ENOENT) {
+        throw SystemError("cannot put back " + quote(record), errno, "run \"brolga gc\" again");
+    }
+}
+
+std::string Remover::second_look(const Removal& removal, const StoreUsage& usage,
+                                 const NamesByImage& names) const {
+    const ListedImage& before =
+        *std::find_if(listing_.images.begin(), listing_.images.end(),
+                      [&](const ListedImage& image) { return image.digest == removal.digest; });
+    const auto is_known = [&](const NameRecord& name) {
+        return std::any_of(before.names.begin(), before.names.end(),
+                           [&](const NameRecord& old) { return is_same(name, old); });
+    };
+    if (const auto found = names.find(removal.digest);
+        found != names.end() &&
+        !std::all_of(found->second.begin(), found->second.end(), is_known)) {
+        return "it has just been named";
+    }
+    Usage latest = usage.of(removal.digest);
+    add_stamp(latest, withdrawn_record(removal.digest), now_);
+    // Under --force a new mark must stand by itself, or any reader could keep the image for ever.
+    const bool is_newer = !rules_.force && latest.newest_mark > before.usage.newest_mark;
+    return is_newer || !standing_claim(latest, removal.was_asked_for).empty()
+               ? "it has just been used"
+               : "";
+}
+
 void Remover::delete_batch(const std::vector<Removal*>& batch) {
     throw_if_interrupted();
-    const auto withdrawn = [&](const Removal* removal) {
-        return store_.path(Store::image_directory(removal->digest) + "/withdrawn");
-    };
     // A starting job marks an image and then looks for its record. Here the record goes first and
     // the marks are read after, so either the job sees no image or we see the job.
     std::vector<std::unique_ptr<Lease>> leases;
-    for (Removal* removal : batch) {
-        const std::string record = store_.path(Store::record_file(removal->digest));
-        const auto withdraw = [&](std::unique_ptr<Lease> lease) {
-            leases.push_back(std::move(lease));
-            if (rename(record.c_str(), withdrawn(removal).c_str()) != 0) {
-                remove_file(record);
+    std::vector<Removal*> withdrawn;
+    StoreUsage usage;
+    try {
+        for (Removal* removal : batch) {
+            const std::string record = store_.path(Store::record_file(removal->digest));
+            const auto withdraw = [&](std::unique_ptr<Lease> lease) {
+                leases.push_back(std::move(lease));
+                withdrawn.push_back(removal);
+                if (rename(record.c_str(), withdrawn_record(removal->digest).c_str()) != 0) {
+                    remove_file(record);
+                }
+            };
+            if (!with_lease(Lease::key_for_image(removal->digest), withdraw)) {
+                removal->kept_because = "it is being imported";
             }
-        };
-        if (!with_lease(Lease::key_for_image(removal->digest), withdraw)) {
-            removal->kept_because = "it is being imported";
         }
+        usage = read_usage(store_, now_);
+        const NamesByImage names = read_names();
+        for (Removal* removal : withdrawn) {
+            removal->kept_because = second_look(*removal, usage, names);
+        }
+    } catch (const std::exception&) {
+        for (const Removal* removal : withdrawn) {
+            restore(removal->digest);
+        }
+        throw;
     }
-    const std::map<std::string, Usage> latest = read_usage(store_, now_);
-    for (Removal* removal : batch) {
+    for (const Removal* removal : withdrawn) {
         if (!removal->kept_because.empty()) {
-            continue;
-        }
-        const Usage usage = usage_of(latest, removal->digest);
-        if (!job_using(usage).empty() ||
-            usage.newest_mark > usage_of(usage_, removal->digest).newest_mark) {
-            removal->kept_because = "it has just been used";
-            rename(withdrawn(removal).c_str(),
-                   store_.path(Store::record_file(removal->digest)).c_str());
+            restore(removal->digest);
             continue;
         }
         const std::string directory = store_.path(Store::image_directory(removal->digest));
@@ -222,6 +374,9 @@ void Remover::delete_batch(const std::vector<Removal*>& batch) {
         // NFS keeps a file that this node has open under another name, until it is closed.
         if (error && error.value() != ENOTEMPTY && error.value() != EBUSY) {
             throw SystemError("cannot remove " + quote(directory), error.value());
+        }
+        for (const std::string& mark : usage.of(removal->digest).marks) {
+            unlink(mark.c_str());
         }
     }
 }

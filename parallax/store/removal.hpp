@@ -9,15 +9,17 @@
 
 #include "parallax/store/lease.hpp"
 #include "parallax/store/listing.hpp"
+#include "parallax/store/neighbours.hpp"
 
 namespace brolga::parallax {
 
 struct RemovalRules {
     bool dry_run = false;
-    /// Disregards pins and the grace period. Nothing disregards a running job.
+    /// Disregards pins, grace periods, and the claims that yield to it.
     bool force = false;
+    bool ignore_running = false;
     /// How long a public store keeps an image that has lost its last name, for the sake of jobs
-    /// that could leave no mark.
+    /// that could leave no mark; and any store, one that cannot be imported again, after its use.
     std::chrono::seconds grace = pin_lifetime;
 };
 
@@ -26,6 +28,8 @@ struct Removal {
     std::string digest;
     std::vector<std::string> names;
     uint64_t size = 0;
+    /// The user chose this very image.
+    bool was_asked_for = false;
     /// Why its data stays for now; empty if it is gone.
     std::string kept_because;
     /// It stays for good, and not just for now.
@@ -35,7 +39,8 @@ struct Removal {
 /// Takes things out of one store, beside any number of readers and importers.
 class Remover {
 public:
-    Remover(const Store& store, const Options& options, RemovalRules rules);
+    /// Throws if a name, or an index that one leads to, is unreadable or damaged.
+    Remover(Store store, const Options& options, RemovalRules rules);
 
     /// As it was at the start, less the names removed since.
     const Listing& listing() const { return listing_; }
@@ -54,24 +59,46 @@ public:
     void sweep_pointers();
 
 private:
+    using NamesByImage = std::map<std::string, std::vector<NameRecord>>;
+
     /// Calls `action` with an importer of `key` shut out. False if one is at work.
     bool with_lease(const std::string& key,
                     const std::function<void(std::unique_ptr<Lease>)>& action) const;
-    static Usage usage_of(const std::map<std::string, Usage>& all, const std::string& digest);
-    std::string job_using(const Usage& usage) const;
-    /// Starts the image's grace period if need be. Empty once that is over.
+    NamesByImage read_names() const;
+    /// The images that a name may mean, if its index has been lost.
+    std::vector<std::string> possible_images(const NameRecord& name) const;
+    std::vector<Neighbours::Name> names_elsewhere(const std::string& digest) const;
+    /// The reason of the first claim that stands under the rules; empty if none does.
+    std::string standing_claim(const Usage& usage, bool was_asked_for) const;
+    /// These two are empty once the time is over. The first starts it if need be.
     std::string grace_left(const std::string& digest) const;
-    void forget(const std::set<std::string>& names);
+    std::string irreplaceable_grace_left(const ListedImage& image) const;
+    /// In a public store, takes the image's names away and starts its grace period.
+    void retire(Removal& removal, const std::set<std::string>& surviving_names,
+                const std::map<std::string, NameRecord>& names);
+    void forget(const std::vector<NameRecord>& names);
     void delete_data(std::vector<Removal>& removals);
     void delete_batch(const std::vector<Removal*>& batch);
+    /// Why a withdrawn image must be put back; empty if it need not.
+    std::string second_look(const Removal& removal, const StoreUsage& usage,
+                            const NamesByImage& names) const;
+    std::string withdrawn_record(const std::string& digest) const;
+    void restore(const std::string& digest) const;
     uint64_t sweep_image(const std::string& digest);
+    /// Why the files of an image that is not whole must stay; empty if they need not.
+    std::string reason_to_keep_remains(const std::string& digest, const Usage& usage) const;
+    /// For a manifest or an index, in this store.
+    bool has_image_for(const std::string& digest) const;
+    void sweep_marks();
     uint64_t discard(const std::string& path) const;
 
     const Store store_;
     const Options& options_;
     const RemovalRules rules_;
     const time_t now_;
-    const std::map<std::string, Usage> usage_;
+    const Lease::Survey leases_;
+    const Neighbours neighbours_;
+    const std::map<std::string, std::vector<Neighbours::Name>> names_elsewhere_;
     Listing listing_;
 };
 

@@ -66,17 +66,23 @@ mode_t use_mode(mode_t root_mode) {
 
 /// Builds the root beside its place and renames it, so that it never has the wrong group or mode.
 void make_root(const std::string& directory, Audience audience, gid_t group) {
-    const TemporaryDirectory draft(directory);
-    const char* path = draft.path().c_str();
+    const TemporaryDirectory workspace(directory);
+    const std::string draft = workspace.path() + root_name;
+    const char* path = draft.c_str();
     const mode_t mode = directory_mode(audience);
     const bool for_group = audience == Audience::group;
-    if (for_group && directory_status(path).st_gid != group && chown(path, -1, group) != 0) {
+    // It inherits a project directory's set-group-ID bit, so that images count against that quota.
+    make_one_directory(draft, mode);
+    const struct stat made = directory_status(draft);
+    if (for_group && made.st_gid != group && chown(path, -1, group) != 0) {
         throw SystemError("cannot give the store " + quote(directory) + " to its group");
     }
-    if (chmod(path, mode | (for_group ? S_ISGID : 0)) != 0) {
+    // Only if need be: chmod clears that bit for a user who is not in the group.
+    const mode_t wanted = mode | (for_group ? S_ISGID : made.st_mode & S_ISGID);
+    if ((made.st_mode & 07777) != wanted && chmod(path, wanted) != 0) {
         throw SystemError("cannot set the mode of the store " + quote(directory));
     }
-    make_one_directory(draft.path() + "/use", use_mode(mode));
+    make_one_directory(draft + "/use", use_mode(mode));
     const int code = rename(path, (directory + root_name).c_str()) == 0 ? 0 : errno;
     // It is no failure if another process was first.
     if (code != 0 && code != ENOTEMPTY && code != EEXIST && !status_of(directory + root_name)) {
@@ -85,17 +91,15 @@ void make_root(const std::string& directory, Audience audience, gid_t group) {
 }
 
 template <typename Reader>
-auto unless_damaged(const Reader& read, bool must_be_readable = false) -> decltype(read()) {
+auto unless_damaged(const Reader& read, bool must_be_whole = false) -> decltype(read()) {
     try {
         return read();
-    } catch (const SystemError& error) {
-        if (must_be_readable) {
-            throw Error(error.what(),
-                        "without that file, Brolga cannot tell which images have names; try "
-                        "again, or repair or delete it");
-        }
-        log::debug(error.what());
     } catch (const Error& error) {
+        if (must_be_whole) {
+            throw Error(error.what(),
+                        "without that file, Brolga cannot tell which images have names; pull or "
+                        "name its image again, or delete the file");
+        }
         log::debug(error.what());
     }
     return std::nullopt;
@@ -115,8 +119,11 @@ std::optional<std::string> read_small_file(const std::string& path) {
 
 }  // namespace
 
-Store::Store(std::string directory, mode_t mode)
-    : directory_(std::move(directory)), root_(directory_ + root_name), mode_(mode & 0775) {}
+Store::Store(std::string directory, mode_t mode, uid_t owner)
+    : directory_(std::move(directory)),
+      root_(directory_ + root_name),
+      mode_(mode & 0775),
+      owner_(owner) {}
 
 std::optional<Store> Store::open(const std::string& directory, const Options& options) {
     const auto root = status_of(directory + root_name);
@@ -147,7 +154,7 @@ std::optional<Store> Store::open(const std::string& directory, const Options& op
     if (!is_mine && faccessat(AT_FDCWD, (directory + root_name).c_str(), X_OK, AT_EACCESS) != 0) {
         throw SystemError("cannot open the store " + quote(directory));
     }
-    return Store(directory, root->st_mode);
+    return Store(directory, root->st_mode, root->st_uid);
 }
 
 Store Store::create(const std::string& directory, const Options& options) {
@@ -277,24 +284,31 @@ std::vector<std::string> Store::image_digests() const {
     return digests;
 }
 
-std::optional<std::string> Store::read_pointer(const std::string& relative) const {
-    return unless_damaged([&] { return read_small_file(path(relative)); }, is_strict_);
-}
-
 std::optional<NameRecord> Store::read_name(const std::string& relative) const {
-    const auto text = read_pointer(relative);
-    if (!text) {
-        return std::nullopt;
-    }
-    return unless_damaged([&]() -> std::optional<NameRecord> {
-        const NameRecord record = parse_name_record(*text, path(relative));
-        return relative == name_file(record.name) ? std::optional(record) : std::nullopt;
-    });
+    const auto read = [&]() -> std::optional<NameRecord> {
+        const auto text = read_small_file(path(relative));
+        if (!text) {
+            return std::nullopt;
+        }
+        NameRecord record = parse_name_record(*text, path(relative));
+        if (relative != name_file(record.name)) {
+            throw Error(quote(path(relative)) + " holds another name than its own");
+        }
+        return record;
+    };
+    return unless_damaged(read, is_strict_);
 }
 
 std::optional<std::string> Store::index(const std::string& digest) const {
-    const auto text = read_pointer("indexes/" + digest_hex(digest));
-    return text && sha256_digest(*text) == digest ? text : std::nullopt;
+    const std::string file = path("indexes/" + digest_hex(digest));
+    const auto read = [&] {
+        auto text = read_small_file(file);
+        if (text && sha256_digest(*text) != digest) {
+            throw Error(quote(file) + " does not match its digest");
+        }
+        return text;
+    };
+    return unless_damaged(read, is_strict_);
 }
 
 std::vector<std::string> Store::manifests_of(const std::string& digest) const {
@@ -308,6 +322,10 @@ std::vector<std::string> Store::manifests_of(const std::string& digest) const {
         digests.push_back(image.digest);
     }
     return digests;
+}
+
+bool Store::has_directory_for(const std::string& digest) const {
+    return status_of(path(image_directory(digest))).has_value();
 }
 
 std::optional<NameRecord> Store::name(const std::string& name) const {

@@ -22,12 +22,13 @@ public:
     /// Opens it for writing, and makes it if need be.
     static Store create(const std::string& directory, const Options& options);
 
-    /// The same store, but one that throws if a name or index exists and cannot be read. Whoever
-    /// removes things must not take a passing fault to mean that an image has no name.
+    /// The same store, but one that throws if a name or index is unreadable or damaged. Whoever
+    /// removes things must not take such a fault to mean that an image has no name.
     Store strict() const;
 
     const std::string& directory() const { return directory_; }
     Audience audience() const;
+    uid_t owner() const { return owner_; }
     /// For new files.
     mode_t file_mode() const { return mode_ & 0644; }
     /// Throws unless this user can change the store.
@@ -57,21 +58,23 @@ public:
     std::optional<std::string> index(const std::string& digest) const;
     /// The manifests that a digest stands for: those of a stored index, or else itself.
     std::vector<std::string> manifests_of(const std::string& digest) const;
+    /// True if the image has a directory, whatever is in it.
+    bool has_directory_for(const std::string& digest) const;
 
     std::optional<NameRecord> name(const std::string& name) const;
     std::vector<NameRecord> names() const;
     void set_name(const NameRecord& record) const;
 
 private:
-    Store(std::string directory, mode_t mode);
+    Store(std::string directory, mode_t mode, uid_t owner);
 
-    std::optional<std::string> read_pointer(const std::string& relative) const;
     std::optional<NameRecord> read_name(const std::string& relative) const;
 
     std::string directory_;
     std::string root_;
     /// Of the root, from which every other mode follows.
     mode_t mode_;
+    uid_t owner_;
     bool is_strict_ = false;
 };
 

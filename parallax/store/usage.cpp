@@ -4,126 +4,173 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "base/atomic_file.hpp"
-#include "base/layout.hpp"
-#include "base/log.hpp"
+#include <algorithm>
+
 #include "base/text.hpp"
 #include "parallax/convert/sha256.hpp"
+#include "parallax/progress.hpp"
 #include "parallax/source/reference.hpp"
 #include "parallax/store/files.hpp"
-#include "parallax/store/wide_step.hpp"
+#include "parallax/store/job_queue.hpp"
 
 namespace brolga::parallax {
 
 namespace {
 
-/// A node that finds the shared mark younger than this leaves it alone.
-constexpr std::chrono::minutes shared_mark_freshness{20};
+using Kind = Mark::Kind;
 
-std::string mark_name(const std::string& digest, const char* kind) {
-    return fmt::format("use/{},{},{}", digest_hex(digest), kind, outer_uid());
-}
+/// How far a mark's time may lie from Slurm's for the same event: the hour between two renewals,
+/// and some difference between clocks.
+constexpr time_t clock_slack_seconds = 2 * time_t{3600};
+/// Nobody can choose a file's ctime, so a time that is later than that was made up.
+constexpr time_t max_seconds_after_ctime = 60;
 
-bool leave_mark(const Store& store, const std::string& name) {
-    if (touch(store.path(name), store.file_mode())) {
-        return true;
-    }
-    try {
-        if (errno == ENOENT) {
-            store.make_directory("use");
-            return touch(store.path(name), store.file_mode());
+/// Decides what each mark of one store counts for.
+class Judge {
+public:
+    Judge(const Store& store, time_t now)
+        : is_public_(store.audience() == Audience::everyone), owner_(store.owner()), now_(now) {}
+
+    /// Nothing if the mark has lapsed.
+    std::optional<ImageClaim> claim_of(const Mark& mark, const struct stat& status) {
+        const uid_t user = status.st_uid == geteuid() ? outer_uid() : status.st_uid;
+        const std::chrono::seconds age(now_ - status.st_mtime);
+        ImageClaim claim{.kind = mark.kind, .is_a_readers = is_public_ && status.st_uid != owner_};
+        claim.yields_to_force = claim.is_a_readers;
+        if (mark.kind == Kind::named) {
+            claim.reason = user_name(user) + " has given it a name in another store";
+        } else if (mark.kind == Kind::queued) {
+            // A pin is made before its job has an id, so any job that is old enough may be it.
+            if (age >= pin_lifetime &&
+                !queue_.has_job_submitted_by(status.st_ctime + clock_slack_seconds, user)) {
+                return std::nullopt;
+            }
+            claim.reason =
+                "a job that " + user_name(user) + " submitted with it may still be queued";
+            claim.yields_to_force = true;
+        } else if (mark.job ? judge_job(*mark.job, user, age, claim)
+                            : age < hold_lifetime && !has_exited(mark)) {
+            claim.reason = fmt::format("a job of {} on {} is using it{}", user_name(user),
+                                       quote(mark.host), holder_of(mark));
+        } else {
+            return std::nullopt;
         }
-    } catch (const SystemError& error) {
-        log::debug(error.what());
+        return claim;
     }
-    return false;
+
+private:
+    /// False if the step is over.
+    bool judge_job(const JobStep& step, uid_t user, std::chrono::seconds age, ImageClaim& claim) {
+        using State = JobQueue::State;
+        const State state = queue_.state_of(step, user);
+        // With no word from Slurm, a mark that is no longer renewed may be a suspended job's.
+        claim.yields_to_force =
+            state != State::listed &&
+            (age >= hold_lifetime || (claim.is_a_readers && state == State::elsewhere));
+        return state == State::listed || (state != State::ended && age < pin_lifetime);
+    }
+
+    static bool has_exited(const Mark& mark) {
+        return mark.process != 0 &&
+               mark.process_space == short_digest(sha256_digest(process_space())) &&
+               process_has_exited(mark.process);
+    }
+
+    static std::string holder_of(const Mark& mark) {
+        if (!mark.job) {
+            return mark.process == 0 ? "" : fmt::format(" (process {})", mark.process);
+        }
+        return fmt::format(" (job {}{} in the cluster {})", mark.job->job,
+                           mark.job->step ? fmt::format(".{}", *mark.job->step) : "",
+                           quote(mark.job->cluster));
+    }
+
+    const bool is_public_;
+    const uid_t owner_;
+    const time_t now_;
+    JobQueue queue_;
+};
+
+/// A job that is submitted before its image is stored can pin only the index.
+void extend_pins_on_indexes(const Store& store, StoreUsage& all) {
+    std::vector<std::pair<std::string, ImageClaim>> inherited;
+    for (const auto& [digest, usage] : all.images) {
+        const auto pin =
+            std::find_if(usage.claims.begin(), usage.claims.end(),
+                         [](const ImageClaim& each) { return each.kind == Kind::queued; });
+        if (pin != usage.claims.end() && store.index(digest)) {
+            for (const std::string& image : store.manifests_of(digest)) {
+                inherited.emplace_back(image, *pin);
+            }
+        }
+    }
+    for (const auto& [image, pin] : inherited) {
+        all.images[image].claims.push_back(pin);
+    }
 }
 
 }  // namespace
 
-Hold::Hold(Store store, std::string digest) : Hold(std::move(store), std::move(digest), {}) {}
-
-Hold::Hold(Store store, std::string digest, const Variables& variables)
-    : store_(std::move(store)),
-      digest_(std::move(digest)),
-      name_(fmt::format("{},{},{}", mark_name(digest_, "running"), host_name(), random_token())),
-      shares_mark_(is_in_wide_step(variables)) {
-    renew();
+bool Usage::has_claim(Kind kind) const {
+    return std::any_of(claims.begin(), claims.end(),
+                       [&](const ImageClaim& claim) { return claim.kind == kind; });
 }
 
-Hold::~Hold() {
-    unlink(path().c_str());
+Usage StoreUsage::of(const std::string& digest) const {
+    const auto found = images.find(digest);
+    return found == images.end() ? Usage{} : found->second;
 }
 
-bool Hold::renew_shared_mark() const {
-    const std::string name = mark_name(digest_, "running") + ",many-nodes,";
-    struct stat mark {};
-    if (lstat(store_.path(name).c_str(), &mark) == 0) {
-        // In a public store, somebody else may have taken the name.
-        if (mark.st_uid != geteuid() || !S_ISREG(mark.st_mode)) {
-            return false;
-        }
-        if (std::chrono::seconds(std::abs(time(nullptr) - mark.st_mtime)) < shared_mark_freshness) {
-            return true;
-        }
-    }
-    return leave_mark(store_, name) && leave_mark(store_, mark_name(digest_, "used"));
-}
-
-void Hold::renew() const {
-    if (shares_mark_ && renew_shared_mark()) {
-        return;
-    }
-    if (leave_mark(store_, name_)) {
-        leave_mark(store_, mark_name(digest_, "used"));
-    }
-}
-
-void mark_queued(const Store& store, const std::string& digest, const std::string& token) {
-    // In a public store, somebody else may have taken the usual name.
-    if (const std::string name = mark_name(digest, "queued");
-        !token.empty() || !leave_mark(store, name)) {
-        leave_mark(store, name + ",," + (token.empty() ? random_token() : token));
-    }
-}
-
-void unmark_queued(const Store& store, const std::string& digest, const std::string& token) {
-    unlink(store.path(mark_name(digest, "queued") + ",," + token).c_str());
-}
-
-std::map<std::string, Usage> read_usage(const Store& store, time_t now, const std::string& only) {
-    std::map<std::string, Usage> all;
+StoreUsage read_usage(const Store& store, time_t now) {
+    StoreUsage all;
+    Judge judge(store, now);
+    std::map<std::string, std::pair<time_t, std::string>> latest_uses;
     for (const std::string& name : list_directory(store.path("use"))) {
-        std::vector<std::string> fields = split(name, ',', true);
-        fields.resize(4);
-        const std::string digest = "sha256:" + fields[0];
-        if (!is_sha256_digest(digest) || (!only.empty() && digest != only)) {
-            continue;
-        }
         const std::string path = store.path("use/" + name);
         const auto status = status_of(path);
-        if (!status || !S_ISREG(status->st_mode)) {
+        if (!status) {
             continue;
         }
-        Usage& usage = all[digest];
+        const auto mark = parse_mark(name);
+        if (!mark || !S_ISREG(status->st_mode) || status->st_size != 0 ||
+            status->st_mtime > status->st_ctime + max_seconds_after_ctime) {
+            all.strays.push_back(path);
+            continue;
+        }
+        Usage& usage = all.images[mark->digest];
         usage.marks.push_back(path);
         usage.newest_mark =
             std::max(usage.newest_mark, {status->st_mtime, status->st_mtim.tv_nsec});
         usage.last_use = usage.newest_mark.first;
-        const auto is_within = [&](std::chrono::seconds lifetime) {
-            return status->st_mtime > now - lifetime.count();
-        };
-        if (fields[1] == "running" && is_within(hold_lifetime)) {
-            if (usage.running.empty()) {
-                usage.running = user_name(status->st_uid) + " on " + quote(fields[3]);
+        if (mark->kind == Kind::used) {
+            auto use = std::pair(status->st_mtime, path);
+            if (const auto [latest, is_first] = latest_uses.try_emplace(mark->digest, use);
+                !is_first) {
+                usage.lapsed.push_back(std::min(latest->second, use).second);
+                latest->second = std::max(latest->second, use);
             }
-        } else if (fields[1] == "queued" && is_within(pin_lifetime)) {
-            usage.queued = user_name(status->st_uid);
-        } else if (fields[1] == "running" || fields[1] == "queued") {
+        } else if (auto claim = judge.claim_of(*mark, *status)) {
+            claim->path = path;
+            usage.claims.push_back(std::move(*claim));
+        } else {
             usage.lapsed.push_back(path);
         }
     }
+    extend_pins_on_indexes(store, all);
     return all;
+}
+
+void add_stamp(Usage& usage, const std::string& path, time_t now) {
+    const auto record = status_of(path);
+    if (!record || (record->st_mode & stamp_bit) == 0) {
+        return;
+    }
+    usage.last_use = std::max(usage.last_use, record->st_mtime);
+    if (const std::chrono::seconds age(now - record->st_mtime); age < hold_lifetime) {
+        usage.claims.push_back(
+            {.reason = fmt::format("a job that could leave no mark was using it {} ago",
+                                   human_duration(age.count()))});
+    }
 }
 
 time_t filesystem_time(const Store& store) {

@@ -6,62 +6,55 @@
 #include <string>
 #include <vector>
 
-#include "parallax/store/store.hpp"
+#include "parallax/store/marks.hpp"
 
-// The marks in a store's "use" directory, by which jobs keep their images from being removed.
-// Where a user cannot write there, no mark is made, and the store's grace period serves instead.
+// What a store's marks say about its images.
 namespace brolga::parallax {
 
-/// Without renewal, which long jobs make hourly.
+/// How long a mark counts where Slurm cannot say more. Long jobs renew theirs hourly.
 inline constexpr std::chrono::hours hold_lifetime{6};
 inline constexpr std::chrono::hours pin_lifetime{14 * 24};
 
-/// Marks an image as being read, until this object goes.
-class Hold {
-public:
-    Hold(Store store, std::string digest);
-    /// For a process with these variables. The nodes of a wide step share one mark, which lapses
-    /// and is never removed, so that thousands of them do not write to one directory at once.
-    Hold(Store store, std::string digest, const Variables& variables);
-    Hold(const Hold&) = delete;
-    Hold& operator=(const Hold&) = delete;
-    ~Hold();
-
-    void renew() const;
-    /// Of the mark that is this object's own to remove.
-    std::string path() const { return store_.path(name_); }
-
-private:
-    bool renew_shared_mark() const;
-
-    const Store store_;
-    const std::string digest_;
-    const std::string name_;
-    const bool shares_mark_;
+/// One reason to keep an image.
+struct ImageClaim {
+    Mark::Kind kind = Mark::Kind::running;
+    /// For the user, such as "bob has given it a name in another store".
+    std::string reason;
+    /// It may be stale, or be a mere reader's word against that of the store's owner.
+    bool yields_to_force = false;
+    /// Made in a public store by somebody who cannot write to it.
+    bool is_a_readers = false;
+    /// Of its mark.
+    std::string path;
 };
 
-/// Marks an image as wanted by a job that may wait in the queue. With a `token`, the mark is that
-/// job's alone; without, it is shared by all of the user's jobs.
-void mark_queued(const Store& store, const std::string& digest, const std::string& token);
-void unmark_queued(const Store& store, const std::string& digest, const std::string& token);
-
-/// What the marks say about one image.
 struct Usage {
     /// By the filesystem's clock; 0 if no use was recorded.
     time_t last_use = 0;
     /// The same in full precision, to tell whether a mark has been made since.
     std::pair<time_t, long> newest_mark;
-    /// Such as "alice on node7". Empty if nobody holds, or has pinned, the image.
-    std::string running;
-    std::string queued;
+    std::vector<ImageClaim> claims;
     /// The paths of its marks, and of those among them that no longer mean anything.
     std::vector<std::string> marks;
     std::vector<std::string> lapsed;
+
+    bool has_claim(Mark::Kind kind) const;
 };
 
-/// By digest, for every image or for `only` one.
-std::map<std::string, Usage> read_usage(const Store& store, time_t now,
-                                        const std::string& only = {});
+struct StoreUsage {
+    /// By digest. A pin on an index is a claim on its images too.
+    std::map<std::string, Usage> images;
+    /// The paths of whatever else lies among the marks.
+    std::vector<std::string> strays;
+
+    Usage of(const std::string& digest) const;
+};
+
+/// It asks Slurm about the marks that name a job.
+StoreUsage read_usage(const Store& store, time_t now);
+/// Adds what an image's record, at `path`, says of a launch that could make no mark.
+void add_stamp(Usage& usage, const std::string& path, time_t now);
+
 /// The time that the filesystem gives to a file written now. Needs the right to write.
 time_t filesystem_time(const Store& store);
 

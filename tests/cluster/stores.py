@@ -29,14 +29,27 @@ def read_member(image_file: object, name: str = "says") -> str:
                           stdout=subprocess.PIPE).stdout
 
 
-def faults(**settings: object) -> dict[str, object]:
-    """The variables that load tests/support/faults.c with these settings."""
-    source = PROJECT / "tests/support/faults.c"
-    library = SCRATCH / f"faults-{source.stat().st_mtime_ns}.so"
+def preload(name: str, prefix: str, settings: dict[str, object]) -> dict[str, object]:
+    source = PROJECT / f"tests/support/{name}.c"
+    library = SCRATCH / f"{name}-{source.stat().st_mtime_ns}.so"
     if not library.exists():
         subprocess.run(["gcc", "-shared", "-fPIC", "-O1", source, "-o", library], check=True)
     return {"LD_PRELOAD": library,
-            **{f"FAULT_{name.upper()}": value for name, value in settings.items()}}
+            **{f"{prefix}_{key.upper()}": value for key, value in settings.items()}}
+
+
+def faults(**settings: object) -> dict[str, object]:
+    """The variables that load tests/support/faults.c with these settings."""
+    return preload("faults", "FAULT", settings)
+
+
+def timing(**settings: object) -> dict[str, object]:
+    """The same for tests/support/timing.c."""
+    return preload("timing", "TIMING", settings)
+
+
+def wait_until_stopped(process: "subprocess.Popen[str]") -> None:
+    assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
 
 
 class Stores:
@@ -78,6 +91,11 @@ class Stores:
         then = time.time() - days * 86400
         for path in (store or self.path).rglob(pattern):
             os.utime(path, (then, then))
+
+    def removed(self, *words: object, **how: Any) -> list[str]:
+        """The digests of the images that a `gc` or `rmi` removes."""
+        report = json.loads(self.brolga(*words, "--json", **how).stdout)
+        return [each["digest"] for each in report if each["removed"]]
 
     def configure(self, name: str, text: str) -> Path:
         """Writes a file in the home directory."""

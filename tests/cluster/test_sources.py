@@ -155,3 +155,29 @@ def test_stock_podman_lists_and_runs_stored_images(stores, alice):
     assert cluster.run(["podman", *run, name, "cat", "/says"], **alice).stdout == "seen"
     wait_until(lambda: not stores.inspect(name, **alice)["running"]
                and not cluster.processes("brolga-fuse"), "the image to be let go")
+
+
+@pytest.mark.parametrize("output", ["oci-archive:x.tar", "oci:x", "docker-archive:x.sqsh", "app:2",
+                                    "docker://localhost/app", "x.tar", "x.sif", "-"])
+def test_convert_refuses_to_write_squashfs_under_another_formats_name(stores, output):
+    name = stores.cluster.push(image_saying("misnamed"))
+    refused = stores.brolga("convert", name, output, cwd=stores.home, check=False)
+    assert refused.returncode == 2 and "only SquashFS" in refused.stderr
+    assert stores.files(stores.home) == []
+
+
+def test_convert_keeps_a_replaced_file_private(stores):
+    name, file = stores.cluster.push(image_saying("private")), stores.home / "app:1.sqsh"
+    stores.brolga("convert", name, file.name, cwd=stores.home)
+    file.chmod(0o600)
+    stores.brolga("convert", "--force", name, file)
+    assert file.stat().st_mode & 0o777 == 0o600
+
+
+def test_zstd_chunked_as_skopeo_writes_it(stores):
+    layout = image_saying("chunked", 5000).write_layout(stores.cluster.dir / "plain")
+    stores.cluster.run(["skopeo", "copy", "-q", "--dest-compress",
+                        "--dest-compress-format=zstd:chunked", f"oci:{layout}", "oci:chunked"])
+    stores.brolga("pull", "oci:chunked")
+    shown = stores.inspect("oci:chunked")
+    assert "zstd-chunked" in str(shown["manifest"]) and read_member(shown["path"]) == "chunked"

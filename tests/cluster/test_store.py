@@ -240,6 +240,46 @@ def test_a_silent_importer_is_replaced_and_does_no_harm_when_it_wakes(stores):
     assert_tidy(stores)
 
 
+def test_a_replaced_importer_that_gives_up_leaves_its_successor_the_lease(stores):
+    proxy, name, leader, gate = start_stalled_import(stores, BROLGA_LEASE_SECONDS=1)
+    leader.send_signal(signal.SIGSTOP)
+    [successor] = start_importers(stores, name, 1)
+    wait_until(lambda: proxy.count("/blobs/") == 4, "the second download")
+    leader.send_signal(signal.SIGTERM)
+    leader.send_signal(signal.SIGCONT)
+    leader.wait(60)
+    [newcomer] = start_importers(stores, name, 1)
+    assert f"(process {successor.pid})" in newcomer.stderr.readline()
+    gate.set()
+    assert (successor.wait(60), newcomer.wait(60), proxy.count("/blobs/")) == (0, 0, 4)
+
+
+def test_two_importers_at_once_both_succeed(stores):
+    proxy, name, first, gate = start_stalled_import(stores)
+    shutil.rmtree(stores.root / "leases")
+    second_gate = proxy.stall(proxy.seen[-1].path)
+    stores.cluster.callback(second_gate.set)
+    [second] = start_importers(stores, name, 1)
+    wait_until(lambda: proxy.count("/blobs/") == 4, "the second download")
+    gate.set()
+    assert any("waiting for" in line for line in first.stderr)
+    second_gate.set()
+    assert (first.wait(60), second.wait(60)) == (0, 0)
+    assert stores.says(name) == "wanted"
+    assert_tidy(stores)
+
+
+def test_gc_says_whom_it_waits_for_and_waits_once_for_all(stores):
+    stores.brolga("pull", local(stores, image_saying("bystander")))
+    for number in range(4):
+        lease = stores.root / f"leases/ask-{number}.0"
+        lease.write_text(f"1\n1000\n0\nnode9\n{100 + number}\nanother boot\n")
+        shutil.chown(lease, "bob")
+    [notice] = re.findall("waiting.*", stores.brolga("gc").stderr)
+    assert 'root on "node9" (process 100)' in notice
+    assert_tidy(stores)
+
+
 @pytest.mark.slow
 def test_waiters_give_up_after_three_importers_have_failed(stores):
     proxy = stores.proxy()

@@ -233,3 +233,28 @@ def test_ten_gibibytes_under_a_memory_limit(stores):
                             command="ls /?-* | wc -l; sha256sum /9-15"), timeout=600)
     last = hashlib.sha256(noise(1024, "9-15") * (64 << 10)).hexdigest()
     assert step.stdout.split() == ["160", last, "/9-15"]
+
+
+def test_a_job_takes_the_digest_that_images_shows(stores):
+    cluster = stores.cluster
+    image = busybox_saying(cluster, "by digest")
+    stores.brolga("pull", cluster.push(image))
+    shown = stores.brolga("images").stdout.splitlines()[1].split()[1]
+    for word in (shown, f"sha256:{shown}", shown[:6]):
+        step = cluster.run(["srun", f"--container-image={word}", "cat", "/says"])
+        assert step.stdout == "by digest"
+    absent = cluster.run(["srun", f"--container-image={'0' * 12}", "true"], check=False)
+    assert absent.returncode != 0 and "no store has an image whose digest" in absent.stderr
+    stores.brolga("pull", cluster.push(busybox_saying(cluster, "by name"), "2"), "--name", shown)
+    assert cluster.run(["srun", f"--container-image={shown}", "cat", "/says"]).stdout == "by name"
+
+
+@pytest.mark.parametrize("variable", ["SCRATCH", "EDF_IMAGESTORE"])
+def test_export_none_does_not_hide_the_store(stores, variable):
+    cluster = stores.cluster
+    cluster.env.update({"EDF_IMAGESTORE": None, variable: cluster.mkdir("elsewhere")})
+    for name in ("outer", "inner"):
+        stores.brolga("pull", cluster.push(busybox_saying(cluster, name), name), "--name", name)
+    job = cluster.sbatch("cat /says; srun --container-image=inner /bin/cat /says", "--export=NONE",
+                         "--container-image=outer")
+    assert job.output == "outerinner"

@@ -1,0 +1,138 @@
+#include "parallax/store/job_queue.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "base/process.hpp"
+#include "base/text.hpp"
+#include "parallax/store/files.hpp"
+
+namespace brolga::parallax {
+
+namespace {
+
+/// The lines that one of Slurm's commands prints. After one failure it is not troubled again.
+std::optional<std::vector<std::string>> ask_slurm(const std::vector<std::string>& argv) {
+    static bool has_failed = false;
+    if (has_failed) {
+        return std::nullopt;
+    }
+    // Any of these could hide jobs, or show another cluster's.
+    Variables variables = current_variables();
+    std::erase_if(variables, [](const auto& entry) {
+        const std::string& name = entry.first;
+        return name.starts_with("SQUEUE_") || name.starts_with("SCONTROL_") ||
+               name == "SLURM_CLUSTERS";
+    });
+    variables["SLURM_TIME_FORMAT"] = "%s";
+    variables["PATH"] = fmt::format("{}:{}", value_or(variables, "PATH"), system_path);
+    try {
+        // `run` would keep only the end of a very long list.
+        const Fd lines = make_memory_file();
+        const Output output = run({.argv = argv, .env = variables, .fds = {{1, lines.get()}}},
+                                  Deadline::after(std::chrono::seconds(30)));
+        if (output.status == 0) {
+            return split(read_tail(lines.get(), size_t{1} << 30), '\n');
+        }
+        log::debug(fmt::format("{}: {}", argv[0], trim(output.err)));
+    } catch (const Error& error) {
+        log::debug(error.what());
+    }
+    has_failed = true;
+    return std::nullopt;
+}
+
+std::string slurm_setting(const std::string& name) {
+    static const std::vector<std::string> lines =
+        ask_slurm({"scontrol", "show", "config"}).value_or(std::vector<std::string>());
+    for (const std::string_view line : lines) {
+        if (const size_t equals = line.find('=');
+            equals != std::string_view::npos && trim(line.substr(0, equals)) == name) {
+            return std::string(trim(line.substr(equals + 1)));
+        }
+    }
+    return {};
+}
+
+bool can_see_jobs_of(uid_t user) {
+    return user == outer_uid() || outer_uid() == 0 ||
+           slurm_setting("PrivateData").find("jobs") == std::string::npos;
+}
+
+}  // namespace
+
+bool JobQueue::load_jobs() {
+    if (jobs_) {
+        return true;
+    }
+    const auto lines = ask_slurm({"squeue", "--all", "--noheader", "--format=%A %i %U %V"});
+    if (!lines) {
+        return false;
+    }
+    std::map<uint32_t, Job> jobs;
+    for (const std::string& line : *lines) {
+        std::vector<std::string> fields = split(line, ' ');
+        fields.resize(4);
+        const auto id = parse_number<uint32_t>(fields[0]);
+        const auto user = parse_number<uid_t>(fields[2]);
+        if (!id || !user) {
+            // A site's own wrapper may print anything, and then proves nothing.
+            return false;
+        }
+        jobs[*id] = {fields[1], *user, parse_number<time_t>(fields[3]).value_or(0)};
+    }
+    jobs_ = std::move(jobs);
+    return true;
+}
+
+bool JobQueue::load_steps() {
+    if (steps_) {
+        return true;
+    }
+    const auto lines = ask_slurm({"squeue", "--all", "--noheader", "--steps", "--format=%i"});
+    if (!lines) {
+        return false;
+    }
+    steps_.emplace();
+    for (const std::string& line : *lines) {
+        // The components of one step are "12.0+0" and "12.0+1".
+        steps_->emplace(trim(line.substr(0, line.find('+', line.find('.')))));
+    }
+    return true;
+}
+
+JobQueue::State JobQueue::state_of(const JobStep& step, uid_t user) {
+    const std::string cluster = slurm_setting("ClusterName");
+    if (!cluster.empty() && cluster != step.cluster) {
+        return State::elsewhere;
+    }
+    if (cluster.empty() || !load_jobs() || !jobs_) {
+        return State::hidden;
+    }
+    const auto found = jobs_->find(step.job);
+    if (found == jobs_->end()) {
+        return can_see_jobs_of(user) ? State::ended : State::hidden;
+    }
+    const Job& job = found->second;
+    if (job.user != user) {
+        return State::elsewhere;
+    }
+    // A heterogeneous job's steps are spread over its components, so the whole job counts.
+    if (!step.step || job.label.find('+') != std::string::npos || !load_steps() || !steps_) {
+        return State::listed;
+    }
+    return steps_->contains(fmt::format("{}.{}", job.label, *step.step)) ||
+                   steps_->contains(fmt::format("{}.{}", step.job, *step.step))
+               ? State::listed
+               : State::ended;
+}
+
+bool JobQueue::has_job_submitted_by(time_t time, uid_t user) {
+    return load_jobs() && jobs_ && std::any_of(jobs_->begin(), jobs_->end(), [&](const auto& job) {
+               return job.second.user == user && job.second.submitted <= time;
+           });
+}
+
+}  // namespace brolga::parallax
