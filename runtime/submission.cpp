@@ -4,13 +4,13 @@
 
 #include <filesystem>
 
-#include "base/atomic_file.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "edf/template.hpp"
 #include "join/protocol.hpp"
 #include "parallax/parallax.hpp"
+#include "parallax/store/marks.hpp"
 #include "runtime/image_options.hpp"
 #include "runtime/pod/logs.hpp"
 
@@ -110,7 +110,9 @@ void pin_image(Request& request, const Submission& submission, const edf::Site& 
     options.job_may_queue =
         !submission.context.variables.contains("SLURM_JOB_ID") || submission.is_job;
     // A job that srun makes has one step and is never requeued, so its start can end its pin.
-    request.pin = options.job_may_queue && !submission.is_job ? random_token() : "";
+    // So can the end of srun, which is our parent.
+    request.pin =
+        options.job_may_queue && !submission.is_job ? parallax::make_pin_token(getppid()) : "";
     options.pin_token = request.pin;
     if (!request.pull.empty()) {
         options.pull = parallax::parse_pull_policy(request.pull);

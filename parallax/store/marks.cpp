@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <isa-l/crc64.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -29,6 +30,8 @@ constexpr std::array<std::string_view, 4> kind_names{"running", "queued", "named
 constexpr std::chrono::minutes shared_mark_freshness{20};
 /// So that a mark's name fits in a file's.
 constexpr size_t longest_cluster_name = 50;
+/// A pin's token is hexadecimal: a random part, then a process space and a process id.
+constexpr size_t token_space_at = 16, token_process_at = 28;
 
 std::string mark_name(const std::string& digest, Kind kind) {
     return fmt::format("use/{},{},{}", digest_hex(digest), kind_names.at(static_cast<size_t>(kind)),
@@ -37,7 +40,7 @@ std::string mark_name(const std::string& digest, Kind kind) {
 
 std::string holder_of(const std::optional<JobStep>& launch) {
     if (!launch || launch->job == 0) {
-        return fmt::format("process:{}:{}", short_digest(sha256_digest(process_space())), getpid());
+        return fmt::format("process:{}:{}", own_process_space(), getpid());
     }
     const std::string cluster = percent_encode(launch->cluster, [](unsigned char c) {
         return c < 0x80 && (std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.');
@@ -109,8 +112,20 @@ std::optional<Mark> parse_mark(const std::string& file) {
     } else if (const auto pid = parse_number<pid_t>(parts[2]); pid > 0 && parts[0] == "process") {
         mark.process = pid.value_or(0);
         mark.process_space = parts[1];
+    } else if (mark.kind == Kind::queued && fields[token].size() > token_process_at) {
+        mark.process = parse_number<pid_t>(fields[token].substr(token_process_at), 16).value_or(0);
+        mark.process_space =
+            fields[token].substr(token_space_at, token_process_at - token_space_at);
     }
     return mark;
+}
+
+std::string own_process_space() {
+    // Not SHA-256: setting OpenSSL up would add milliseconds to every launch.
+    const std::string space = process_space();
+    const uint64_t sum =
+        crc64_ecma_refl(0, reinterpret_cast<const unsigned char*>(space.data()), space.size());
+    return fmt::format("{:012x}", sum >> 16);
 }
 
 Hold::Hold(Store store, std::string digest, const Options& options)
@@ -165,6 +180,10 @@ void Hold::renew() {
     if (!has_mark_ && is_launch_ && store_.audience() != Audience::everyone) {
         stamp_record();
     }
+}
+
+std::string make_pin_token(pid_t waiter) {
+    return fmt::format("{}{}{:x}", random_token(), own_process_space(), waiter);
 }
 
 void mark_queued(const Store& store, const std::string& digest, const std::string& token) {

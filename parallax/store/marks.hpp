@@ -17,7 +17,8 @@ struct Mark {
 
     std::string digest;
     Kind kind = Kind::used;
-    /// The rest is for `running`, which has a job or a process unless release 0.2.0 made it.
+    /// A `running` mark has a job or a process, unless release 0.2.0 made it. A pin may have a
+    /// process.
     std::string host;
     std::optional<JobStep> job;
     pid_t process = 0;
@@ -26,6 +27,9 @@ struct Mark {
 
 /// Nothing unless `file` is the name of a mark.
 std::optional<Mark> parse_mark(const std::string& file);
+
+/// Stands for this boot and PID namespace in a mark's name.
+std::string own_process_space();
 
 /// Marks an image as being read, until this object goes.
 class Hold {
@@ -61,6 +65,8 @@ private:
 /// sets this bit in its mode.
 inline constexpr mode_t stamp_bit = 01000;
 
+/// A token for a job that cannot start once the process `waiter` has ended.
+std::string make_pin_token(pid_t waiter);
 /// Marks an image or an index as wanted by a job that may wait in the queue. With a `token`, the
 /// mark is that job's alone; without, it is shared by all of the user's jobs.
 void mark_queued(const Store& store, const std::string& digest, const std::string& token);

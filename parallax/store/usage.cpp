@@ -7,9 +7,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "parallax/convert/sha256.hpp"
 #include "parallax/progress.hpp"
-#include "parallax/source/reference.hpp"
 #include "parallax/store/files.hpp"
 #include "parallax/store/job_queue.hpp"
 
@@ -41,8 +39,9 @@ public:
             claim.reason = user_name(user) + " has given it a name in another store";
         } else if (mark.kind == Kind::queued) {
             // A pin is made before its job has an id, so any job that is old enough may be it.
-            if (age >= pin_lifetime &&
-                !queue_.has_job_submitted_by(status.st_ctime + clock_slack_seconds, user)) {
+            if (has_exited(mark) ||
+                (age >= pin_lifetime &&
+                 !queue_.has_job_submitted_by(status.st_ctime + clock_slack_seconds, user))) {
                 return std::nullopt;
             }
             claim.reason =
@@ -71,8 +70,7 @@ private:
     }
 
     static bool has_exited(const Mark& mark) {
-        return mark.process != 0 &&
-               mark.process_space == short_digest(sha256_digest(process_space())) &&
+        return mark.process != 0 && mark.process_space == own_process_space() &&
                process_has_exited(mark.process);
     }
 

@@ -1,9 +1,11 @@
 """Marks of use: they last as long as their jobs, and give nobody a hold over another."""
 
+import itertools
 import os
 import pwd
 import signal
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -63,6 +65,17 @@ def test_a_pin_lasts_as_long_as_its_job_waits(stores):
     assert stores.removed(*EVERYTHING) == [digest]
 
 
+def test_an_srun_that_gives_up_waiting_leaves_no_pin(stores):
+    cluster = stores.cluster
+    name, digest = pulled(stores)
+    waiting = cluster.start(srun(cluster, name, "--hold"))
+    wait_until(lambda: cluster.run(["squeue", "-h"]).stdout, "the job to be queued")
+    assert stores.removed(*EVERYTHING) == []
+    waiting.terminate()
+    waiting.wait()
+    assert stores.removed(*EVERYTHING) == [digest]
+
+
 def test_a_suspended_job_keeps_its_image(stores):
     cluster = stores.cluster
     name, _ = pulled(stores)
@@ -115,10 +128,11 @@ def test_a_killed_process_holds_nothing(stores):
     name, digest = pulled(stores)
     local_container(stores, name)
     assert stores.removed("rmi", "--force", name) == []
-    for process in stores.cluster.processes("brolga"):
-        os.kill(process.pid, signal.SIGSTOP)
-    for process in stores.cluster.processes("brolga"):
-        os.kill(process.pid, signal.SIGKILL)
+    # All are stopped first, so that none tidies up after another.
+    processes = stores.cluster.processes("brolga")
+    for number, process in itertools.product((signal.SIGSTOP, signal.SIGKILL), processes):
+        with suppress(ProcessLookupError):
+            os.kill(process.pid, number)
     wait_until(lambda: not stores.cluster.processes("brolga"), "their end")
     assert list(stores.root.glob("use/*,running,*")) and stores.removed("gc") == [digest]
 
