@@ -15,6 +15,7 @@
 #include "parallax/store/removal.hpp"
 #include "parallax/store/scrub.hpp"
 #include "parallax/sync_list.hpp"
+#include "runtime/pod/logs.hpp"
 
 // "rmi", "gc" and "sync", which take images out of a store under the same rules.
 namespace brolga::ctl {
@@ -171,6 +172,12 @@ int collect_garbage() {
         for (const parallax::ListedImage& image : remover.listing().images) {
             left += image.size;
         }
+    }
+    if (given.store.empty()) {
+        constexpr std::chrono::days log_age(30);
+        freed += runtime::remove_old_pod_logs(runtime::pod_log_directory(current_variables()),
+                                              max_age ? std::chrono::seconds(*max_age) : log_age,
+                                              given.dry_run);
     }
     report(removals);
     for (const Removal& removal : removals) {

@@ -97,6 +97,7 @@ void apply_option(Request& request, const Option& option, const edf::Context& co
         mount_home(environment, on, context, origin);
     } else if (name == "container-remap-root") {
         request.remap_root = on;
+        request.own_ids = !on;
     }
 }
 
@@ -295,8 +296,12 @@ join::Changes submit(Submission submission) {
         check_pod(request, submission, site);
     }
     request.store_variables = store_variables(site, submission.context.variables);
-    if (submission.is_job) {
+    // A step that only adds to its job's environment hands on the job's options.
+    if (submission.is_job || request.job_options.empty()) {
         request.job_options = submission.options;
+        std::erase_if(request.job_options, [&](const std::string& option) {
+            return !submission.is_job && Option(option).name == "container-save";
+        });
         request.job_directory = submission.context.directory;
     }
 

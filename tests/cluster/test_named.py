@@ -203,6 +203,17 @@ def test_ps_and_attach_take_an_element_of_an_array(cluster):
     assert absent.returncode == 1 and f"no running job {array}_3" in absent.stderr
 
 
+def test_a_step_can_be_itself_in_a_root_container(cluster):
+    job = cluster.sbatch(f"""
+srun {busybox(cluster)} --environment-name=c --container-remap-root touch /installed
+srun --environment-name=c --no-container-remap-root sh -c 'id -un; id -gn; stat -c %U /installed
+    squeue --noheader --format=%u'
+srun --environment-name=c id -u
+""")
+    assert job.output.split() == ["bob", "bob", "bob", "bob", "0"]
+    cluster.assert_clean()
+
+
 def test_a_later_component_of_a_job_has_named_containers(cluster):
     cluster.slurm_conf(SchedulerType="sched/backfill", SchedulerParameters="bf_interval=1")
     cluster.site("[timeouts]\nstart = 20\n")

@@ -66,3 +66,13 @@ def test_a_site_can_require_a_node_feature(cluster):
     assert cluster.sbatch("#!/bin/sh\n#SBATCH -C node1-only|any\nsrun hostname",
                           option).output == "node2\n"
     assert cluster.run(["srun", "--edf=none", "hostname"], user="alice").stdout == "node1\n"
+
+
+def test_a_job_that_a_step_submits_inherits_its_environment(cluster):
+    submit = f"sbatch -Q -o $0 --wrap '{WHERE}'"
+    cluster.run(["srun", busybox(cluster), "sh", "-c", submit, "lone"])
+    cluster.write("submit", submit.replace("$0", "joined"))
+    cluster.sbatch(f"srun {busybox(cluster)} --environment-name=c true\n"
+                   "srun --environment-name=c sh submit")
+    cluster.wait_for_idle()
+    assert [(cluster.dir / name).read_text() for name in ("lone", "joined")] == ["inside\n"] * 2

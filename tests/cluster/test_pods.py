@@ -362,6 +362,17 @@ def test_a_manifests_ending_may_be_in_capitals(cluster):
     assert cluster.run(["brolga", "run", pod.name, "--", "echo", "ran"]).stdout == "ran\n"
 
 
+def test_gc_removes_old_logs(cluster):
+    cluster.run(["brolga", "run", manifest(cluster, init=[script("a", "echo said")]), "--", "true"])
+    log, = (cluster.dir / "logs").rglob("*.log")
+    cluster.env["EDF_IMAGESTORE"] = cluster.dir / "store"
+    cluster.run(["brolga", "gc"])
+    assert log.exists()
+    cluster.run(["touch", "--date=31 days ago", log])
+    cluster.run(["brolga", "gc"])
+    assert not log.exists()
+
+
 def test_a_probe_does_not_pass_on_another_users_server(cluster):
     with socket.create_server(("127.0.0.1", 0)) as server:
         asks = {"tcpSocket": {"port": server.getsockname()[1]}, "periodSeconds": 1,
