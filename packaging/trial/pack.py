@@ -51,11 +51,7 @@ def add_programs(build: Path, tree: Path) -> None:
     for library in libraries | {libc.with_name(name) for name in FOR_THE_DRIVER}:
         name = "loader" if library.name.startswith("ld") else library.name
         copy(library, tree / ("glibc" if GLIBC.match(library.name) else "lib") / name)
-    for program in programs:
-        call("strip", program)
-        # Unlike a RUNPATH, an RPATH also serves the libraries' own dependencies.
-        call("patchelf", "--force-rpath", "--set-rpath",
-             f"$ORIGIN/{os.path.relpath(tree / 'lib', program.parent)}", program)
+    call("strip", *programs)
     (tree / "glibc/programs").write_text("".join(f"{each.relative_to(tree)}\n" for each in programs))
     (tree / "glibc/version").write_text(call("getconf", "GNU_LIBC_VERSION"))
     add_licences(tree, [*libraries, *map(on_path, (*BORROWED, "patchelf", "busybox"))])
@@ -78,8 +74,6 @@ def add_image(tree: Path, root: Path) -> None:
     for library in libraries_of(kernel):
         copy(library, root / library.relative_to("/"))
     call("mksquashfs", root, tree / "gpu.sqsh", "-all-root", "-quiet", "-no-progress")
-    (tree / "gpu.toml").write_text(
-        'image = "./gpu.sqsh"\n\n[annotations]\nnvidia.enabled = "true"\n')
 
 
 def main(build: str, archive: str) -> None:

@@ -42,7 +42,8 @@ def compose_image(site: Site) -> str:
 
 def equip_host(site: Site) -> None:
     """Real MPICH and libfabric; stand-ins for the driver, the plugin and the devices."""
-    site.devices("/dev/nvidiactl", "/dev/nvidia0", "/dev/cxi0", "/dev/xpmem", "/dev/gdrdrv")
+    site.devices("/dev/nvidiactl", "/dev/nvidia0", "/dev/nvidia-uvm",
+                 "/dev/cxi0", "/dev/xpmem", "/dev/gdrdrv")
     for stem, major in DRIVER.items():
         library(site.lib / f"{stem}.so.550.54.15", "driver", soname=f"{stem}.so.{major}")
     for name in ("libxpmem.so.0", "libgdrapi.so.2", "libdcgm.so.4"):

@@ -1,6 +1,5 @@
 """The archive with which an admin tries Brolga on a GPU machine, before installing anything."""
 
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,9 +9,10 @@ import pytest
 
 from tests.support import oci
 from tests.support.gpu_parts import LIBRARIES
+from tests.support.images import CACHE
 
-from .sandbox import linux, machines
-from .sandbox.layout import BUILD, PROJECT, SCRATCH, USERS
+from .sandbox import lifecycle, linux, machines
+from .sandbox.layout import BUILD, PROJECT, USERS
 from .stand_ins import Site
 from .test_gpu import equip, real_site
 
@@ -21,13 +21,10 @@ RAN = "A CUDA kernel ran on a stand-in, and its 256 results are right."
 
 @pytest.fixture(scope="module")
 def archive():
-    if not shutil.which("crun"):
-        pytest.skip("this sandbox has no crun to pack")
-    with tempfile.TemporaryDirectory(dir=SCRATCH) as directory:
+    with tempfile.TemporaryDirectory(dir=CACHE) as directory:
         Path(directory).chmod(0o755)
         path = Path(directory, "trial.tar.gz")
-        subprocess.run([sys.executable, "-B", PROJECT / "packaging/trial/pack.py", BUILD, path],
-                       check=True)
+        lifecycle.on_host([sys.executable, "-B", PROJECT / "packaging/trial/pack.py", BUILD, path])
         yield path
 
 

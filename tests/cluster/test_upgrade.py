@@ -46,8 +46,7 @@ def test_the_jobs_of_the_previous_release_outlive_an_upgrade_in_place(cluster):
     prefix = cluster.dir / "prefix"
     replace(prefix, installation_of(releases.PREVIOUS))
     use(cluster, prefix)
-    # That release's holder cannot find its programs once its own file has been replaced.
-    across_an_upgrade(cluster, lambda: replace(prefix, BUILD), with_new_name=False)
+    across_an_upgrade(cluster, lambda: replace(prefix, BUILD))
     cluster.assert_clean()
 
 

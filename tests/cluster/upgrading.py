@@ -8,8 +8,7 @@ from .sandbox.layout import LOGIN
 from .steps import appears
 
 
-def across_an_upgrade(cluster: Cluster, upgrade: Callable[[], object], node: str = LOGIN,
-                      with_new_name: bool = True) -> None:
+def across_an_upgrade(cluster: Cluster, upgrade: Callable[[], object], node: str = LOGIN) -> None:
     """Calls `upgrade` while one job runs and another waits, and checks that both end well."""
     cluster.env["EDF_IMAGESTORE"] = cluster.mkdir("store")
     image = cluster.push(cluster.load_image("busybox").extend(Env=["PATH=/bin:/usr/bin", "V=old"]))
@@ -22,7 +21,7 @@ srun --environment-name=kept sh -c 'echo kept > /mark'
 touch started; until [ -e upgraded ]; do sleep 0.1; done
 srun --environment-name=kept --container-mounts={cluster.dir}:/more cat /mark
 srun sh -c 'echo fresh $WORLD_SIZE'
-{"srun --environment-name=later echo later" if with_new_name else "echo later; echo later"}
+srun --environment-name=later echo later
 """, "-N2", f"--environment={edf}", node=node)
     queued = cluster.submit("srun sh -c 'echo $V $WORLD_SIZE'", "-N2", "--hold",
                             f"--environment={edf}", node=node)

@@ -14,7 +14,7 @@ from tests.cluster.sandbox.layout import BUILD, PROJECT
 from .images import CACHE, call
 
 #: The last release, whose jobs an upgrade must carry on.
-PREVIOUS = "79f6217"
+PREVIOUS = "f9509b9"
 PREFIX = "/opt/brolga"
 # Taken from the build tree, so that its compiler cache serves this build too.
 SETTINGS = ("CMAKE_BUILD_TYPE", "CMAKE_CXX_COMPILER_LAUNCHER", "CMAKE_CXX_FLAGS_DEBUG",
