@@ -9,8 +9,8 @@
 
 int main(int argc, char** argv) {
     for (int index = 1; index < argc; ++index) {
-        void* library = dlopen(strtok(argv[index], ":"), RTLD_NOW);
-        void* symbol = library ? dlsym(library, strtok(NULL, ":")) : NULL;
+        void* library = dlopen(strsep(&argv[index], ":"), RTLD_NOW);
+        void* symbol = library ? dlsym(library, argv[index]) : NULL;
         Dl_info found;
         struct stat file;
         if (!symbol || !dladdr(symbol, &found) || stat(found.dli_fname, &file) != 0) {
