@@ -19,7 +19,7 @@ GLIBC = re.compile(r"ld-linux|ld64|lib(c|m|dl|pthread|rt|resolv|util)\.so")
 
 
 def call(*argv: object) -> str:
-    return subprocess.run(list(map(str, argv)), check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.check_output(list(map(str, argv)), text=True)
 
 
 def copy(source: Path, target: Path) -> Path:
@@ -52,14 +52,15 @@ def add_programs(build: Path, tree: Path) -> None:
         name = "loader" if library.name.startswith("ld") else library.name
         copy(library, tree / ("glibc" if GLIBC.match(library.name) else "lib") / name)
     call("strip", *programs)
-    (tree / "glibc/programs").write_text("".join(f"{each.relative_to(tree)}\n" for each in programs))
+    (tree / "glibc/programs").write_text(
+        "".join(f"{each.relative_to(tree)}\n" for each in programs))
     (tree / "glibc/version").write_text(call("getconf", "GNU_LIBC_VERSION"))
     add_licences(tree, [*libraries, *map(on_path, (*BORROWED, "patchelf", "busybox"))])
 
 
 def add_licences(tree: Path, files: list[Path]) -> None:
     copy(HERE.parents[1] / "LICENSE", tree / "licences/brolga")
-    owners = call("dpkg-query", "--search", *(f"*/{file.parent.name}/{file.name}" for file in files))
+    owners = call("dpkg-query", "--search", *(f"*/{f.parent.name}/{f.name}" for f in files))
     for package in set(re.findall(r"(?m)^([a-z0-9+.-]+):", owners)):
         copy(Path("/usr/share/doc", package, "copyright"), tree / "licences" / package)
 
@@ -69,8 +70,8 @@ def add_image(tree: Path, root: Path) -> None:
     for name in set(call(busybox, "--list").split()) - {"busybox"}:
         (root / "bin" / name).symlink_to("busybox")
     kernel = root / "bin/cuda-kernel"
-    call("cc", "-O2", "-Wall", "-Werror", HERE / "cuda_kernel.c", "-o", kernel, "-Wl,--no-as-needed",
-         *(f"-l:{name}" for name in FOR_THE_DRIVER))
+    call("cc", "-O2", "-Wall", "-Werror", HERE / "cuda_kernel.c", "-o", kernel,
+         "-Wl,--no-as-needed", *(f"-l:{name}" for name in FOR_THE_DRIVER))
     for library in libraries_of(kernel):
         copy(library, root / library.relative_to("/"))
     call("mksquashfs", root, tree / "gpu.sqsh", "-all-root", "-quiet", "-no-progress")

@@ -154,7 +154,7 @@ class GpuSite(Site):
         current = Path("/", LIBRARIES, "nvidia/current")
         files += [Path("/usr/bin/nvidia-smi"), *Path("/usr/share").glob("*/*.d/*nvidia*.json")]
         hooks = [["create-symlinks", "--link", f"libcuda.so.1::{current}/libcuda.so"],
-                 ["update-ldcache", "--folder", current],
+                 ["update-ldcache", "--folder", str(current)],
                  ["chmod", "--mode", "755", "--path", "/dev/nvidia-caps"]]
         self.cluster.replace_file(CDI_FILE, "\n".join([
             "---", f"cdiVersion: {version}", "kind: nvidia.com/gpu", "devices:", "- name: all",
@@ -162,7 +162,7 @@ class GpuSite(Site):
             *(f"    - path: /dev/nvidia{name}" for name in ("0", "1", "-caps/nvidia-cap1")),
             "containerEdits:", "  env:", "  - NVIDIA_VISIBLE_DEVICES=void", "  hooks:",
             *(f"  - hookName: createContainer\n    path: {HERE}/nvidia_hook.py\n"
-              f"    args: [nvidia-cdi-hook, {', '.join(map(repr, map(str, words)))}]\n"
+              f"    args: [nvidia-cdi-hook, {', '.join(map(repr, words))}]\n"
               f"    env: [PYTHONPATH={PROJECT}, PATH=/usr/bin]" for words in hooks),
             "  mounts:",
             *(f"  - hostPath: {path}\n    containerPath: {path}\n"

@@ -42,14 +42,14 @@ def _driver(root: Path, version: str, cuda: int) -> None:
     # These have the whole version in their SONAMEs, and lie outside the alternatives.
     core, _ = (_defining(root / LIBRARIES / name, name, "core") for name in (
         f"libnvidia-glcore.so.{version}", f"libnvidia-eglcore.so.{version}"))
-    for soname, symbol, *needs in (
+    for soname, symbol in (
             ("libnvidia-ml.so.1", "nvmlInit_v2"), ("libnvcuvid.so.1", "cuvidCreateDecoder"),
             ("libnvidia-encode.so.1", "NvEncodeAPICreateInstance"),
             ("libnvidia-ptxjitcompiler.so.1", "__cuda_CallJitEntryPoint"),
             ("libnvoptix.so.1", "optixQueryFunctionTable"), ("libEGL_nvidia.so.0", "__egl_Main"),
-            ("libGLX_nvidia.so.0", "vk_icdGetInstanceProcAddr", core)):
+            ("libGLX_nvidia.so.0", "vk_icdGetInstanceProcAddr")):
         _defining(current / f"{soname.split('.')[0]}.so.{version}", soname, symbol,
-                  options=tuple(needs))
+                  options=(core,) if "GLX" in soname else ())
     for path, name in (("glvnd/egl_vendor.d/10_nvidia.json", "libEGL_nvidia.so.0"),
                        ("vulkan/icd.d/nvidia_icd.json", "libGLX_nvidia.so.0")):
         _write(root / "usr/share" / path, json.dumps({"ICD": {"library_path": name}}))
@@ -89,8 +89,9 @@ def make(parts: Path) -> Path:
     # A later rdma-core differs above all in the version that ties its providers to it.
     (parts / "verbs/lib").mkdir(parents=True)
     for name in ("libibverbs.so.1", "librdmacm.so.1", "libmlx5.so.1", "libefa.so.1"):
-        (parts / f"verbs/lib/{name}.99").write_bytes(re.sub(
-            rb"IBVERBS_PRIVATE_\d\d", b"IBVERBS_PRIVATE_99", Path("/", LIBRARIES, name).read_bytes()))
+        hosts = Path("/", LIBRARIES, name).read_bytes()
+        (parts / f"verbs/lib/{name}.99").write_bytes(
+            re.sub(rb"IBVERBS_PRIVATE_\d\d", b"IBVERBS_PRIVATE_99", hosts))
     for name in ("libnl-3.so.200", "libnl-route-3.so.200"):
         shutil.copy(Path("/", LIBRARIES, name), parts / "verbs/lib")
     _write(parts / "verbs/etc/libibverbs.d/mlx5.driver", "driver mlx5\n")

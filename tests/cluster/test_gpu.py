@@ -86,7 +86,8 @@ def test_tasks_stay_the_user_behind_nvidias_hook(site, runtime):
     if not shutil.which(runtime):
         pytest.skip(f"this sandbox has no {runtime}")
     script = (f"id -un; id -G | wc -w; locate {NVML} > /dev/null; "
-              "test -c /dev/urandom -a -c /dev/nvidia0 -a -c /dev/pts/ptmx; " "ls /etc/ld.so.conf.d | grep -c 00-nvcr; touch /new 2> /dev/null || echo read-only")
+              "test -c /dev/urandom -a -c /dev/nvidia0 -a -c /dev/pts/ptmx; "
+              "ls /etc/ld.so.conf.d | grep -c 00-nvcr; touch /new 2> /dev/null || echo read-only")
     for writable in (True, False):
         edf = site.edf(site.gpu_image("pip"), writable=writable)
         assert site.srun(edf, "sh", "-ec", script, env=GPU_STEP).stdout.split() == [

@@ -106,7 +106,8 @@ def program(path, calls, *libraries):
 @pytest.mark.parametrize("name", ["libfoo.so.1", "libdep.so.1"])
 def test_a_copy_is_covered_only_if_the_image_uses_nothing_that_the_hosts_lacks(site, name):
     needed = library(site.lib / "libdep.so.1.0", "host", source="int added;")
-    library(site.lib / "libfoo.so.1.0", "host", needed, source="extern int added; int* use = &added;")
+    library(site.lib / "libfoo.so.1.0", "host", needed,
+            source="extern int added; int* use = &added;")
     own = library(site.root / f"usr/lib/{name}.0", "image", source="int dropped;")
     assert site.output(site.edf(site.image(), "foo"), "probe", name) == ["host"]
     program(site.root / "some/where/app", "dropped", own)
@@ -125,8 +126,8 @@ def test_a_covered_librarys_modules_and_programs_are_the_hosts_too(site):
     library(site.root / "opt/foo/lib/foo/module.so", "image", own,
             source="extern int internal; int* use = &internal;")
     program(site.root / "opt/foo/bin/foo_info", "internal", own)
-    assert site.output(site.edf(site.image(), "foo"), "sh", "-c", "probe /opt/foo/lib/foo/module.so;"
-                       " /opt/foo/bin/foo_info; echo $?") == ["host", "1"]
+    script = "probe /opt/foo/lib/foo/module.so; /opt/foo/bin/foo_info; echo $?"
+    assert site.output(site.edf(site.image(), "foo"), "sh", "-c", script) == ["host", "1"]
 
 
 def test_abi_checks(site):
@@ -192,7 +193,8 @@ def test_the_cache_is_one_that_ldconfig_reads_and_rebuilds(site):
 
 
 @pytest.mark.parametrize("base, configuration", [
-    ("glibc", None), ("glibc", "/apps\n"), ("debian11", "/apps\ninclude /etc/ld.so.conf.d/*.conf\n")])
+    ("glibc", None), ("glibc", "/apps\n"),
+    ("debian11", "/apps\ninclude /etc/ld.so.conf.d/*.conf\n")])
 def test_every_name_and_private_dependency_outlasts_ldconfig(site, base, configuration):
     versions = site.cluster.write("versions", "FOO_1 { global: *; };")
     versioned = f"-Wl,--version-script={versions}"

@@ -44,7 +44,8 @@ def test_a_sites_own_hook_and_cdi_file_work_beside_ours(site):
     site.feature("foo", search=[site.lib], libraries=["libfoo.so.1"])
     marks = site.cluster.mkdir("marks")
     add_hook(site, "createRuntime", f"touch {marks}/ran")
-    edf = site.edf(site.image(), "foo", "com.hooks.theirs", devices=add_card(site, env=["CARD=yes"]))
+    card = add_card(site, env=["CARD=yes"])
+    edf = site.edf(site.image(), "foo", "com.hooks.theirs", devices=card)
     assert site.srun(edf, "sh", "-c", "probe libfoo.so.1; echo $CARD").stdout == "host\nyes\n"
     assert (marks / "ran").exists()
 
@@ -63,8 +64,8 @@ ln -s card/0 $root/dev/card0; ln -s 0 $root/dev/card/first""")
     shutil.chown(group_only, "root", "physics")
     edf = site.edf(site.image("busybox"), devices=devices, mounts=[f"{group_only}:/group-only"])
     step = site.srun(edf, "sh", "-ec", "id -un; cat /given/file /dev/card0 /dev/card/first "
-                     "/dev/card/text /group-only; head -c2 /dev/urandom | wc -c; exec 3<> /dev/ptmx;"
-                     " test -b /dev/loop0; echo shared > /dev/shm/mark")
+                     "/dev/card/text /group-only; head -c2 /dev/urandom | wc -c; "
+                     "exec 3<> /dev/ptmx; test -b /dev/loop0; echo shared > /dev/shm/mark")
     assert step.stdout.splitlines() == ["bob", "mounted", "bound", "in the group", "2"]
     site.cluster.run(["rm", "/dev/shm/mark"], node="node1")
     site.cluster.assert_clean()

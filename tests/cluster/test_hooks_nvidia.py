@@ -171,7 +171,8 @@ def test_a_sites_own_mps_daemon_can_be_reached(site, driver):
 def test_dcgm(site, driver):
     library(site.lib / "libdcgm.so.4", "host")
     site.feature("dcgm", search=[site.lib])
-    assert site.output(site.edf(site.image(), "com.hooks.dcgm"), "probe", "libdcgm.so.4") == ["host"]
+    edf = site.edf(site.image(), "com.hooks.dcgm")
+    assert site.output(edf, "probe", "libdcgm.so.4") == ["host"]
     assert "cannot open" in site.failure(site.edf(site.image()), "probe", "libdcgm.so.4")
 
 
