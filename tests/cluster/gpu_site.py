@@ -2,6 +2,7 @@
 always stand-ins."""
 
 import functools
+import hashlib
 import os
 import re
 import shutil
@@ -85,27 +86,36 @@ def _lay_out_pip(parts: Path, root: Path, cuda: int) -> None:
             shutil.copy(path, root / WHEELS / wheel / "lib")
 
 
+def _compose(parts: Parts, layout: str, cuda: int, work: Path) -> oci.Image:
+    image = oci.Image.from_layout(lifecycle.provide_image("glibc"))
+    root = work / "root"
+    for directory in ("usr/bin", "etc/ld.so.conf.d"):
+        (root / directory).mkdir(parents=True)
+    # ldconfig -r must see glibc too.
+    subprocess.run(["tar", "-xC", root], input=oci.tar(closure(Path("/bin/ls"))), check=True)
+    if parts.real and host_image.has_pytorch():
+        host_image.make(image, host_image.PYTORCH, work)
+        subprocess.run(["tar", "-xf", work / "layer.tar", "-C", root], check=True)
+    subprocess.run(["gcc", HERE / "locate.c", "-o", root / "usr/bin/locate"], check=True)
+    shutil.copy("/sbin/ldconfig", root / "usr/bin")
+    (root / "etc/ld.so.conf").write_text("include /etc/ld.so.conf.d/*.conf\n")
+    (_lay_out_ngc if layout == "ngc" else _lay_out_pip)(parts.directory, root, cuda)
+    subprocess.run(["ldconfig", "-r", root], check=True, stderr=subprocess.DEVNULL)
+    variables = NGC_VARIABLES if layout == "ngc" else ["PATH=/usr/local/bin:/usr/bin:/bin"]
+    return image.extend(oci.layer(root, "zstd"), Env=variables)
+
+
 @functools.cache
 def _image(parts: Parts, layout: str, cuda: int) -> str:
-    """With real parts it has Debian's PyTorch too, if that is installed."""
-    image = oci.Image.from_layout(lifecycle.provide_image("glibc"))
-    with tempfile.TemporaryDirectory(dir=SCRATCH) as temporary:
-        work, root = Path(temporary), Path(temporary, "root")
-        for directory in ("usr/bin", "etc/ld.so.conf.d"):
-            (root / directory).mkdir(parents=True)
-        # ldconfig -r must see glibc too.
-        subprocess.run(["tar", "-xC", root], input=oci.tar(closure(Path("/bin/ls"))), check=True)
-        if parts.real and host_image.has_pytorch():
-            host_image.make(image, host_image.PYTORCH, work)
-            subprocess.run(["tar", "-xf", work / "layer.tar", "-C", root], check=True)
-        subprocess.run(["gcc", HERE / "locate.c", "-o", root / "usr/bin/locate"], check=True)
-        shutil.copy("/sbin/ldconfig", root / "usr/bin")
-        (root / "etc/ld.so.conf").write_text("include /etc/ld.so.conf.d/*.conf\n")
-        (_lay_out_ngc if layout == "ngc" else _lay_out_pip)(parts.directory, root, cuda)
-        subprocess.run(["ldconfig", "-r", root], check=True, stderr=subprocess.DEVNULL)
-        variables = NGC_VARIABLES if layout == "ngc" else ["PATH=/usr/local/bin:/usr/bin:/bin"]
-        return image.extend(oci.layer(root, "zstd"), Env=variables).push(
-            f"{REGISTRY}/{layout}:{work.name}")
+    """It is kept beside its parts. With real ones it has Debian's PyTorch too."""
+    key = hashlib.sha256(repr((parts, layout, cuda, host_image.has_pytorch())).encode()
+                         + Path(__file__).read_bytes()).hexdigest()[:12]
+    kept = parts.directory / f"image-{key}"
+    if not kept.exists():
+        with tempfile.TemporaryDirectory(dir=parts.directory) as work:
+            image = _compose(parts, layout, cuda, Path(work))
+            image.write_layout(Path(work, "layout")).rename(kept)
+    return oci.Image.from_layout(kept).push(f"{REGISTRY}/{layout}:{key}")
 
 
 class GpuSite(Site):
