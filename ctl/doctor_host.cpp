@@ -191,7 +191,8 @@ void Probe::start(const std::string& site_directory, const std::string& device) 
                      "\"brolga -v run\" shows each phase");
     } else {
         expect_guest("a container with " + quote(device), command,
-                     "generate the CDI file again, in a cdiVersion that this Podman reads");
+                     "generate the CDI file again, in a cdiVersion that this Podman reads, and "
+                     "remove any other in its directory that has the same devices");
     }
 }
 

@@ -11,7 +11,8 @@
 #include "base/text.hpp"
 #include "ctl/doctor.hpp"
 #include "hooks/cdi.hpp"
-#include "hooks/feature.hpp"
+#include "hooks/hooks.hpp"
+#include "hooks/offer.hpp"
 #include "parallax/store/store.hpp"
 #include "runtime/image_options.hpp"
 
@@ -103,7 +104,8 @@ std::string check_cdi_file(const std::string& path) {
                     "generate it again, as after every change of driver (for NVIDIA: "
                     "nvidia-ctk cdi generate)");
     }
-    return file.all("kind")[0] + "=" + file.all("name")[0];
+    const Names& names = file.all("name");
+    return file.all("kind")[0] + "=" + (hooks::contains(names, "all") ? "all" : names[0]);
 }
 
 }  // namespace
@@ -141,6 +143,7 @@ void check_hooks(Check& check, const edf::Site& site) {
 }
 
 void check_cdi(Check& check, const edf::Site& site, const Probe* probe) {
+    hooks::load_gpu_modules();
     Names devices;
     for (const std::string& path : hooks::cdi_paths()) {
         check.attempt([&] {
@@ -153,7 +156,16 @@ void check_cdi(Check& check, const edf::Site& site, const Probe* probe) {
     const bool describes_nvidia = std::any_of(devices.begin(), devices.end(), [](const auto& each) {
         return each.starts_with("nvidia.com/");
     });
-    if (!describes_nvidia && access("/dev/nvidiactl", F_OK) == 0) {
+    const bool has_driver = access("/dev/nvidiactl", F_OK) == 0;
+    hooks::Catalogue catalogue = hooks::Catalogue::of_site(site.directory);
+    if (has_driver && access("/dev/nvidia-uvm", F_OK) != 0) {
+        throw Error("this node has NVIDIA's driver, but no /dev/nvidia-uvm, which CUDA needs",
+                    "install nvidia-modprobe, or run \"nvidia-modprobe -u -c=0\" at boot");
+    }
+    if (const std::string fault = hooks::find_cdi(*catalogue.find("nvidia")).fault;
+        has_driver && !fault.empty()) {
+        check.warn(fault, "generate it again, or remove it");
+    } else if (has_driver && !describes_nvidia) {
         check.warn("this node has NVIDIA's driver, but no CDI file for its GPUs",
                    "run: nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml");
     } else if (devices.empty()) {

@@ -143,7 +143,8 @@ void explain(const edf::Context& context, const edf::Site& site) {
     const std::string root = runtime::make_private_directory() + "/image";
     filesystems.mount_image(launch.image(), root);
     hooks::Image image(root, request.variables);
-    const hooks::Plan plan = hooks::make_plan(catalogue, request, image);
+    hooks::Tree host("/");
+    const hooks::Plan plan = hooks::make_plan(catalogue, request, host, image);
     options.json ? print_json(to_json(plan)) : print_plan(plan);
 }
 

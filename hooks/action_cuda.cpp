@@ -24,14 +24,14 @@ constexpr const char* capabilities_variable = "NVIDIA_DRIVER_CAPABILITIES";
 /// A part of the driver that a job can do without.
 struct Capability {
     Names words;
-    std::string main_library;
+    Names main_libraries;
     Names files;
 };
 
 const std::vector<Capability> capabilities{
-    {{"video"}, "libnvcuvid.so.1", {"*nvcuvid*", "*-encode*", "*-opticalflow*", "*vdpau*"}},
+    {{"video"}, {"libnvcuvid.so.1"}, {"*nvcuvid*", "*-encode*", "*-opticalflow*", "*vdpau*"}},
     {{"graphics", "display"},
-     "libEGL_nvidia.so.0",
+     {"libEGL_nvidia.so.0", "libGLX_nvidia.so.0"},
      {"*/lib*GL*", "*/libnvidia-gl*", "*/libnvidia-egl*", "*-fbc.*", "*vulkan*", "*nvoptix*",
       "*-rtcore.*", "*/glvnd/*", "*/egl/*"}},
 };
@@ -65,16 +65,17 @@ void apply_capabilities(Offer& offer, const Request& request) {
             leave_out(offer, capability.files);
             continue;
         }
-        const auto main = std::find_if(
-            offer.libraries.begin(), offer.libraries.end(),
-            [&](const HostLibrary& each) { return contains(each.names, capability.main_library); });
-        if (main == offer.libraries.end()) {
-            throw Error(
-                fmt::format("{} asks for {}, but the host's driver has no {}",
-                            capabilities_variable, capability.words[0], capability.main_library),
-                "an admin must install that part of the driver");
+        for (const std::string& name : capability.main_libraries) {
+            const auto main =
+                std::find_if(offer.libraries.begin(), offer.libraries.end(),
+                             [&](const HostLibrary& each) { return contains(each.names, name); });
+            if (main == offer.libraries.end()) {
+                throw Error(fmt::format("{} asks for {}, but the host's driver has no {}",
+                                        capabilities_variable, capability.words[0], name),
+                            "an admin must install that part of the driver");
+            }
+            main->required = true;
         }
-        main->required = true;
     }
 }
 
@@ -147,11 +148,15 @@ void use_compat(Injector& injector, Offer& offer, const CudaCompat& compat,
     }
 }
 
-/// CDI brings the driver, but leaves in use whatever the image has under the same names.
+/// CDI brings the driver, but leaves in use whatever the image has under the same names, and does
+/// not bring what the driver's libraries need.
 void keep_only_contested(Offer& offer, Image& image, const std::optional<CudaCompat>& compat) {
     std::erase_if(offer.libraries, [&](const HostLibrary& library) {
         const std::string& name = library.file.elf->soname;
-        return image.copies(name_of(library.file.path).stem).empty() &&
+        // If the image has glibc, libcuda needs nothing else.
+        const bool must_load =
+            name == "libcuda.so.1" ? image.libc() != Image::Libc::glibc : library.required;
+        return !must_load && image.copies(name_of(library.file.path).stem).empty() &&
                !(compat && image.tree().resolve(compat->directory + "/" + name));
     });
     offer.mounts.clear();

@@ -37,17 +37,42 @@ void read_json(CdiFile& file, const std::string& text) {
     }
 }
 
+/// The text of each "key: value", with no quotes or comments.
+Names yaml_entries(const std::string& text) {
+    Names entries(1);
+    int depth = 0;
+    for (size_t at = 0; at < text.size(); ++at) {
+        const char letter = text[at];
+        std::string& entry = entries.back();
+        const bool starts_word =
+            entry.empty() || entry.back() == ' ' || (depth > 0 && entry.back() == ':');
+        if (starts_word && (letter == '"' || letter == '\'')) {
+            const size_t end = std::min(text.find_first_of({letter, '\n'}, at + 1), text.size());
+            entry.append(entry.ends_with(':') ? " " : "").append(text, at + 1, end - at - 1);
+            at = end;
+        } else if (starts_word && letter == '#') {
+            at = std::min(text.find('\n', at), text.size()) - 1;
+        } else if (starts_word && (letter == '{' || letter == '[')) {
+            ++depth;
+            entries.emplace_back();
+        } else if (letter == '\n' ||
+                   (depth > 0 && (letter == ',' || letter == '}' || letter == ']'))) {
+            depth -= letter == '}' || letter == ']' ? 1 : 0;
+            entries.emplace_back();
+        } else if (!entry.empty() || (letter != ' ' && letter != '-')) {
+            entry += letter;
+        }
+    }
+    return entries;
+}
+
 /// A full parser would add some 10 ms to every launch on a node with eight GPUs.
 void read_yaml(CdiFile& file, const std::string& text) {
-    for (const std::string& line : split(text, '\n')) {
-        const size_t key = line.find_first_not_of(" -");
-        const size_t colon = line.find(": ");
-        if (colon == std::string::npos || key >= colon) {
-            continue;
+    for (const std::string& entry : yaml_entries(text)) {
+        if (const size_t colon = entry.find(": "); colon != std::string::npos) {
+            file.values[entry.substr(0, colon)].emplace_back(
+                trim(std::string_view(entry).substr(colon + 1)));
         }
-        std::string value(trim(line.substr(0, line.find(" #", colon)).substr(colon + 1)));
-        std::erase_if(value, [](char each) { return each == '"' || each == '\''; });
-        file.values[line.substr(key, colon - key)].push_back(value);
     }
 }
 
@@ -99,20 +124,21 @@ std::string cdi_kind(const std::string& device) {
     return device.starts_with('/') ? "" : device.substr(0, device.find('='));
 }
 
-std::vector<CdiFile> cdi_files_for(const std::string& device) {
+const std::vector<CdiFile>& cdi_files_for(const std::string& device) {
+    static std::map<std::string, std::vector<CdiFile>> by_kind;
     const std::string kind = cdi_kind(device);
-    std::vector<CdiFile> files;
-    for (const std::string& path : kind.empty() ? Names() : cdi_paths()) {
+    const auto [files, is_new] = by_kind.try_emplace(kind);
+    for (const std::string& path : is_new && !kind.empty() ? cdi_paths() : Names()) {
         try {
             CdiFile file = parse_cdi_file(path, read_file(path, max_file_size));
             if (file.all("kind") == Names{kind}) {
-                files.push_back(std::move(file));
+                files->second.push_back(std::move(file));
             }
         } catch (const Error&) {
             continue;  // Podman passes over it too, and "brolga doctor" reports it.
         }
     }
-    return files;
+    return files->second;
 }
 
 }  // namespace brolga::hooks

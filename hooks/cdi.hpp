@@ -21,12 +21,12 @@ struct CdiFile {
 
 /// In Podman's order: a later file has precedence.
 std::vector<std::string> cdi_paths();
-/// From JSON, or from YAML in the block style that generators write. Throws for faulty JSON.
+/// From JSON, or from YAML that has each value on its key's line. Throws for faulty JSON.
 CdiFile parse_cdi_file(const std::string& path, const std::string& text);
 
 /// The "nvidia.com/gpu" of "nvidia.com/gpu=all"; empty for a device node's path.
 std::string cdi_kind(const std::string& device);
-/// The readable files that describe devices of this one's kind.
-std::vector<CdiFile> cdi_files_for(const std::string& device);
+/// The readable files that describe devices of this one's kind. They are read once.
+const std::vector<CdiFile>& cdi_files_for(const std::string& device);
 
 }  // namespace brolga::hooks

@@ -90,10 +90,11 @@ Copies find_copies(const HostLibrary& library, const std::string& abi, Image& im
             if (images.version.empty() || images.number(0) != soname.number(0)) {
                 // A file's name need not carry its major version; its SONAME does.
                 const std::optional<Binary> binary = image.tree().binary(copy);
-                if (!binary) {
+                // An image that was saved on a GPU machine has empty files where the driver was.
+                if (!binary && !image.tree().is_empty_file(copy)) {
                     continue;
                 }
-                const LibraryName real = name_of(binary->elf->soname);
+                const LibraryName real = name_of(binary ? binary->elf->soname : "");
                 if (abi != "none" && !real.version.empty() && !soname.version.empty() &&
                     real.number(0) != soname.number(0)) {
                     copies.others.push_back(copy);

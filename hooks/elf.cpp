@@ -121,6 +121,7 @@ void Elf::read_dynamic(const Elf64_Phdr& segment) {
     symbols_ = table(DT_SYMTAB);
     hash_ = table(DT_HASH);
     gnu_hash_ = table(DT_GNU_HASH);
+    symbol_versions_ = table(DT_VERSYM);
     run_path_is_inherited = !tags.contains(DT_RUNPATH);
     for (const auto& [tag, value] : tags) {
         if (tag == DT_NEEDED) {
@@ -270,24 +271,32 @@ uint64_t Elf::symbol_count() const {
     return last + 1;
 }
 
-std::vector<std::string_view> Elf::exported_symbols() const try {
-    std::vector<std::string_view> names;
+std::vector<Elf::Export> Elf::exports() const try {
+    std::vector<Export> found;
     const uint64_t count = symbol_count();
     for (uint64_t index = 1; index < count; ++index) {
         const Elf64_Sym entry = symbol(index);
-        if (entry.st_shndx == SHN_UNDEF || entry.st_shndx == SHN_ABS ||
-            ELF64_ST_TYPE(entry.st_info) == STT_NOTYPE) {
-            continue;
+        if (entry.st_shndx != SHN_UNDEF && entry.st_shndx != SHN_ABS && entry.st_name != 0) {
+            found.push_back({string_at(entry.st_name), entry,
+                             symbol_versions_ == 0 ? uint16_t{VER_NDX_GLOBAL}
+                                                   : at<uint16_t>(symbol_versions_ + 2 * index)});
         }
-        const std::string_view name = string_at(entry.st_name);
+    }
+    return found;
+} catch (const Error&) {
+    return {};
+}
+
+std::vector<std::string_view> Elf::exported_symbols() const {
+    std::vector<std::string_view> names;
+    for (const auto& [name, entry, version] : exports()) {
         const bool is_inline = name.starts_with("_Z") && ELF64_ST_BIND(entry.st_info) != STB_GLOBAL;
-        if (!name.empty() && !is_inline && name != "_init" && name != "_fini") {
+        if (ELF64_ST_TYPE(entry.st_info) != STT_NOTYPE && !is_inline && name != "_init" &&
+            name != "_fini") {
             names.push_back(name);
         }
     }
     return names;
-} catch (const Error&) {
-    return {};
 }
 
 std::optional<std::string_view> Elf::note(std::string_view section_name) const try {

@@ -40,6 +40,14 @@ public:
     std::vector<std::string_view> needed_symbols() const;
     /// The functions and variables that it offers, less the linker's own and C++'s inline ones.
     std::vector<std::string_view> exported_symbols() const;
+    struct Export {
+        std::string_view name;
+        Elf64_Sym symbol;
+        /// Its entry in the version table: 2 stands for the first of `versions`.
+        uint16_t version;
+    };
+    /// All that it defines.
+    std::vector<Export> exports() const;
     /// The contents of the note in the section of that name.
     std::optional<std::string_view> note(std::string_view section_name) const;
 
@@ -62,6 +70,7 @@ private:
     uint64_t symbols_ = 0;
     uint64_t hash_ = 0;
     uint64_t gnu_hash_ = 0;
+    uint64_t symbol_versions_ = 0;
 };
 
 using ElfPtr = std::shared_ptr<const Elf>;

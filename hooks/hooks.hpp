@@ -49,8 +49,8 @@ bool image_has_library(const Launch& launch, const std::vector<std::string>& ste
 /// Works out which features are on. Throws if one that was asked for is unknown to this node.
 Wiring wire(const Launch& launch);
 
-/// Reads what the hook will read, and changes nothing. Run while Podman starts, it fills the
-/// kernel's caches, so that the hook need not wait for FUSE. Faults are left to the hook to report.
+/// For a process of its own, while Podman starts: reads what the hook would read, and then waits to
+/// do the hook's work with that at hand. Without it, the hook does the same by itself.
 void read_ahead(const Launch& launch) noexcept;
 
 /// For a later step in a running container. `added` is what the hooks set for the first step; the

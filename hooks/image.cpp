@@ -76,8 +76,17 @@ std::string highest_glibc(const Names& versions) {
     return highest;
 }
 
-Image::Image(const std::string& root, const Variables& variables)
-    : tree_(root), library_path_(absolute_paths(value_or(variables, "LD_LIBRARY_PATH"))) {
+Image::Image(const std::string& root, const Variables& variables) : tree_(root) {
+    take_variables(variables);
+}
+
+Image::Image(Image&& earlier, const Variables& variables)
+    : tree_(std::move(earlier.tree_)), users_(std::move(earlier.users_)) {
+    take_variables(variables);
+}
+
+void Image::take_variables(const Variables& variables) {
+    library_path_ = absolute_paths(value_or(variables, "LD_LIBRARY_PATH"));
     find_libc();
     pending_ = library_path_;
     Names prefixes = usual_prefixes;

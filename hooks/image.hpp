@@ -40,6 +40,9 @@ public:
     /// `variables` say where the container's programs look for libraries.
     Image(const std::string& root, const Variables& variables);
 
+    /// The same image under other variables, with all that has been read of it.
+    Image(Image&& earlier, const Variables& variables);
+
     Tree& tree() { return tree_; }
     Libc libc() const { return libc_kind_; }
     const Binary& libc_file() const { return libc_; }
@@ -64,6 +67,7 @@ public:
     void will_replace(const std::string& path) { replaced_.push_back(path); }
 
 private:
+    void take_variables(const Variables& variables);
     void find_libc();
     void find_users();
     void index_pending();

@@ -95,12 +95,14 @@ Fd callers_stderr() {
 
 }  // namespace
 
-std::string precreate(const HookSettings& settings, const std::string& configuration) {
+std::string precreate(const HookSettings& settings, const std::string& configuration,
+                      Survey& survey) {
     json config = json::parse(configuration);
     const Request request = read_request(config, settings);
-    Catalogue catalogue = Catalogue::of_site(settings.site_directory);
-    Image image(config.at("root").at("path").get<std::string>(), request.variables);
-    const Plan plan = make_plan(catalogue, request, image);
+    Image image = survey.image
+                      ? Image(std::move(*survey.image), request.variables)
+                      : Image(config.at("root").at("path").get<std::string>(), request.variables);
+    const Plan plan = make_plan(survey.catalogue, request, survey.host, image);
     for (const std::string& warning : plan.warnings) {
         tell_user(settings, fmt::format("warning: {}\n", warning));
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "hooks/plan.hpp"
@@ -14,8 +15,19 @@ struct HookSettings {
     std::string state_directory;
 };
 
+/// What has been read for a plan, so that another plan need not read it again.
+struct Survey {
+    Catalogue catalogue;
+    Tree host{"/"};
+    std::optional<Image> image;
+};
+
 /// The precreate stage: plans, prepares the root, and gives the edited OCI configuration.
-std::string precreate(const HookSettings& settings, const std::string& configuration);
+std::string precreate(const HookSettings& settings, const std::string& configuration,
+                      Survey& survey);
+/// Has the launch's `read_ahead` do that, if it is there. Throws as `precreate` does.
+std::optional<std::string> precreate_ahead(const HookSettings& settings,
+                                           const std::string& configuration);
 
 /// The process id in the state that the runtime gives a hook.
 int container_pid(const std::string& state);

@@ -1,6 +1,7 @@
 #include "hooks/offer.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include "base/error.hpp"
 #include "base/process.hpp"
@@ -90,10 +91,8 @@ Names candidates(Tree& host, const std::string& name, const Names& directories, 
         }
         return paths;
     }
-    const std::string start = name.substr(0, name.find_first_of("*?["));
     for (const LoaderCache::Entry& entry : host.cache().entries()) {
-        if (entry.is_native() && entry.name.starts_with(start) &&
-            matches(name, std::string(entry.name))) {
+        if (entry.is_native() && matches(name, entry.name)) {
             paths.emplace_back(entry.path);
         }
     }
@@ -140,7 +139,12 @@ std::string cdi_fault(const CdiFile& file, const Feature& feature) {
                                version, feature.name, newest);
         }
     }
-    const std::optional<std::string> missing = file.missing_file();
+    std::optional<std::string> missing = file.missing_file();
+    for (const std::string& path : file.all("path")) {
+        if (!missing && path.starts_with("/dev/") && access(path.c_str(), F_OK) != 0) {
+            missing = path;
+        }
+    }
     return missing ? fmt::format("is out of date: {} does not exist", quote(*missing)) : "";
 }
 
@@ -158,6 +162,10 @@ Offer find_offer(Tree& host, const Feature& feature, const std::string& variant,
                  const Sources& sources, bool whole) {
     const std::string& netstack = sources.netstack;
     Offer offer{.directories = sources.directories};
+    // The loader's cache answers for these, which are slow to list.
+    std::erase_if(offer.directories, [&](const std::string& directory) {
+        return contains(host.system_directories(), directory) && !host.cache().entries().empty();
+    });
     offer.recipe =
         variant.empty() ? feature.recipe : combine(feature.variants.at(variant), feature.recipe);
     Recipe& recipe = offer.recipe;
@@ -262,16 +270,25 @@ std::optional<std::string> find_host_program(const std::string& name, const Name
 }
 
 CdiOffer find_cdi(const Feature& feature) {
-    const std::vector<CdiFile> files = cdi_files_for(feature.cdi);
+    const std::vector<CdiFile>& files = cdi_files_for(feature.cdi);
+    const std::string name = feature.cdi.substr(feature.cdi.find('=') + 1);
+    CdiOffer offer;
+    // Podman takes an earlier file if it cannot read a later one, so each must be sound.
+    for (const CdiFile& file : files) {
+        if (const std::string fault = cdi_fault(file, feature); !fault.empty()) {
+            offer.fault = fmt::format("{} {}", file.path, fault);
+            offer.is_broken = &file == &files.back();
+        }
+        offer.usable = offer.usable || contains(file.all("name"), name);
+    }
     if (files.empty()) {
-        return {};
+        return offer;
     }
-    const CdiFile& file = files.back();
-    if (const std::string fault = cdi_fault(file, feature); !fault.empty()) {
-        return {.fault = fmt::format("{} {}", file.path, fault)};
+    if (!offer.usable && offer.fault.empty()) {
+        offer.fault = fmt::format("{} has no device {}", files.back().path, quote(name));
     }
-    CdiOffer offer{.usable = true};
-    for (const std::string& path : file.all("hostPath")) {
+    offer.usable = offer.fault.empty();
+    for (const std::string& path : files.back().all("hostPath")) {
         if (!version_in(path).empty()) {
             add_once(offer.directories, directory_of(path));
         }

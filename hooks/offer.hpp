@@ -53,6 +53,8 @@ struct CdiOffer {
     bool usable = false;
     /// Why a file that describes the device was passed over.
     std::string fault;
+    /// The fault is in the file that has precedence.
+    bool is_broken = false;
     /// Those of the libraries that it mounts.
     Names directories;
 };

@@ -29,10 +29,11 @@ std::vector<Bind> outermost(const std::vector<Bind>& mounts) {
 
 class Planner {
 public:
-    Planner(Catalogue& catalogue, const Request& request, Image& image)
+    Planner(Catalogue& catalogue, const Request& request, Tree& host, Image& image)
         : catalogue_(catalogue),
           request_(request),
           image_(image),
+          host_(host),
           selector_(catalogue, host_, request.annotations),
           injector_(host_, image, request) {}
 
@@ -306,7 +307,7 @@ private:
     Catalogue& catalogue_;
     const Request& request_;
     Image& image_;
-    Tree host_{"/"};
+    Tree& host_;
     Selector selector_;
     Injector injector_;
 };
@@ -325,8 +326,8 @@ bool Plan::has(std::string_view feature) const {
                        [&](const Step& each) { return each.feature->name == feature; });
 }
 
-Plan make_plan(Catalogue& catalogue, const Request& request, Image& image) {
-    return Planner(catalogue, request, image).plan();
+Plan make_plan(Catalogue& catalogue, const Request& request, Tree& host, Image& image) {
+    return Planner(catalogue, request, host, image).plan();
 }
 
 }  // namespace brolga::hooks

@@ -81,7 +81,7 @@ struct Plan {
 };
 
 /// Throws, saying why and what to do, if a feature that was asked for cannot work.
-Plan make_plan(Catalogue& catalogue, const Request& request, Image& image);
+Plan make_plan(Catalogue& catalogue, const Request& request, Tree& host, Image& image);
 
 /// Writes the links, and the loader's cache or path file, into the image's root (registration.cpp).
 void register_libraries(const Plan& plan, Image& image);

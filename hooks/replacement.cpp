@@ -47,7 +47,7 @@ Gap::Gap(const Binary& hosts, const Binary& images, const Names& interface)
     }
     for (const std::string_view symbol : images.elf->exported_symbols()) {
         if (!hosts.elf->defines_symbol(symbol) &&
-            (interface.empty() || matches_any(interface, std::string(symbol)))) {
+            (interface.empty() || matches_any(interface, symbol))) {
             symbols_.push_back(symbol);
         }
     }

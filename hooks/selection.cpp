@@ -57,18 +57,6 @@ Names known_annotations(const std::vector<const Feature*>& features) {
     return known;
 }
 
-bool site_hook_mentions(const std::string& word, const Names& directories) {
-    Tree host("/");
-    for (const std::string& directory : directories) {
-        for (const std::string& path : host.glob(directory + "/*.json")) {
-            if (host.read(path).value_or("").find(word) != std::string::npos) {
-                return true;
-            }
-        }
-    }
-    return false;
-}
-
 }  // namespace
 
 std::vector<Choice> Selector::select(const Variables& variables, const Names& devices) {
@@ -115,8 +103,12 @@ void Selector::find_gpus(const std::vector<const Feature*>& wanted, const Variab
     if (found || value_or(variables, "SLURM_GPUS_ON_NODE").empty()) {
         return;
     }
+    // Other makers' GPUs need no feature. With no device at all, NVIDIA's module is not loaded.
+    const bool has_others = !host_.glob("/dev/dri/renderD*").empty() ||
+                            !host_.glob("/dev/accel/*").empty() || host_.resolve("/dev/dxg");
     for (const Feature* feature : wanted) {
-        if (!feature->gpus.empty() && has_hardware(*feature)) {
+        if (!feature->gpus.empty() &&
+            (has_hardware(*feature) || (feature->action == "cuda" && !has_others))) {
             const std::string why = lack(*feature);
             throw Error(fmt::format("the step has GPUs on {}, but cannot use them: {}", host_name(),
                                     why.empty() ? device_fault(host_, *feature) : why),
@@ -133,7 +125,8 @@ bool Selector::has_hardware(const Feature& feature) {
         return entry->second;
     }
     if (!feature.recipe.devices.empty()) {
-        return entry->second = !host_.glob(feature.recipe.devices[0]).empty();
+        return entry->second = !host_.glob(feature.recipe.devices[0]).empty() ||
+                               (!feature.gpus.empty() && !host_.glob(feature.gpus[0]).empty());
     }
     for (const Names* names : {&feature.needs, &feature.needs_one_of}) {
         for (const std::string& name : *names) {
@@ -241,6 +234,18 @@ Names usable_devices(Tree& host, const Names& patterns) {
         }
     }
     return usable;
+}
+
+bool site_hook_mentions(const std::string& word, const Names& directories) {
+    Tree host("/");
+    for (const std::string& directory : directories) {
+        for (const std::string& path : host.glob(directory + "/*.json")) {
+            if (host.read(path).value_or("").find(word) != std::string::npos) {
+                return true;
+            }
+        }
+    }
+    return false;
 }
 
 void check_annotations(Catalogue& catalogue, const Annotations& annotations,

@@ -31,7 +31,7 @@ public:
     std::vector<Choice> select(const Variables& variables, const Names& devices);
     /// About the "auto" features that `select` left out although the node has their hardware.
     const Names& warnings() const { return warnings_; }
-    /// Whether the node has the first device of the feature, or of one that it needs.
+    /// Whether the node has the first device or a GPU of the feature, or of one that it needs.
     bool has_hardware(const Feature& feature);
     /// Why this node cannot offer a feature; empty if it can.
     std::string lack(const Feature& feature);
@@ -59,6 +59,9 @@ private:
 /// The device nodes under these patterns that this process may open. Slurm's device cgroup has a
 /// say in that.
 Names usable_devices(Tree& host, const Names& patterns);
+
+/// Whether one of the site's own hook definitions has this text in it.
+bool site_hook_mentions(const std::string& word, const Names& directories);
 
 /// Refuses annotations that look like ours but that neither a feature nor one of the site's own
 /// hook definitions knows: a slip there would silently cost the machine's speed.

@@ -75,6 +75,12 @@ std::optional<std::string> Tree::read(const std::string& path) const {
     return read_all(file.get(), max_file_size, quote(path));
 }
 
+bool Tree::is_empty_file(const std::string& path) const {
+    struct stat status {};
+    return fstat(open_in_root(fd(), path, O_PATH).get(), &status) == 0 && S_ISREG(status.st_mode) &&
+           status.st_size == 0;
+}
+
 const std::vector<std::string>& Tree::list(const std::string& directory) {
     const auto [entry, is_new] = listings_.try_emplace(directory);
     Fd file = is_new ? open_in_root(fd(), directory, O_RDONLY | O_DIRECTORY) : Fd();
@@ -176,11 +182,16 @@ bool is_pattern(std::string_view text) {
     return text.find_first_of("*?[") != std::string_view::npos;
 }
 
-bool matches(const std::string& pattern, const std::string& name) {
-    return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+bool matches(const std::string& pattern, std::string_view name) {
+    // Most of a directory's thousands of names differ at one end or the other.
+    constexpr std::string_view special = "*?[]\\";
+    const std::string_view text = pattern;
+    return name.starts_with(text.substr(0, text.find_first_of(special))) &&
+           name.ends_with(text.substr(text.find_last_of(special) + 1)) &&
+           fnmatch(pattern.c_str(), std::string(name).c_str(), 0) == 0;
 }
 
-bool matches_any(const std::vector<std::string>& patterns, const std::string& name) {
+bool matches_any(const std::vector<std::string>& patterns, std::string_view name) {
     return std::any_of(patterns.begin(), patterns.end(),
                        [&](const std::string& pattern) { return matches(pattern, name); });
 }

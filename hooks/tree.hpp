@@ -40,6 +40,7 @@ public:
     std::optional<std::string> resolve(const std::string& path);
     /// A regular file's contents.
     std::optional<std::string> read(const std::string& path) const;
+    bool is_empty_file(const std::string& path) const;
     /// The names in a directory; none if it is absent.
     const std::vector<std::string>& list(const std::string& directory);
     /// What exists under a shell pattern, the highest version first.
@@ -68,8 +69,8 @@ private:
 std::string directory_of(std::string_view path);
 std::string file_name_of(std::string_view path);
 bool is_pattern(std::string_view text);
-bool matches(const std::string& pattern, const std::string& name);
-bool matches_any(const std::vector<std::string>& patterns, const std::string& name);
+bool matches(const std::string& pattern, std::string_view name);
+bool matches_any(const std::vector<std::string>& patterns, std::string_view name);
 
 template <typename List, typename Value>
 bool contains(const List& list, const Value& value) {

@@ -25,7 +25,13 @@ std::string definition(const std::string& stage, const HookSettings& settings, c
 
 Names with_cdi(const std::vector<Choice>& choices, Names devices) {
     for (const Choice& choice : choices) {
-        if (!has_cdi_device(*choice.feature, devices) && find_cdi(*choice.feature).usable) {
+        const CdiOffer cdi = find_cdi(*choice.feature);
+        if (has_cdi_device(*choice.feature, devices) && cdi.is_broken) {
+            throw Error(cdi.fault,
+                        "an admin must generate the CDI file again; without the entry in "
+                        "\"devices\", Brolga finds the driver itself");
+        }
+        if (!has_cdi_device(*choice.feature, devices) && cdi.usable) {
             devices.push_back(choice.feature->cdi);
         }
     }
@@ -76,18 +82,6 @@ Wiring wire(const Launch& launch) {
                    definition("poststop", settings, always));
     }
     return wiring;
-}
-
-void read_ahead(const Launch& launch) noexcept try {
-    Catalogue catalogue = Catalogue::of_site(launch.site_directory);
-    Image image(launch.root, launch.variables);
-    make_plan(catalogue,
-              {.annotations = launch.annotations,
-               .variables = launch.variables,
-               .devices = launch.devices},
-              image);
-} catch (const std::exception&) {
-    return;
 }
 
 bool image_has_library(const Launch& launch, const Names& stems) {

@@ -34,13 +34,13 @@ void copy_entries(const fs::path& host, const fs::path& copy,
         };
         if (entry.is_symlink(gone)) {
             fs::copy_symlink(source, target, gone);
-        } else if (!entry.is_directory(gone) && (source == "/dev/ptmx" || is_closed(source))) {
-            // ptmx works only beside its pts. The closed ones are most, and a link is cheaper.
-            fs::create_symlink(whole / source.lexically_relative("/dev"), target);
+        } else if (source == "/dev/ptmx") {
+            // It works only beside its pts.
+            fs::create_symlink(whole / "ptmx", target);
         } else if (entry.is_directory(gone) && source != "/dev/shm" && source != "/dev/pts" &&
                    std::any_of(changed.begin(), changed.end(), is_below)) {
             copy_entries(source, target, changed, bindings);
-        } else {
+        } else if (entry.is_directory(gone) || !is_closed(source)) {
             bindings.push_back({source, source});
         }
     }

@@ -7,7 +7,7 @@
 
 namespace brolga::runtime {
 
-/// Makes the directory `path` for a /dev that has the host's devices, but in which hooks and CDI
+/// Makes the directory `path` for a /dev that has the user's devices, but in which hooks and CDI
 /// can make files and change modes, as they can under plain Podman. They can also do so in the
 /// directories that lead to `changed`, which are paths in /dev.
 ///

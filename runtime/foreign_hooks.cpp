@@ -56,7 +56,8 @@ void write_definition(const OwnHooks& own, const std::string& name, const json& 
 ForeignHooks survey_hooks(const Words& hooks_directories, const Words& devices) {
     ForeignHooks found;
     for (const auto& [name, definition] : read_definitions(hooks_directories)) {
-        found.poststop = found.poststop || definition.has("poststop");
+        found.poststop =
+            found.poststop || definition.has("poststop") || definition.has("poststart");
         for (const char* stage : {"prestart", "createRuntime", "createContainer"}) {
             found.change_container = found.change_container || definition.has(stage);
         }
@@ -65,14 +66,16 @@ ForeignHooks survey_hooks(const Words& hooks_directories, const Words& devices) 
         if (hooks::cdi_kind(device).empty()) {
             continue;
         }
-        const std::vector<hooks::CdiFile> files = hooks::cdi_files_for(device);
+        const std::vector<hooks::CdiFile>& files = hooks::cdi_files_for(device);
         found.change_container = true;
         // Podman may have been given other directories to find it in.
         found.poststop = found.poststop || files.empty();
         for (const hooks::CdiFile& file : files) {
             const Words& stages = file.all("hookName");
-            found.poststop =
-                found.poststop || std::count(stages.begin(), stages.end(), "poststop") > 0;
+            found.poststop = found.poststop || std::any_of(stages.begin(), stages.end(),
+                                                           [](const std::string& stage) {
+                                                               return stage.starts_with("post");
+                                                           });
             for (const char* key : {"path", "containerPath"}) {
                 std::copy_if(file.all(key).begin(), file.all(key).end(),
                              std::back_inserter(found.device_paths),

@@ -9,7 +9,7 @@ namespace brolga::runtime {
 struct ForeignHooks {
     /// Some may change the container's root or its /dev before it starts.
     bool change_container = false;
-    /// Some run after it stops, so Podman must be let to finish.
+    /// Some run after it has started or stopped, so Podman must be let to finish.
     bool poststop = false;
     /// The devices and mounts that CDI puts in /dev.
     std::vector<std::string> device_paths;

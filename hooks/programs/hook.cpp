@@ -18,7 +18,12 @@ constexpr size_t max_input_size = 64 << 20;
 void run_stage(const std::string& stage, const HookSettings& settings, const Names& arguments) {
     const std::string input = read_all(STDIN_FILENO, max_input_size, "the hook's input");
     if (stage == "precreate") {
-        write_all(STDOUT_FILENO, precreate(settings, input), "Podman");
+        std::optional<std::string> edited = precreate_ahead(settings, input);
+        if (!edited) {
+            Survey survey{Catalogue::of_site(settings.site_directory)};
+            edited = precreate(settings, input, survey);
+        }
+        write_all(STDOUT_FILENO, *edited, "Podman");
     } else if (stage == "ssh") {
         tell_user(settings, start_ssh(container_pid(input), arguments));
     } else if (stage == "poststop" && arguments.empty()) {

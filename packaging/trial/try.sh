@@ -26,20 +26,20 @@ if [ "$(cat "$here/patched-for" 2>/dev/null)" != "$here" ]; then
     cp "$here"/glibc/lib*.so.* "$here/lib/"
     patch_programs --set-interpreter "$here/glibc/loader"
   fi
-  echo "$here" >"$here/patched-for"
-fi
-
-mkdir -p "$here/etc"
-cat >"$here/etc/brolga.toml" <<END
+  mkdir -p "$here/etc"
+  cat >"$here/etc/brolga.toml" <<END
 [podman]
 path = '$here/libexec/brolga/podman'
 runtime = '$here/libexec/brolga/crun'
 options = ['--conmon=$here/libexec/brolga/conmon']
 END
-cat >"$here/gpu.toml" <<END
+  cat >"$here/gpu.toml" <<END
 image = '$here/gpu.sqsh'
 annotations = { "nvidia.enabled" = "true" }
 END
+  echo "$here" >"$here/patched-for"
+fi
+
 export BROLGA_CONFIG_DIR="$here/etc" EDF_IMAGESTORE="${EDF_IMAGESTORE:-$here/store}"
 [ $# -gt 0 ] || set -- run "$here/gpu.toml" -- cuda-kernel
 exec "$here/bin/brolga" "$@"

@@ -65,7 +65,7 @@ ln -s card/0 $root/dev/card0; ln -s 0 $root/dev/card/first""")
     edf = site.edf(site.image("busybox"), devices=devices, mounts=[f"{group_only}:/group-only"])
     step = site.srun(edf, "sh", "-ec", "id -un; cat /given/file /dev/card0 /dev/card/first "
                      "/dev/card/text /group-only; head -c2 /dev/urandom | wc -c; "
-                     "exec 3<> /dev/ptmx; test -b /dev/loop0; echo shared > /dev/shm/mark")
+                     "exec 3<> /dev/ptmx; test -b /dev/.host/loop0; echo shared > /dev/shm/mark")
     assert step.stdout.splitlines() == ["bob", "mounted", "bound", "in the group", "2"]
     site.cluster.run(["rm", "/dev/shm/mark"], node="node1")
     site.cluster.assert_clean()
@@ -86,8 +86,9 @@ def test_a_precreate_hook_edits_the_container(site):
     assert (step.stdout, step.stderr) == ("hook\n", "")
 
 
-def test_a_cdi_files_poststop_hook_runs(site):
+@pytest.mark.parametrize("stage", ["poststart", "poststop"])
+def test_a_cdi_files_late_hook_runs_to_its_end(site, stage):
     marks = site.cluster.mkdir("marks")
-    hook = {"hookName": "poststop", **script(site, f"touch {marks}/stopped")}
+    hook = {"hookName": stage, **script(site, f"sleep 0.3; touch {marks}/stopped")}
     site.run(site.edf(site.image("busybox"), devices=add_card(site, hooks=[hook])), "true")
     assert (marks / "stopped").exists()

@@ -55,6 +55,15 @@ def test_an_image_that_asks_for_gpus_runs_without_a_driver(site):
     image = site.image(Env=["PATH=/bin", "NVIDIA_VISIBLE_DEVICES=all"])
     assert site.run(site.edf(image), "true").stderr == ""
     assert "there is no /dev/nvidiactl" in site.failure(site.edf(image, "nvidia"))
+    assert "cannot use them: there is no /dev/nvidiactl" in site.failure(site.edf(image),
+                                                                         env=GPU_STEP)
+    # As where GPU nodes and others boot the same system.
+    site.cluster.replace_file("/etc/cdi/nvidia.yaml", "cdiVersion: 0.5.0\nkind: nvidia.com/gpu\n"
+                              "devices: [{name: all, containerEdits: {deviceNodes: "
+                              "[{path: /dev/nvidia0}]}}]")
+    assert site.run(site.edf(image), "true").stderr == ""
+    site.devices("/dev/dri/renderD128")  # another maker's
+    assert site.run(site.edf(image), "true", env=GPU_STEP).stderr == ""
 
 
 def test_each_task_keeps_the_gpu_that_slurm_gave_it(site, driver):
@@ -90,6 +99,8 @@ def test_the_sites_cdi_file_is_used_unless_podman_could_not(site, driver):
     assert run("0.5.0").stdout == "driver\ncdi\n"
     stale = run("0.5.0", "535.1")
     assert stale.stdout == "driver\n\n" and "nvidia.yaml is out of date" in stale.stderr
+    named = site.edf(site.image(), devices=["nvidia.com/gpu=all"])
+    assert "nvidia.yaml is out of date" in site.failure(named)
     new = run("99.0.0")
     assert new.stdout == "driver\n\n" and "Podman cannot read this node's CDI file" in new.stderr
     podman = site.cluster.run(["podman", "--version"], user="root").stdout.split()[-1]
@@ -220,6 +231,20 @@ def test_an_images_own_libcuda_never_comes_first(site, driver):
     libcuda(site.root / "usr/local/cuda/compat/libcuda.so.570.86.10", "compat", 12080)
     edf = site.edf(site.image(Env=variables), devices=["nvidia.com/gpu=all"])
     assert site.output(edf, "probe", "libcuda.so.1") == ["compat"]
+
+
+def test_the_empty_files_of_an_image_saved_on_a_gpu_machine_are_covered(site, driver):
+    (site.root / "saved").mkdir()
+    (site.root / "saved/libcuda.so.470.82").touch()
+    (site.root / "saved/libcuda.so.1").symlink_to("libcuda.so.470.82")
+    edf = site.edf(site.image(Env=["PATH=/bin", "LD_LIBRARY_PATH=/saved"]), "nvidia")
+    assert site.output(edf, "probe", "libcuda.so.1") == ["driver"]
+
+
+def test_doctor_names_the_missing_device(site, driver):
+    Path("/dev/nvidia-uvm").rename("/dev/away")
+    site.cluster.callback(Path("/dev/away").rename, "/dev/nvidia-uvm")
+    assert "no /dev/nvidia-uvm" in site.cluster.run(["brolga", "doctor"], check=False).stdout
 
 
 def test_nccl_is_not_left_on_tcp_unannounced(site, driver):

@@ -61,8 +61,9 @@ def test_it_runs_a_kernel_on_an_older_system_that_has_only_the_driver(cluster, a
 
 def test_it_says_when_there_is_no_gpu(cluster, archive):
     cluster.run(["tar", "-xf", archive])
-    done = cluster.run(["brolga-trial/try"], check=False)
-    assert done.returncode != 0 and "there is no /dev/nvidiactl" in done.stderr
+    for user in ("bob", "alice"):
+        done = cluster.run(["brolga-trial/try"], user=user, check=False)
+        assert done.returncode != 0 and "there is no /dev/nvidiactl" in done.stderr
 
 
 @pytest.mark.slow

@@ -51,8 +51,12 @@ TEST_CASE("a CDI file says the same in YAML and in JSON, and damage does no harm
         "    - path: /gone/a hook\r\n#   - hostPath: /old\r\n    - path: /dev/absent\r\n";
     const std::string json = R"({"kind": "a.org/b", "devices": [{"name": "0", "hooks": [
         {"path": "/gone/a hook"}, {"path": "/dev/absent"}]}]})";
+    const std::string flow =
+        "\"kind\": a.org/b\ndevices:\n- {name: '0', hooks: [{\"path\":\"/gone/a hook\"},\n"
+        "    {path: /dev/absent}]}  # {kind: no}\n";
     std::mt19937 random(6);
-    for (const auto& [path, text] : {std::pair("f.yaml", yaml), {"f.json", json}}) {
+    for (const auto& [path, text] :
+         {std::pair("f.yaml", yaml), {"f.json", json}, {"flow.yaml", flow}}) {
         const CdiFile file = parse_cdi_file(path, text);
         CHECK(file.all("kind") == Names{"a.org/b"});
         CHECK(file.all("name") == Names{"0"});
@@ -62,7 +66,7 @@ TEST_CASE("a CDI file says the same in YAML and in JSON, and damage does no harm
             damaged[random() % damaged.size()] = static_cast<char>(random());
             try {
                 const CdiFile read = parse_cdi_file(path, damaged);
-                REQUIRE(read.all("kind").size() <= 1);
+                REQUIRE(std::ssize(read.values) <= std::count(damaged.begin(), damaged.end(), ':'));
             } catch (const Error& error) {
                 REQUIRE_THAT(error.what(), Contains("is not JSON"));
             }
