@@ -10,12 +10,15 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
 #include <list>
 
+#include "base/atomic_file.hpp"
 #include "base/error.hpp"
 #include "base/layout.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
+#include "base/wire.hpp"
 #include "hooks/machine.hpp"
 #include "hooks/offer.hpp"
 #include "hooks/programs/ssh_session.hpp"
@@ -43,6 +46,33 @@ std::string authorized_keys(const Feature& feature, const Request& request) {
         throw Error("ssh: " + quote(path) + " is a private key", hint);
     }
     return keys;
+}
+
+/// Puts the user's one host key at `name` in `directory`, so that their client knows it from job to
+/// job and from node to node. The key that is there becomes that key, if they have none yet.
+void share_host_key(const Fd& directory, const char* name, const std::string& users_home) {
+    namespace fs = std::filesystem;
+    const fs::path own = fmt::format("/proc/self/fd/{}/{}", directory.get(), name);
+    const fs::path kept = fs::path(users_home) / ".local/state/brolga/ssh_host_key";
+    // Without a home to keep it in, the new key serves this container alone.
+    if (!kept.is_absolute() || access(users_home.c_str(), W_OK) != 0) {
+        return;
+    }
+    try {
+        if (!fs::exists(kept)) {
+            fs::create_directories(kept.parent_path());
+            const AtomicFile file(kept, 0600);
+            write_all(file.fd(), read_file(own, max_keys_size), quote(kept.string()));
+            // Unlike a rename, this lets the first of several nodes win.
+            if (fsync(file.fd()) != 0 ||
+                (link(file.temporary_path().c_str(), kept.c_str()) != 0 && errno != EEXIST)) {
+                return;
+            }
+        }
+        write_file(own, read_file(kept, max_keys_size), 0600);
+    } catch (const std::exception&) {
+        return;  // A full quota must not keep the user out.
+    }
 }
 
 /// Gives the host's programs a directory of links to exactly the libraries that they need.
@@ -215,21 +245,35 @@ SshServer prepare_ssh(const Feature& feature, const Request& request, Image& ima
     unlinkat(key_directory.get(), "host_key", 0);
     const std::string key_maker =
         find_host_program("dropbearkey", {directory_of(dropbear)}).value_or("dropbearkey");
-    const Output made = run({.argv = {key_maker, "-t", "ed25519", "-f", "/proc/self/fd/3/host_key"},
-                             .fds = {{3, key_directory.get()}}},
-                            Deadline::after(std::chrono::seconds(20)));
-    if (made.status != 0) {
-        throw Error(fmt::format("ssh: cannot make a host key: {}", trim(made.err)));
-    }
-    const size_t digest = std::min(made.out.find("SHA256:"), made.out.size());
+    const auto run_key_maker = [&](Names arguments, const std::string& hint) {
+        arguments.insert(arguments.begin(), {key_maker, "-f", "/proc/self/fd/3/host_key"});
+        const Output output = run({.argv = arguments, .fds = {{3, key_directory.get()}}},
+                                  Deadline::after(std::chrono::seconds(20)));
+        if (output.status != 0) {
+            throw Error(fmt::format("ssh: cannot get a host key: {}", trim(output.err)), hint);
+        }
+        return output.out;
+    };
+    run_key_maker({"-t", "ed25519"}, "");
+    share_host_key(key_directory, "host_key", value_or(request.variables, "HOME"));
+    const std::string shown =
+        run_key_maker({"-y"}, "remove ~/.local/state/brolga/ssh_host_key, and a new one is made");
+    const size_t digest = std::min(shown.find("SHA256:"), shown.size());
     return {toolbox.mounts,
             {feature.option("address", request.annotations), port,
-             std::string(trim(made.out.substr(digest)))}};
+             std::string(trim(shown.substr(digest))), value_or(request.variables, "SLURM_JOB_ID")}};
 }
 
 std::string start_ssh(int container_pid, const Names& arguments) {
     const Fd container = open_process(container_pid);
-    const Fd listener = listen_on(arguments.at(0), arguments.at(1));
+    // A step inside a batch script inherits the port on which the script's container listens. The
+    // first of a job's containers claims it, for as long as its listener lives.
+    const std::string& job = arguments.at(3);
+    const Fd claim = wire::make_socket();
+    const bool is_first =
+        job.empty() ||
+        wire::listen_on(claim.get(), fmt::format("@brolga-ssh/{}/{}", job, arguments.at(1)));
+    const Fd listener = listen_on(arguments.at(0), is_first ? arguments.at(1) : "0");
     fork_process([&] {
         return listen_until_container_ends(container_pid, container, listener);
     }).release();

@@ -51,7 +51,8 @@ void find_user() {
 __attribute__((constructor)) void start() {
     unsetenv("LD_PRELOAD");
     find_user();
-    if (getcwd(directory.data(), directory.size()) == nullptr) {
+    if (realpath(session::working_directory, directory.data()) == nullptr &&
+        getcwd(directory.data(), directory.size()) == nullptr) {
         directory[0] = '\0';
     }
     const size_t size = lseek(session::variables_fd, 0, SEEK_END);

@@ -2,9 +2,11 @@
 
 import re
 import socket
+from pathlib import Path
 
 import pytest
 
+from .sandbox.linux import wait_until
 from .stand_ins import Site
 
 
@@ -73,3 +75,21 @@ def test_ssh_that_cannot_work_fails_the_step(site):
 def test_nothing_listens_unless_asked(site):
     edf = site.edf(site.image("busybox"), annotations={"ssh.port": "15263"})
     assert site.failure(edf, "nc", "127.0.0.1", "15263").endswith("Connection refused\n")
+
+
+def test_a_jobs_containers_share_a_host_key_and_start_sessions_in_the_workdir(site):
+    cluster = site.cluster
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    edf = site.edf(site.image("busybox"), "ssh", workdir="/etc", annotations={
+        "ssh.authorize_ssh_key": str(cluster.dir / "keys/mine.pub"), "ssh.port": port})
+    job = cluster.submit("srun sh -c 'echo up; sleep 100'", f"--environment={edf}")
+    output = cluster.dir / f"slurm-{job}.out"
+    wait_until(lambda: output.exists() and re.search("(?m)^up$|error", output.read_text()),
+               "the inner step", 45)
+    (first, key), (second, same_key) = re.findall(r"ssh -p (\d+) .*(SHA256:\S+)", output.read_text())
+    assert first == port != second and key == same_key
+    for each in (first, second):
+        assert cluster.run([*client("ssh", each), "127.0.0.1", "pwd"]).stdout == "/etc\n"
+    kept = Path("/home/bob/.local/state/brolga/ssh_host_key")
+    assert kept.stat().st_mode & 0o777 == 0o600
