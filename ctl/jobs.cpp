@@ -6,10 +6,14 @@
 
 #include <filesystem>
 
+#include "base/atomic_file.hpp"
 #include "base/error.hpp"
 #include "ctl/command.hpp"
 #include "ctl/json.hpp"
 #include "ctl/table.hpp"
+#include "join/save_target.hpp"
+#include "runtime/save/output_file.hpp"
+#include "runtime/supervisor.hpp"
 
 namespace brolga::ctl {
 namespace {
@@ -63,7 +67,19 @@ int attach() {
 }
 
 int save() {
-    return runtime::execute_beside(chosen(), "save", {std::filesystem::absolute(output)}, false);
+    const std::string path = std::filesystem::absolute(output);
+    if (!path.ends_with('/')) {
+        join::image_to_replace(path);
+    }
+    const runtime::RunningContainer container = chosen();
+    const std::string writer = random_token();
+    Process srun = fork_process([&] {
+        return runtime::execute_beside(container, "save", {path, writer}, false);
+    });
+    const int status = runtime::wait_in_foreground(srun);
+    // A step that was killed could not do this itself.
+    runtime::sweep_partial_files(path, writer);
+    return status;
 }
 
 const Argument job_argument{"JOBID", &job_id, "One of your running jobs", "", true};

@@ -48,33 +48,6 @@ bool link_will_do(const std::string& name, const Loadable& library) {
             (name.ends_with(".so") && soname.starts_with(name)));
 }
 
-/// The notes from which `residue_in` works.
-std::string note_path(std::string_view kind, std::string_view file) {
-    return fmt::format("{}/{}-{}", our_directory, kind, file_name_of(file));
-}
-
-void replace_loader_file(Tree& tree, const std::string& path, std::string_view contents) {
-    if (const auto original = tree.read(path)) {
-        replace_file(tree, note_path("original", path), *original);
-    }
-    replace_file(tree, note_path("written", path), contents);
-    replace_file(tree, path, contents);
-}
-
-void note_mount_points(const Plan& plan, Tree& tree) {
-    std::string points;
-    for (const Bind& bind : plan.mounts) {
-        if (!is_within(bind.target, our_directory) && !tree.resolve(bind.target)) {
-            const std::string parent = directory_of(bind.target);
-            points += tree.resolve(parent).value_or(parent) + "/" + file_name_of(bind.target);
-            points += '\0';
-        }
-    }
-    if (!points.empty()) {
-        replace_file(tree, note_path("new", "mount-points"), points);
-    }
-}
-
 /// A cache that ldconfig has rebuilt lists our link before the image's own copy.
 std::map<std::string, std::string> shadowed_libraries(const LoaderCache& cache) {
     std::map<std::string, std::string> own;
@@ -98,7 +71,6 @@ std::string forwarder_path(const std::string& name) {
 
 void register_libraries(const Plan& plan, Image& image) {
     Tree& tree = image.tree();
-    note_mount_points(plan, tree);
     if (plan.libraries.empty()) {
         return;
     }
@@ -126,15 +98,15 @@ void register_libraries(const Plan& plan, Image& image) {
         entries[name] = library.companions.empty() ? path : forwarder_path(name);
     }
     if (image.libc() == Image::Libc::musl) {
-        replace_loader_file(
+        replace_file(
             tree, Image::musl_path_file(),
             fmt::format("{}\n{}\n", links_directory, joined(image.musl_directories(), "\n")));
         return;
     }
-    replace_loader_file(tree, cache_file, tree.cache().with(entries));
+    replace_file(tree, cache_file, tree.cache().with(entries));
     // So that the libraries outlast an ldconfig, such as NVIDIA's hook and package managers run.
     // A file in ld.so.conf.d might not be read, or not first.
-    replace_loader_file(
+    replace_file(
         tree, configuration_file,
         fmt::format("{}\n{}", ldconfig_directory,
                     tree.read(configuration_file).value_or("include /etc/ld.so.conf.d/*.conf\n")));
@@ -142,23 +114,12 @@ void register_libraries(const Plan& plan, Image& image) {
 
 Residue residue_in(const std::string& root) {
     Tree tree(root);
-    Residue residue{split(tree.read(note_path("new", "mount-points")).value_or(""), '\0')};
-    residue.added.emplace_back(our_directory);
-    if (Names lines = split(tree.read(configuration_file).value_or(""), '\n', true);
-        std::erase(lines, ldconfig_directory) > 0) {
-        residue.restored[configuration_file] = joined(lines, "\n");
-    }
-    for (const std::string& path :
-         {std::string(cache_file), std::string(configuration_file), Image::musl_path_file()}) {
-        const std::optional<std::string> written = tree.read(note_path("written", path));
-        if (!written || written != tree.read(path)) {
-            continue;
-        }
-        if (const auto original = tree.read(note_path("original", path))) {
-            residue.restored[path] = *original;
-        } else {
-            residue.restored.erase(path);
-            residue.added.push_back(path);
+    Residue residue{.added = {std::string(our_directory)}};
+    for (const auto& [path, ours] : {std::pair(std::string(configuration_file), ldconfig_directory),
+                                     std::pair(Image::musl_path_file(), links_directory)}) {
+        if (Names lines = split(tree.read(path).value_or(""), '\n', true);
+            std::erase(lines, ours) > 0) {
+            residue.restored[path] = joined(lines, "\n");
         }
     }
     if (const auto own = shadowed_libraries(tree.cache()); !own.empty()) {

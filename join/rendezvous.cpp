@@ -15,7 +15,8 @@ namespace brolga::join {
 struct Rendezvous::Shared {
     pthread_mutex_t mutex;
     std::atomic<bool> reported;
-    std::atomic<pid_t> helper;
+    std::atomic<uint32_t> ended;
+    std::atomic<bool> failed;
     bool led;
     /// Set last, so that a leader killed while writing leaves no half answer.
     std::atomic<size_t> size;
@@ -83,12 +84,11 @@ bool Rendezvous::first_to_report() {
     return !shared_->reported.exchange(true);
 }
 
-void Rendezvous::set_helper(pid_t pid) {
-    shared_->helper = pid;
-}
-
-pid_t Rendezvous::helper() const {
-    return shared_->helper;
+Rendezvous::Ended Rendezvous::count_end(bool failed) {
+    if (failed) {
+        shared_->failed = true;
+    }
+    return {++shared_->ended, shared_->failed};
 }
 
 }  // namespace brolga::join

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <sys/types.h>
-
+#include <cstdint>
 #include <exception>
 #include <functional>
 
@@ -26,9 +25,12 @@ public:
     /// True for the first caller only, so that a failure is reported once on a node.
     bool first_to_report();
 
-    void set_helper(pid_t pid);
-    /// 0 if none was started.
-    pid_t helper() const;
+    struct Ended {
+        uint32_t tasks = 0;
+        bool any_failed = false;
+    };
+    /// Counts the end of the caller's command, and tells of all that have ended so far.
+    Ended count_end(bool failed);
 
 private:
     struct Shared;

@@ -12,12 +12,15 @@
 #include "base/layout.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
+#include "join/ending.hpp"
 #include "join/export_list.hpp"
 #include "join/protocol.hpp"
+#include "join/save_target.hpp"
 #include "join/ticket.hpp"
 #include "plugin/guard.hpp"
 #include "plugin/options.hpp"
 #include "plugin/pyxis.hpp"
+#include "plugin/save_option.hpp"
 #include "plugin/slurm_options.hpp"
 
 // srun may free its arguments, with an allocator of its own. Weak, as only srun is asked for it.
@@ -158,7 +161,7 @@ join::Changes ask_helper(const std::vector<std::string>& options, const Settings
     // The helper keeps the site's time-outs, which include an import at submission.
     const auto answer = wire::receive(sockets.ours.get(), Deadline::after(24h));
     if (!answer) {
-        throw Error("the check of the environment was interrupted");
+        throw join::unexpected_end("the process that checks the environment", helper);
     }
     helper.wait(Deadline::after(1s));
     join::expect(answer->words, "variables", 1);
@@ -192,7 +195,9 @@ void submit_first_component(spank_t spank, const std::vector<std::string>& optio
             unset_all(join::exported_prefix);
         }
         apply(changes);
+        save_option::check(is_job && !is_sbatch());
     }
+    unsetenv(join::save_pending_variable);
     latest_request = variable(join::request_variable);
     latest_has_image = is_container(latest_request) && has_image(current_variables());
     if (is_job) {
@@ -213,6 +218,9 @@ void submit_later_component(const std::vector<std::string>& options, unsigned gr
     const bool is_step = spank_context() == S_CTX_LOCAL;
     const bool in_plain_job =
         !variable("SLURM_JOB_ID").empty() && variable("SLURM_HET_SIZE").empty();
+    if (is_step) {
+        save_option::defer_replacement();
+    }
     bool is_named = !variable(join::named_variable).empty();
     if (!options.empty()) {
         const Variables given = ask_helper(options, settings).set;
@@ -342,6 +350,11 @@ void prepare_launch(spank_t spank, const Settings& settings) {
         spank_get_item(spank, S_JOB_ARGV, &argc, &argv) != ESPANK_SUCCESS || argc < 1) {
         throw Error("Slurm did not describe the step");
     }
+    if (uint32_t nodes = 0;
+        spank_get_item(spank, S_JOB_NNODES, &nodes) != ESPANK_SUCCESS || nodes > 1) {
+        save_option::defer_replacement();
+    }
+    save_option::replace_at_exit();
     if (settings.guard && !is_multi_prog(argc, argv)) {
         const auto copy = slurm_xstrdup != nullptr ? slurm_xstrdup : strdup;
         argv[0] = copy((std::string(guard_prefix) + argv[0]).c_str());

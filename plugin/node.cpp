@@ -1,9 +1,10 @@
 #include "plugin/node.hpp"
 
 #include <grp.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
+#include <climits>
 #include <cstring>
 
 #include "base/error.hpp"
@@ -34,20 +35,27 @@ void remove_guard(spank_t spank) {
     }
 }
 
-/// True if the helper has ended, or does so in time.
-bool stop_helper(StepState& step, std::chrono::seconds limit) {
-    if (!step.rendezvous || step.rendezvous->helper() == 0) {
-        return true;
+struct User {
+    uid_t uid = 0;
+    gid_t gid = 0;
+    gid_t* groups = nullptr;
+    int group_count = 0;
+};
+
+void become(const User& user) {
+    if (setgroups(user.group_count, user.groups) != 0 ||
+        setresgid(user.gid, user.gid, user.gid) != 0 ||
+        setresuid(user.uid, user.uid, user.uid) != 0) {
+        _exit(1);
     }
-    const Fd helper = open_process(step.rendezvous->helper());
-    shutdown(step.lifeline.ours.get(), SHUT_WR);
-    return !helper || wait_readable({helper.get()}, Deadline::after(limit));
 }
 
-void become(uid_t uid, gid_t gid) {
-    if (setgroups(0, nullptr) != 0 || setresgid(gid, gid, gid) != 0 ||
-        setresuid(uid, uid, uid) != 0) {
-        _exit(1);
+/// For a child that has become the user.
+void copy_save_path(spank_t spank, int file) {
+    std::array<char, PATH_MAX> path{};
+    if (spank_getenv(spank, join::save_variable, path.data(), path.size()) == ESPANK_SUCCESS) {
+        [[maybe_unused]] const ssize_t written =
+            pwrite(file, path.data(), std::strlen(path.data()), 0);
     }
 }
 
@@ -67,9 +75,9 @@ void prepare(spank_t spank) noexcept {
             return;
         }
         remove_guard(spank);
-        spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &step.tasks_left);
+        spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &step.tasks);
         step.saves = has_variable(spank, join::save_variable);
-        step.lifeline = join::make_socket_pair();
+        step.lifeline = std::make_unique<join::Lifeline>(step.saves);
         step.rendezvous = std::make_unique<join::Rendezvous>();
     } catch (const std::exception& error) {
         step.wants_container = true;
@@ -77,34 +85,46 @@ void prepare(spank_t spank) noexcept {
     }
 }
 
-void task_ended(spank_t spank) {
+void task_ended() {
     StepState& step = step_state();
-    if (!step.wants_container || --step.tasks_left > 0) {
+    if (!step.lifeline || ++step.tasks_ended < step.tasks) {
         return;
     }
-    int status = 0;
-    spank_get_item(spank, S_TASK_EXIT_STATUS, &status);
-    stop_helper(step, step.saves && !WIFSIGNALED(status) ? save_limit : stop_limit);
+    step.lifeline->stop_helper(Deadline::after(step.saves ? save_limit : stop_limit));
+    if (step.saves && step.lifeline->helper_was_cut_short()) {
+        slurm_error(
+            "brolga: the step was killed, which may have cut its save short; a file ending in "
+            "\".changes\" beside the image holds what was kept, for \"brolga restore\"");
+    }
 }
 
 void finish(spank_t spank, const Settings& settings) {
-    StepState& step = step_state();
-    if (!step.rendezvous || step.rendezvous->helper() == 0) {
+    const StepState& step = step_state();
+    // A helper that was killed may have left a writable layer on a local disk, or part of an image,
+    // and only the user may delete those.
+    User user;
+    if (!step.lifeline || !step.lifeline->helper_was_cut_short() ||
+        spank_get_item(spank, S_JOB_UID, &user.uid) != ESPANK_SUCCESS ||
+        spank_get_item(spank, S_JOB_GID, &user.gid) != ESPANK_SUCCESS) {
         return;
     }
-    // The helper's last act is to write one byte. If it was killed first, a writable layer may be
-    // left on a local disk, and only the user may delete that.
-    char done = 0;
-    uid_t uid = 0;
-    gid_t gid = 0;
-    if (recv(step.lifeline.ours.get(), &done, 1, MSG_DONTWAIT) == 1 ||
-        spank_get_item(spank, S_JOB_UID, &uid) != ESPANK_SUCCESS ||
-        spank_get_item(spank, S_JOB_GID, &gid) != ESPANK_SUCCESS) {
-        return;
-    }
-    spawn({.argv = {installed_path(join::helper_program), "sweep", settings.site_directory},
+    spank_get_item(spank, S_JOB_SUPPLEMENTARY_GIDS, &user.groups, &user.group_count);
+    uint32_t job = 0;
+    uint32_t id = 0;
+    spank_get_item(spank, S_JOB_ID, &job);
+    spank_get_item(spank, S_JOB_STEPID, &id);
+    const Fd save_path = make_memory_file();
+    spawn({.argv = {installed_path(join::helper_program), "sweep", settings.site_directory,
+                    std::to_string(job), std::to_string(id)},
+           .fds = {{0, save_path.get()}},
            .directory = "/",
-           .prepare = [&] { become(uid, gid); }})
+           .prepare =
+               [&] {
+                   // Slurm may be ending the job by now.
+                   block_signals();
+                   become(user);
+                   copy_save_path(spank, save_path.get());
+               }})
         .wait(Deadline::after(stop_limit));
 }
 

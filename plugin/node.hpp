@@ -11,7 +11,7 @@ namespace brolga::plugin::node {
 /// Before the tasks are forked. A failure here would drain the node, so it is kept for `enter`.
 void prepare(spank_t spank) noexcept;
 /// After each task. The last one stops the container.
-void task_ended(spank_t spank);
+void task_ended();
 /// After the step's processes have been killed.
 void finish(spank_t spank, const Settings& settings);
 

@@ -103,8 +103,8 @@ int slurm_spank_task_init(spank_t spank, int /*argc*/, char** /*argv*/) {
     return 0;
 }
 
-int slurm_spank_task_exit(spank_t spank, int /*argc*/, char** /*argv*/) {
-    return guarded([&] { node::task_ended(spank); });
+int slurm_spank_task_exit(spank_t /*spank*/, int /*argc*/, char** /*argv*/) {
+    return guarded(node::task_ended);
 }
 
 int slurm_spank_exit(spank_t spank, int /*argc*/, char** /*argv*/) {

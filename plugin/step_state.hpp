@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "join/lifeline.hpp"
 #include "join/protocol.hpp"
 #include "join/rendezvous.hpp"
 #include "plugin/spank.hpp"
@@ -12,9 +13,9 @@ namespace brolga::plugin::node {
 struct StepState {
     bool wants_container = false;
     bool saves = false;
-    uint32_t tasks_left = 0;
-    /// The helper stops when our end is shut down, or closed because slurmstepd has died.
-    join::SocketPair lifeline;
+    uint32_t tasks = 0;
+    uint32_t tasks_ended = 0;
+    std::unique_ptr<join::Lifeline> lifeline;
     std::unique_ptr<join::Rendezvous> rendezvous;
 };
 

@@ -10,9 +10,11 @@
 #include "base/layout.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
+#include "join/save_target.hpp"
 #include "join/ticket.hpp"
 #include "plugin/node.hpp"
 #include "plugin/pyxis.hpp"
+#include "plugin/save_waiter.hpp"
 #include "plugin/script_launcher.hpp"
 #include "plugin/step_state.hpp"
 
@@ -76,6 +78,10 @@ join::Step describe_step(spank_t spank, const Settings& settings) {
     return step;
 }
 
+bool saves_here(const join::Step& step) {
+    return step_state().saves && join::saves_on_this_node(step.variables);
+}
+
 /// Starts the helper and waits for its ticket.
 wire::Words lead(const join::Step& step, const Settings& settings) {
     if (step.request.empty()) {
@@ -86,16 +92,22 @@ wire::Words lead(const join::Step& step, const Settings& settings) {
     check_access(settings, value_or(step.variables, "SLURM_JOB_PARTITION", "(unknown)"));
     // --export can set variables that the submitting command did not have.
     pyxis::refuse_second_container(step.variables, settings);
-    StepState& state = step_state();
     join::SocketPair sockets = join::make_socket_pair();
+    std::vector<Fd> ends = step_state().lifeline->take_helpers_ends();
+    // The job's variables must not affect how it loads.
+    Command helper{.argv = {installed_path(join::helper_program), "step"},
+                   .fds = {{2, 2},
+                           {join::question_fd, sockets.theirs.get()},
+                           {join::lifeline_fd, ends[0].get()}},
+                   .directory = "/"};
+    if (saves_here(step)) {
+        helper.argv.emplace_back("saving");
+        helper.fds[join::saver_fd] = ends.at(1).get();
+    }
     // A sibling, so that the user's program meets no child that it did not start, and Slurm finds
-    // the helper under any proctrack plugin. The job's variables must not affect how it loads.
-    state.rendezvous->set_helper(
-        spawn_sibling({.argv = {installed_path(join::helper_program), "step"},
-                       .fds = {{2, 2},
-                               {join::question_fd, sockets.theirs.get()},
-                               {join::lifeline_fd, state.lifeline.theirs.get()}},
-                       .directory = "/"}));
+    // the helper under any proctrack plugin.
+    spawn_sibling(helper);
+    ends.clear();
     sockets.theirs.reset();
     wire::send(sockets.ours.get(), join::encode(step));
     auto answer = wire::receive(sockets.ours.get(), Deadline::after(start_limit));
@@ -135,7 +147,9 @@ bool enter(spank_t spank, const Settings& settings) noexcept {
     }
     std::string node;
     try {
-        state.lifeline.ours.reset();
+        if (state.lifeline) {
+            state.lifeline->leave();
+        }
         const join::Step step = describe_step(spank, settings);
         node = value_or(step.variables, "SLURMD_NODENAME", host_name());
         if (step.request == join::host_request) {
@@ -152,6 +166,9 @@ bool enter(spank_t spank, const Settings& settings) noexcept {
             [&] { return lead(step, settings); }, Deadline::after(start_limit)));
         change_variables(spank, join::changes_for(ticket, step.variables));
         if (ticket.pid != 0) {
+            if (saves_here(step)) {
+                fork_save_waiter(spank, node);
+            }
             replace_script_launcher();
         }
         join::enter(ticket);

@@ -2,14 +2,52 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
+#include <filesystem>
+
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "hooks/programs/ssh_session.hpp"
+#include "join/ending.hpp"
 #include "runtime/keeper.hpp"
 #include "runtime/namespaces.hpp"
+#include "runtime/save/baseline.hpp"
+#include "runtime/save/output_file.hpp"
 
 namespace brolga::runtime {
 
 using namespace std::chrono_literals;
+
+namespace {
+
+/// Holds the file open for as long as the keeper lives, so that a save does not take it from under
+/// the container. Gives a path that leads to it whatever happens to its name.
+std::string hold_image_file(const std::string& path, int channel) {
+    ImageInUse image = use_image_file(path);
+    wire::send(channel, {"reading", image.retired_path});
+    return fmt::format("/proc/{}/fd/{}", getpid(), image.file.release());
+}
+
+/// What other processes need to know of a container that the user's tasks have not yet entered.
+void leave_notes(const Assignment& assignment, const Container& container) {
+    for (const edf::Mount& mount : container.mounts) {
+        if (mount.kind == edf::Mount::Kind::squashfs) {
+            hold_image_file(mount.source, assignment.channel);
+        }
+    }
+    for (const parallax::Image& image : container.companion_images) {
+        if (image.digest.empty()) {
+            hold_image_file(image.path, assignment.channel);
+        }
+    }
+    const parallax::Image& image = container.image;
+    record_baseline(
+        container, assignment.layer,
+        image.digest.empty() ? hold_image_file(image.path, assignment.channel) : image.path);
+    std::filesystem::create_symlink(container.working_directory,
+                                    container.directory + hooks::ssh_session::working_directory);
+}
+
+}  // namespace
 
 void Assignment::report_phase(const std::string& activity, std::chrono::seconds limit) const {
     wire::send(channel, {"phase", activity, std::to_string(limit.count())});
@@ -28,6 +66,9 @@ std::string Assignment::enter_isolation() const {
 
 void Assignment::report_ready(const join::Ticket& ticket, const Container& container,
                               bool needs_graceful_stop) const {
+    if (container.keeper == getpid()) {
+        leave_notes(*this, container);
+    }
     // From here on only the supervisor speaks to the user.
     dup2(open_file("/dev/null", O_WRONLY).get(), STDERR_FILENO);
     if (!wire::send(channel, {"ready", wire::pack(join::encode(ticket)), pack_container(container),
@@ -54,13 +95,16 @@ void Assignment::watch(const Container& container, std::vector<Server>& servers,
     if (*event == 0) {
         return;
     }
-    const char* hint = "if the step ran out of memory, give it more with --mem";
     if (*event > servers.size()) {
-        throw Error("the container was stopped while the step was running", hint);
+        throw Error("the container was stopped while the step was running",
+                    "if the step ran out of memory, give it more with --mem");
     }
-    throw Error(fmt::format("the FUSE process that serves {} has died, so the container is stopped",
-                            servers[*event - 1].subject),
-                hint);
+    Server& server = servers[*event - 1];
+    const Error cause = join::unexpected_end("it", server.process);
+    throw Error(
+        fmt::format("the FUSE process that serves {} has died, so the container is stopped: {}",
+                    server.subject, cause.what()),
+        cause.hint());
 }
 
 void Phases::finished(const std::string& phase) {

@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "join/ending.hpp"
 #include "runtime/directory.hpp"
 #include "runtime/holder.hpp"
 #include "runtime/request.hpp"
@@ -47,7 +48,8 @@ void take_whole_step(const Variables& variables) {
     syscall(SYS_set_mempolicy, 0, nullptr, 0);
 }
 
-/// Waits for the command. The terminal signals it directly; what is sent to us is passed on.
+}  // namespace
+
 int wait_in_foreground(Process& command) {
     const Fd signals = catch_signals({SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2});
     while (wait_readable({command.fd(), signals.get()}, Deadline::never()) == 1) {
@@ -59,11 +61,10 @@ int wait_in_foreground(Process& command) {
     return command.wait(Deadline::never()).value_or(1);
 }
 
-}  // namespace
-
-void supervise_step(Fd question, Fd lifeline) {
+void supervise_step(Fd question, Fd lifeline, Fd saver) {
     block_signals();
-    Supervision supervision{.asker = std::move(question), .lifeline = std::move(lifeline)};
+    Supervision supervision{
+        .asker = std::move(question), .lifeline = std::move(lifeline), .saver = std::move(saver)};
     try {
         const auto message = wire::receive(supervision.asker.get(), Deadline::after(60s));
         if (!message) {
@@ -105,7 +106,7 @@ int run_in_container(const join::Step& step, const std::vector<std::string>& com
     try {
         const auto answer = wire::receive(question.ours.get(), Deadline::never());
         if (!answer) {
-            throw Error("the process that was starting the container was killed");
+            throw join::unexpected_end("the process that was starting the container", supervisor);
         }
         const join::Ticket ticket = join::decode_ticket(answer->words);
         Process task =

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -12,11 +13,14 @@
 #include "base/layout.hpp"
 #include "base/report.hpp"
 #include "base/text.hpp"
+#include "join/ending.hpp"
+#include "runtime/crash_report.hpp"
 #include "runtime/host_commands.hpp"
 #include "runtime/launch_record.hpp"
 #include "runtime/layer_directory.hpp"
 #include "runtime/namespaces.hpp"
-#include "runtime/save.hpp"
+#include "runtime/save/output_file.hpp"
+#include "runtime/save/save.hpp"
 
 namespace brolga::runtime {
 
@@ -76,6 +80,8 @@ public:
             } else if (words[0] == "holding") {
                 importing_ = false;
                 image_marks_.push_back(words.at(1));
+            } else if (words[0] == "reading") {
+                retired_images_.push_back(words.at(1));
             } else if (words[0] == "isolated") {
                 user_namespace_ = std::move(message.fds.at(0));
             } else {
@@ -99,24 +105,17 @@ public:
             return;
         }
         record_.send(site_.runtime.syslog_socket, "started");
-        const int host_socket = user_namespace_ ? host_socket_.get() : -1;
-        while (true) {
-            const auto event = wait_readable(
-                {channel_.get(), task_.lifeline.get(), task_.listener.get(), host_socket},
-                Deadline::never());
-            if (event == 0) {
-                join::check_answer(hear_keeper().words);
-            } else if (event == 1) {
-                break;
-            } else if (event == 2) {
-                wire::send(wire::accept_own(task_.listener.get()).get(), description());
-            } else {
-                run_host_command();
-            }
+        if (task_.saver) {
+            save_.emplace(unpack_container(description_), task_.step,
+                          value_or(task_.step.variables, join::save_variable),
+                          save_label(task_.step.job, task_.step.step));
+        }
+        while (serve_next_event()) {
             reap_orphans();
         }
-        if (!task_.held) {
-            save_if_asked(task_.step, unpack_container(description_));
+        // A task was killed before it could ask.
+        if (save_) {
+            save_->finish(false);
         }
         if (graceful_) {
             shutdown(channel_.get(), SHUT_WR);
@@ -125,12 +124,67 @@ public:
     }
 
 private:
+    /// False once the container is no longer wanted.
+    bool serve_next_event() {
+        const Fd terminated = save_ ? catch_signals({SIGTERM}) : Fd();
+        // The first that is ready is served, and any user can keep the listener ready: it is last.
+        enum Event : size_t { keeper, lifeline, saver, termination, host_command, inquiry };
+        switch (wait_readable(
+                    {channel_.get(), task_.lifeline.get(), task_.saver.get(), terminated.get(),
+                     user_namespace_ ? host_socket_.get() : -1, task_.listener.get()},
+                    Deadline::never())
+                    .value_or(lifeline)) {
+        case keeper:
+            join::check_answer(hear_keeper().words);
+            return true;
+        case saver:
+            answer_saver();
+            return true;
+        case termination:
+            if (signalfd_siginfo caught{};
+                read(terminated.get(), &caught, sizeof caught) > 0 && save_) {
+                save_->keep_changes_from_now();
+            }
+            return true;
+        case host_command:
+            run_host_command();
+            return true;
+        case inquiry:
+            if (const Fd connection = wire::accept_own(task_.listener.get())) {
+                wire::send(connection.get(), description());
+            }
+            return true;
+        default:
+            return false;
+        }
+    }
+
+    void answer_saver() {
+        const Fd saver = std::move(task_.saver);
+        const auto request = wire::receive(saver.get(), Deadline::after(10s));
+        if (!request || !save_) {
+            return;
+        }
+        // A task can act on SIGTERM, and end well, before we have seen ours.
+        const bool was_terminated =
+            wait_readable({catch_signals({SIGTERM}).get()}, Deadline::after(0s)).has_value();
+        try {
+            save_->finish(request->words[0] == "succeeded" && !was_terminated);
+            wire::send(saver.get(), {"saved"});
+        } catch (const std::exception& error) {
+            wire::send(saver.get(), join::failure(error));
+        }
+        save_.reset();
+    }
+
     void fork_keeper() {
         join::SocketPair sockets = join::make_socket_pair();
         keeper_ = fork_process([&] {
             prctl(PR_SET_PDEATHSIG, SIGKILL);
             setpgid(0, 0);
-            for (Fd* fd : {&sockets.ours, &task_.asker, &task_.lifeline, &task_.listener}) {
+            block_signals();
+            for (Fd* fd :
+                 {&sockets.ours, &task_.asker, &task_.lifeline, &task_.listener, &task_.saver}) {
                 fd->reset();
             }
             try {
@@ -149,8 +203,7 @@ private:
     wire::Message hear_keeper() {
         auto message = wire::receive(channel_.get(), Deadline::after(10s));
         if (!message) {
-            throw Error("the process that keeps the container was killed",
-                        "if the step ran out of memory, give it more with --mem");
+            throw join::unexpected_end("the process that keeps the container", keeper_);
         }
         return std::move(*message);
     }
@@ -182,6 +235,7 @@ private:
     /// Podman's state is in memory that goes with the namespaces, so its own clean-up is not
     /// needed.
     void stop() {
+        save_.reset();
         if (importing_) {
             keeper_.signal(SIGTERM);
             wait_readable({keeper_.fd()}, Deadline::after(2s));
@@ -197,6 +251,9 @@ private:
         for (const std::string& mark : image_marks_) {
             unlink(mark.c_str());
         }
+        for (const std::string& path : retired_images_) {
+            remove_if_unused(path);
+        }
         reap_orphans();
     }
 
@@ -211,6 +268,9 @@ private:
     join::Ticket ticket_;
     std::string description_;
     std::vector<std::string> image_marks_;
+    /// The names that the container's image files get if a save replaces them.
+    std::vector<std::string> retired_images_;
+    std::optional<Save> save_;
     bool importing_ = false;
     bool graceful_ = false;
 };
@@ -218,7 +278,10 @@ private:
 /// To whoever is waiting for the container, or else on the step's stderr.
 void report(const std::exception& error, const Supervision& supervision) {
     const wire::Words failure = join::failure(error);
-    while (wait_readable({supervision.listener.get()}, Deadline::after(0s))) {
+    // Only as many as can be waiting already, since any user can keep connecting.
+    for (int answered = 0;
+         answered <= SOMAXCONN && wait_readable({supervision.listener.get()}, Deadline::after(0s));
+         ++answered) {
         wire::send(wire::accept_own(supervision.listener.get()).get(), failure);
     }
     if (supervision.asker) {
@@ -239,6 +302,8 @@ void supervise(Supervision supervision) {
     block_signals();
     setsid();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
+    report_own_crash(
+        [&](int signal) { report(join::ended_by_signal("Brolga's helper", signal), supervision); });
     try {
         const edf::Site site = edf::load_site(supervision.step.site_directory);
         LaunchRecord record(supervision.step);

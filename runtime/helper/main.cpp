@@ -2,12 +2,17 @@
 
 #include <fcntl.h>
 
+#include <climits>
+
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "edf/slurm_variables.hpp"
+#include "join/save_target.hpp"
 #include "runtime/holder.hpp"
 #include "runtime/jobs.hpp"
 #include "runtime/layer_directory.hpp"
-#include "runtime/save.hpp"
+#include "runtime/save/output_file.hpp"
+#include "runtime/save/save.hpp"
 #include "runtime/submission.hpp"
 #include "runtime/supervisor.hpp"
 
@@ -52,6 +57,31 @@ int attach(const Container& container, const Words& command) {
                           variables, command);
 }
 
+uint32_t step_number(const std::string& text) {
+    return parse_number<uint32_t>(text).value_or(0);
+}
+
+void save(const Container& container, uint32_t job, const std::string& path,
+          const std::string& writer) {
+    // If the job is ending, its grace is better spent on the save.
+    block_signals();
+    join::Step step{.job = job};
+    const Variables own = current_variables();
+    step.step = step_number(value_or(own, "SLURM_STEP_ID"));
+    for (const char* name : {"SLURMD_NODENAME", "SLURM_RESTART_COUNT"}) {
+        step.variables[name] = value_or(own, name);
+    }
+    Save(container, step, path, writer).finish(true);
+}
+
+/// After a step whose helper was killed. The path of its save, if any, comes on stdin.
+void sweep(const std::string& site_directory, uint32_t job, uint32_t step) {
+    if (const std::string path = read_all(STDIN_FILENO, PATH_MAX, "a path"); !path.empty()) {
+        sweep_partial_files(path, save_label(job, step));
+    }
+    sweep_layers(edf::load_site(site_directory).runtime.writable_dir);
+}
+
 /// The verbs that take a job, the kind and label of a container, and marked arguments.
 int visit(const Words& words) {
     const Container container =
@@ -63,7 +93,7 @@ int visit(const Words& words) {
     if (words[0] == "attach") {
         return attach(container, arguments);
     }
-    save_container(container, arguments.at(0));
+    save(container, parse_job_id(words[1]), arguments.at(0), arguments.at(1));
     return 0;
 }
 
@@ -73,9 +103,13 @@ int dispatch(const Words& words) {
         return answer_submission(inherited(join::question_fd));
     }
     if (verb == "step") {
-        supervise_step(inherited(join::question_fd), inherited(join::lifeline_fd));
+        supervise_step(inherited(join::question_fd), inherited(join::lifeline_fd),
+                       words.size() > 1 ? inherited(join::saver_fd) : Fd());
     } else if (verb == "sweep") {
-        sweep_layers(edf::load_site(words.at(1)).runtime.writable_dir);
+        sweep(words.at(1), parse_job_id(words.at(2)), step_number(words.at(3)));
+    } else if (verb == "replace") {
+        join::image_to_replace(words.at(1));
+        replace_image(words.at(1), words.at(2));
     } else if (verb == "list") {
         print_local_containers(parse_job_id(words.at(1)));
     } else if (verb == "start-holder") {

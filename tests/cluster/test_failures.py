@@ -11,6 +11,7 @@ import pytest
 
 from .sandbox import machines
 from .sandbox.layout import NODES
+from .sandbox.linux import wait_until
 from .steps import (SHOW_REQUEST, appears, busybox, finish, kill, only_job, process,
                     reporting_nodes)
 
@@ -193,6 +194,29 @@ def test_the_fuse_process_is_killed(cluster, options):
     kill(cluster, lambda each: each.name == "brolga-fuse")
     status, stdout, stderr = finish(step)
     assert status != 0 and stdout == "" and reporting_nodes(stderr) == ["node1"]
+    cluster.assert_clean()
+
+
+def crash(pid):
+    """Puts invalid instructions where it sleeps, and wakes it: a mere signal would be blocked."""
+    wait_until(lambda: "poll" in open(f"/proc/{pid}/wchan").read(), "it to wait")
+    place = int(open(f"/proc/{pid}/syscall").read().split()[-1], 16)
+    with open(f"/proc/{pid}/mem", "r+b", buffering=0) as memory:
+        memory.seek(place - 4)
+        memory.write(b"\xff" * 12)
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: "stopped" in open(f"/proc/{pid}/status").read(), "it to stop")
+    os.kill(pid, signal.SIGCONT)
+
+
+@pytest.mark.parametrize("victim, subject", [(0, "Brolga's helper"), (1, "keeps the container")])
+def test_a_crash_is_named_as_one(cluster, victim, subject):
+    podman_that(cluster, f"touch {cluster.dir}/starting; exec sleep 100")
+    step = cluster.start(["srun", busybox(cluster), *MARK])
+    appears(cluster.dir / "starting")
+    crash(sorted(each.pid for each in cluster.processes() if is_helper(each))[victim])
+    status, _, stderr = finish(step)
+    assert status != 0 and f"{subject} crashed with signal 4" in stderr and "--mem" not in stderr
     cluster.assert_clean()
 
 

@@ -2,10 +2,32 @@
 
 import os
 import re
+import signal
 import subprocess
+from pathlib import Path
 
 from .sandbox.layout import BUILD, PLUGIN
+from .sandbox.linux import wait_until
 from .steps import SHOW_REQUEST, appears, busybox, finish, process
+
+SQUAT = """
+import select, socket, sys
+listeners = [socket.create_server("\\0" + each, family=socket.AF_UNIX) for each in sys.argv[1:]]
+print("listening", flush=True)
+while True:
+    for listener in select.select(listeners, [], [])[0]:
+        listener.accept()[0].close()
+        print("asked", flush=True)
+"""
+FLOOD = """
+import socket, sys
+count = 0
+while True:
+    with socket.socket(socket.AF_UNIX) as each:
+        each.connect("\\0" + sys.argv[1])
+    if (count := count + 1) == 100:
+        print("flooding", flush=True)
+"""
 
 
 def test_the_plugin_exports_only_spank_symbols():
@@ -15,6 +37,34 @@ def test_the_plugin_exports_only_spank_symbols():
     assert {name for name in names if not name.startswith("slurm_spank_")} == {
         "plugin_name", "plugin_type", "plugin_version", "spank_plugin_version"}
     assert "slurm_spank_task_init" in names
+
+
+def callers_of(text, trace):
+    """For each call in an strace log that mentions `text`, whether bob's id had been taken by then,
+    for good, by that process or by an ancestor before its fork."""
+    calls = [line.split(maxsplit=1) for line in trace.splitlines()]
+    dropped, born, forking = {}, {}, {}
+    for at, (pid, call) in enumerate(calls):
+        if re.match(r"set(uid\(42002|reuid\(42002, 42002|resuid\(42002, 42002, 42002)", call):
+            dropped.setdefault(pid, at)
+        if re.match(r"(clone3?|v?fork)\(", call):
+            forking[pid] = at
+        if child := re.match(r"(?:<... )?(?:clone|v?fork).* = (\d+)", call):
+            born[child[1]] = pid, forking[pid]
+
+    def is_bob(pid, at):
+        return dropped.get(pid, at) < at or (pid in born and is_bob(*born[pid]))
+
+    return [is_bob(pid, at) for at, (pid, call) in enumerate(calls) if text in call]
+
+
+def test_a_call_before_the_drop_counts_as_roots():
+    assert callers_of("mine", """1 open("mine")
+1 clone() = 2
+1 setuid(42002) = 0
+2 open("mine")
+1 clone() = 3
+3 open("mine")""") == [False, False, True]
 
 
 def test_root_touches_no_path_that_the_user_names(cluster):
@@ -34,15 +84,8 @@ def test_root_touches_no_path_that_the_user_names(cluster):
     tracer.terminate()
     finish(tracer)
 
-    calls = [line.split(maxsplit=1) for line in trace.read_text().splitlines()]
-    unprivileged = {pid for pid, call in calls if re.match(r"set(re|res)?uid\(42002", call)}
-    for _ in range(10):
-        for pid, call in calls:
-            child = re.search(r"(clone|fork).* = (\d+)", call)
-            if child and pid in unprivileged:
-                unprivileged.add(child[2])
-    touching = {pid for pid, call in calls if "chosen-by-user" in call}
-    assert touching and touching <= unprivileged
+    touching = callers_of("chosen-by-user", trace.read_text())
+    assert touching and all(touching)
 
 
 def test_paths_that_only_root_could_use_are_refused(cluster):
@@ -61,8 +104,9 @@ def test_paths_that_only_root_could_use_are_refused(cluster):
                            env={"SLURM_BROLGA_REQUEST": request.replace("/public/", "/secret/")})
         assert step.returncode != 0 and step.stdout == "" and "secret" in step.stderr
     step = cluster.run(["srun", "true"], env={"SLURM_BROLGA_REQUEST": request,
-                                              "SLURM_BROLGA_SAVE": secret / "image.sqsh"})
-    assert "Permission denied" in step.stderr
+                                              "SLURM_BROLGA_SAVE": secret / "image.sqsh"},
+                       check=False)
+    assert step.returncode != 0 and "Permission denied" in step.stderr
     assert sorted(os.listdir(secret)) == ["data", "image.sqsh"]
 
 
@@ -82,10 +126,55 @@ def test_another_user_cannot_reach_a_container(cluster):
     for address in addresses:
         heard = cluster.run(["/usr/bin/python3", "-c", listen, address], user="alice", node="node1")
         assert heard.stdout == "0\n"
+
+    # Nor can she pass for bob: she listens on an older address of each kind, and is told nothing.
     job = next(iter(addresses)).split("/")[2]
-    listed = cluster.run([BUILD / "libexec/brolga/brolga-helper", "list", job], user="alice",
-                         node="node1")
-    assert listed.stdout == ""
+    squatter = cluster.start(["/usr/bin/python3", "-c", SQUAT, *(
+        re.sub(r"/[0-9a-f]{21}/", f"/{0:021}/", each) for each in addresses)],
+        user="alice", node="node1")
+    assert squatter.stdout.readline() == "listening\n"
+    listed = cluster.run([BUILD / "libexec/brolga/brolga-helper", "list", job], node="node1")
+    assert [line.split("\t")[3] for line in listed.stdout.splitlines()] == ["mine"]
+    assert squatter.stdout.readline() == "asked\n"
 
     step.stdin.write("\n")
     assert finish(step)[0] == 0
+
+
+def supervisor_of_step(cluster):
+    return min(each.pid for each in cluster.processes("brolga-helper"))
+
+
+def test_another_user_cannot_starve_a_supervisor(cluster):
+    step = cluster.start(["srun", "-wnode1", busybox(cluster), "sh", "-c",
+                          "touch ready; read line; squeue --version"])
+    appears(cluster.dir / "ready")
+    [address] = set(re.findall(r"@(brolga/42002/\S+)", open("/proc/net/unix").read()))
+    # Slowed down, the supervisor never catches up, however few CPUs there are to flood it from.
+    tracer = cluster.start(["strace", "-o/dev/null", "-einject=accept4:delay_exit=50000", "-p",
+                            supervisor_of_step(cluster)], user="root")
+    assert "attached" in tracer.stderr.readline()
+    flood = cluster.start(["/usr/bin/python3", "-c", FLOOD, address], user="alice", node="node1")
+    assert flood.stdout.readline() == "flooding\n"
+    step.stdin.write("\n")
+    status, stdout, _ = finish(step, 30)
+    assert status == 0 and stdout.startswith("slurm")
+
+
+def test_root_does_not_wait_for_whoever_gets_a_dead_helpers_pid(cluster):
+    step = cluster.start(["srun", "-wnode1", busybox(cluster), "--container-save=out.sqsh",
+                          "sh", "-c", "touch ready; read line"])
+    appears(cluster.dir / "ready")
+    helper = supervisor_of_step(cluster)
+    os.kill(helper, signal.SIGKILL)
+
+    def take_its_pid():
+        Path("/proc/sys/kernel/ns_last_pid").write_text(str(helper - 1))
+        other = subprocess.Popen(["sleep", "100"])
+        cluster.callback(other.wait)
+        cluster.callback(other.kill)
+        return other.pid == helper
+
+    wait_until(take_its_pid, "the pid to be free")
+    step.stdin.write("\n")
+    assert finish(step, 30)[0] != 0

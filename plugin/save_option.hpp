@@ -1,0 +1,15 @@
+#pragma once
+
+// The submitting command's part in --container-save: seeing to it that no good file is lost.
+namespace brolga::plugin::save_option {
+
+/// Once the option has been read. Throws if it names a file that must not be replaced.
+void check(bool is_salloc);
+
+/// In an srun whose step has several nodes: has an older image stay until all have succeeded.
+void defer_replacement();
+
+/// In srun, just before the launch: arranges to replace that image as srun ends.
+void replace_at_exit();
+
+}  // namespace brolga::plugin::save_option
