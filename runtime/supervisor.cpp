@@ -275,17 +275,10 @@ private:
     bool graceful_ = false;
 };
 
-/// To whoever is waiting for the container, or else on the step's stderr.
-void report(const std::exception& error, const Supervision& supervision) {
-    const wire::Words failure = join::failure(error);
-    // Only as many as can be waiting already, since any user can keep connecting.
-    for (int answered = 0;
-         answered <= SOMAXCONN && wait_readable({supervision.listener.get()}, Deadline::after(0s));
-         ++answered) {
-        wire::send(wire::accept_own(supervision.listener.get()).get(), failure);
-    }
+/// To the task that is waiting for the container, or else on the step's stderr.
+void tell_step(const std::exception& error, const Supervision& supervision) {
     if (supervision.asker) {
-        wire::send(supervision.asker.get(), failure);
+        wire::send(supervision.asker.get(), join::failure(error));
         return;
     }
     // When Slurm kills a step, our turn comes a moment after the keeper's, and there is nothing to
@@ -295,6 +288,18 @@ void report(const std::exception& error, const Supervision& supervision) {
     fmt::print(stderr, "brolga: {}: {}", node, describe(error));
 }
 
+/// To the step, and to whoever else is waiting for the container.
+void report(const std::exception& error, const Supervision& supervision) {
+    const wire::Words failure = join::failure(error);
+    // Only as many as can be waiting already, since any user can keep connecting.
+    for (int answered = 0;
+         answered <= SOMAXCONN && wait_readable({supervision.listener.get()}, Deadline::after(0s));
+         ++answered) {
+        wire::send(wire::accept_own(supervision.listener.get()).get(), failure);
+    }
+    tell_step(error, supervision);
+}
+
 }  // namespace
 
 void supervise(Supervision supervision) {
@@ -302,8 +307,9 @@ void supervise(Supervision supervision) {
     block_signals();
     setsid();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    report_own_crash(
-        [&](int signal) { report(join::ended_by_signal("Brolga's helper", signal), supervision); });
+    report_own_crash([&](int signal) {
+        tell_step(join::ended_by_signal("Brolga's helper", signal), supervision);
+    });
     try {
         const edf::Site site = edf::load_site(supervision.step.site_directory);
         LaunchRecord record(supervision.step);
