@@ -20,6 +20,7 @@ struct {
     std::string changes;
     std::string output;
     std::string base;
+    bool remove = false;
 } given;
 
 parallax::HeldImage find_base(const runtime::ChangesManifest& manifest) {
@@ -53,7 +54,11 @@ int restore() {
     runtime::OutputFile file(output, writer);
     runtime::apply_changes(base.image, changes.get(), given.changes, file.fd());
     file.publish(output);
-    log::info(fmt::format("wrote {}; {} is no longer needed", given.output, given.changes));
+    if (given.remove) {
+        std::filesystem::remove(given.changes);
+    } else {
+        log::info(fmt::format("wrote {}; {} is no longer needed", given.output, given.changes));
+    }
     return 0;
 }
 
@@ -64,7 +69,9 @@ const Registration registration({
     .examples = {"brolga restore built.sqsh.4711.0.changes built.sqsh"},
     .arguments = {{"CHANGES", &given.changes, "The file that the save has left", "", true},
                   {"OUTPUT", &given.output, "The image file to write", "", true},
-                  {"--base", &given.base, "The image that was changed, if it has moved", "IMAGE"}},
+                  {"--base", &given.base, "The image that was changed, if it has moved", "IMAGE"},
+                  {"--remove", &given.remove,
+                   "Remove the file of changes once the image is whole"}},
     .run = [] { return interruptibly(restore); },
 });
 

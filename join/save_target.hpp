@@ -14,8 +14,10 @@ namespace brolga::join {
 inline constexpr int saver_fd = 5;
 
 /// From an srun with several nodes, none of which knows whether the step has succeeded: the image
-/// goes to this path, and srun puts it in place of the older one.
+/// goes to this path, and srun puts it in place of the older one. If the path ends in
+/// `changes_suffix`, only the changes go there, and srun makes the image.
 inline constexpr const char* save_pending_variable = "SLURM_BROLGA_SAVE_PENDING";
+inline constexpr const char* changes_suffix = ".changes";
 /// From salloc, whose option serves many steps: the `file_version` that the first may replace.
 inline constexpr const char* save_replaces_variable = "SLURM_BROLGA_SAVE_REPLACES";
 

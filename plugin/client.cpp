@@ -352,7 +352,9 @@ void prepare_launch(spank_t spank, const Settings& settings) {
     }
     if (uint32_t nodes = 0;
         spank_get_item(spank, S_JOB_NNODES, &nodes) != ESPANK_SUCCESS || nodes > 1) {
-        save_option::defer_replacement();
+        uint32_t step = 0;
+        spank_get_item(spank, S_JOB_STEPID, &step);
+        save_option::defer_replacement(std::to_string(job) + "." + std::to_string(step));
     }
     save_option::replace_at_exit();
     if (settings.guard && !is_multi_prog(argc, argv)) {

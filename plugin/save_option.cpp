@@ -5,10 +5,12 @@
 
 #include "base/atomic_file.hpp"
 #include "base/layout.hpp"
+#include "base/report.hpp"
 #include "base/text.hpp"
 #include "join/ending.hpp"
 #include "join/protocol.hpp"
 #include "join/save_target.hpp"
+#include "plugin/slurm_options.hpp"
 
 namespace brolga::plugin::save_option {
 
@@ -25,21 +27,32 @@ std::string named_file() {
 }
 
 int replace(int status) {
-    if (status != 0) {
-        if (access(pending.c_str(), F_OK) == 0) {
-            throw Error(quote(destination) + " is not replaced, as the step failed",
-                        "the step's container is saved as " + quote(pending));
+    const bool only_changes = pending.ends_with(join::changes_suffix);
+    const Command command{
+        .argv = only_changes ? std::vector<std::string>{installed_path("bin/brolga"), "restore",
+                                                        "--remove", pending, destination}
+                             : std::vector<std::string>{installed_path(join::helper_program),
+                                                        "replace", destination, pending},
+        .env = current_variables(),
+        .fds = {{2, 2}}};
+    if (status == 0) {
+        Process helper = spawn(command);
+        if (helper.wait(Deadline::never()) == 0) {
+            return 0;
         }
-        return status;
+        if (helper.fatal_signal() != 0) {
+            report_error(join::unexpected_end("the process that finishes the save", helper));
+        }
     }
-    Process helper =
-        spawn({.argv = {installed_path(join::helper_program), "replace", destination, pending},
-               .fds = {{2, 2}}});
-    const int outcome = helper.wait(Deadline::never()).value_or(1);
-    if (helper.fatal_signal() != 0) {
-        throw join::unexpected_end("the process that replaces " + quote(destination), helper);
+    if (access(pending.c_str(), F_OK) != 0) {
+        return 1;
     }
-    return outcome;
+    throw Error(
+        quote(destination) + " was not written" + (status != 0 ? ", as the step failed" : ""),
+        only_changes
+            ? "the changes are kept: \"" + shell_words({"brolga", "restore", pending, "NEW.sqsh"}) +
+                  "\" makes the image"
+            : "the step's container is saved as " + quote(pending));
 }
 
 void finish(int status, void* /*unused*/) {
@@ -61,14 +74,28 @@ void check(bool is_salloc) {
     }
 }
 
-void defer_replacement() {
-    destination = named_file();
-    struct stat older {};
-    if (pending.empty() && stat(destination.c_str(), &older) == 0 &&
-        !join::is_earlier_steps_image(older, current_variables())) {
-        pending = join::path_beside(destination, random_token().substr(8));
-        setenv(join::save_pending_variable, pending.c_str(), 1);
+void defer_replacement(const std::string& step) {
+    if (!pending.empty()) {
+        return;
     }
+    const std::string given = value_or(current_variables(), join::save_variable);
+    destination = given.ends_with('/') && !step.empty() ? given + step + ".sqsh" : named_file();
+    struct stat older {};
+    const bool exists = stat(destination.c_str(), &older) == 0;
+    if (destination.empty() ||
+        (exists && join::is_earlier_steps_image(older, current_variables()))) {
+        return;
+    }
+    const std::string token = random_token().substr(8);
+    // Under --wait, Slurm would take a task that is still saving for a straggler, and kill it.
+    if (kills_stragglers()) {
+        pending = destination + "." + token + join::changes_suffix;
+    } else if (exists) {
+        pending = join::path_beside(destination, token);
+    } else {
+        return;
+    }
+    setenv(join::save_pending_variable, pending.c_str(), 1);
 }
 
 void replace_at_exit() {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 // The submitting command's part in --container-save: seeing to it that no good file is lost.
 namespace brolga::plugin::save_option {
 
@@ -7,7 +9,8 @@ namespace brolga::plugin::save_option {
 void check(bool is_salloc);
 
 /// In an srun whose step has several nodes: has an older image stay until all have succeeded.
-void defer_replacement();
+/// `step` is "JOB.STEP", once that is known.
+void defer_replacement(const std::string& step = {});
 
 /// In srun, just before the launch: arranges to replace that image as srun ends.
 void replace_at_exit();

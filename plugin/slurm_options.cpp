@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <getopt.h>
+#include <slurm/slurm.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -20,6 +21,9 @@ __attribute__((weak)) char* slurm_option_get(SlurmOptions*, const char* name);
 __attribute__((weak)) int slurm_option_set(SlurmOptions*, const char* name, const char* value,
                                            bool early);
 __attribute__((weak)) option* slurm_option_table_create(SlurmOptions*, char** letters);
+__attribute__((weak)) bool slurm_option_get_next_set(SlurmOptions*, char** name, char** value,
+                                                     size_t* position);
+extern __attribute__((weak)) slurm_conf_t slurm_conf;
 __attribute__((weak)) void slurm_xfree_ptr(void* memory);
 }
 
@@ -92,6 +96,22 @@ void set_slurm_option(const char* name, const std::string& value) {
             fmt::format("{} does not let Brolga set --{}", program_invocation_short_name, name),
             "tell an admin: Brolga may not know this release of Slurm");
     }
+}
+
+bool kills_stragglers() {
+    bool kills = &slurm_conf != nullptr && slurm_conf.wait_time > 0;
+    // Asked by name, Slurm would give sbatch's --wait.
+    char* name = nullptr;
+    char* value = nullptr;
+    for (size_t position = 0; are_shown() && slurm_option_get_next_set != nullptr &&
+                              slurm_option_get_next_set(&opt, &name, &value, &position);) {
+        if (std::string_view(name) == "wait" && value != nullptr) {
+            kills = parse_number<int>(value).value_or(0) > 0;
+        }
+        slurm_xfree_ptr(name);
+        slurm_xfree_ptr(value);
+    }
+    return kills;
 }
 
 unsigned next_component_group() {

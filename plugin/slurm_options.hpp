@@ -18,6 +18,9 @@ std::string slurm_option(const char* name);
 /// An empty value takes the option away.
 void set_slurm_option(const char* name, const std::string& value);
 
+/// Whether srun will end a step whose tasks end far apart, by --wait or the site's WaitTime.
+bool kills_stragglers();
+
 /// The heterogeneous group that srun's latest component is for. Call it once for each.
 unsigned next_component_group();
 

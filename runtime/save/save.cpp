@@ -48,8 +48,8 @@ Save::Save(Container container, const join::Step& step, const std::string& path,
       path_(path.ends_with('/') ? path + label_ + ".sqsh" : path) {
     // A requeued job has the same id, and must not overwrite what its last run has kept.
     const std::string restarts = value_or(variables_, "SLURM_RESTART_COUNT");
-    changes_path_ =
-        fmt::format("{}.{}{}.changes", path_, label_, restarts.empty() ? "" : "-" + restarts);
+    changes_path_ = fmt::format("{}.{}{}{}", path_, label_, restarts.empty() ? "" : "-" + restarts,
+                                join::changes_suffix);
 }
 
 void Save::keep_changes_from_now() {
@@ -83,7 +83,12 @@ void Save::finish(bool succeeded) {
         if (spares_older) {
             throw Error(quote(path_) + " stays as it is, as the step failed or was told to end");
         }
-        write_image(choose_path());
+        const std::string path = choose_path();
+        if (path != path_ && path.ends_with(join::changes_suffix)) {
+            replace_image(path, changes_path_);
+            return;
+        }
+        write_image(path);
     } catch (const Error& error) {
         throw Error(fmt::format("the container was not saved whole: {}", error.what()),
                     "its changes are kept: " + restore_hint());

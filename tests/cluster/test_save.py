@@ -162,6 +162,19 @@ def test_a_save_that_is_killed_leaves_the_changes_and_nothing_partial(cluster, o
     assert refused.returncode != 0 and "--base" in refused.stderr
 
 
+@pytest.mark.parametrize("path", ["out/app.sqsh", "out/"])
+def test_a_save_is_not_taken_for_a_straggler(cluster, out, path):
+    """Under --wait it is srun that writes the image, when no task can be waited for any more."""
+    base = convert(cluster, cluster.image("busybox"), "base.sqsh")
+    trace = cluster.dir / "trace"
+    cluster.run(["strace", "-f", "-o", trace, "-etrace=execve", "srun", "-N2", "-W5",
+                 busybox(cluster, image=base), f"--container-save={path}",
+                 "sh", "-c", "echo new > /made"])
+    [image] = out.iterdir()
+    assert differences(base.rename(out / "base.sqsh"), image) == {"/made": b"new\n"}
+    assert '"restore"' in trace.read_text()
+
+
 def test_a_step_that_saves_has_its_terminal(cluster, out):
     terminal = cluster.terminal(["srun", "--pty", busybox(cluster), SAVE, "sh"])
     terminal.send("sh -c 'echo $((6*7)); exec sleep 100'\n")
