@@ -28,21 +28,27 @@ void keep_only_stderr_and(int kept) {
     }
 }
 
-/// Gives the command's status, as waitpid does.
-int pass_signals_until_end(pid_t command) {
+struct Outcome {
+    /// As waitpid gives it.
+    int status = 0;
+    bool was_told_to_end = false;
+};
+
+Outcome pass_signals_until_end(pid_t command) {
     sigset_t all;
     sigfillset(&all);
-    int status = 0;
-    while (waitpid(command, &status, WNOHANG) == 0) {
+    Outcome outcome;
+    while (waitpid(command, &outcome.status, WNOHANG) == 0) {
         siginfo_t caught{};
         const int number = sigwaitinfo(&all, &caught);
         // A terminal signals the command itself, except that a hang-up is for the session's leader.
         if (number > 0 && number != SIGCHLD && caught.si_pid != command &&
             (caught.si_code != SI_KERNEL || number == SIGHUP)) {
             kill(command, number);
+            outcome.was_told_to_end |= number == SIGTERM;
         }
     }
-    return status;
+    return outcome;
 }
 
 void ask_for_save(int saver, bool step_failed) {
@@ -88,8 +94,9 @@ void fork_save_waiter(spank_t spank, const std::string& node) {
     StepState& state = step_state();
     const int saver = state.lifeline->saver();
     keep_only_stderr_and(saver);
-    const int status = pass_signals_until_end(command);
-    const join::Rendezvous::Ended ended = state.rendezvous->count_end(status != 0);
+    const auto [status, was_told_to_end] = pass_signals_until_end(command);
+    const join::Rendezvous::Ended ended =
+        state.rendezvous->count_end(status != 0 || was_told_to_end);
     try {
         if (ended.tasks == state.tasks) {
             ask_for_save(saver, ended.any_failed);

@@ -165,11 +165,8 @@ private:
         if (!request || !save_) {
             return;
         }
-        // A task can act on SIGTERM, and end well, before we have seen ours.
-        const bool was_terminated =
-            wait_readable({catch_signals({SIGTERM}).get()}, Deadline::after(0s)).has_value();
         try {
-            save_->finish(request->words[0] == "succeeded" && !was_terminated);
+            save_->finish(request->words[0] == "succeeded");
             wire::send(saver.get(), {"saved"});
         } catch (const std::exception& error) {
             wire::send(saver.get(), join::failure(error));

@@ -25,6 +25,11 @@ using namespace std::chrono_literals;
 /// A step that lives this long after SIGTERM was not being ended by Slurm.
 constexpr auto longest_grace = 10min;
 
+bool has_pending_termination() {
+    sigset_t pending;
+    return sigpending(&pending) == 0 && sigismember(&pending, SIGTERM) == 1;
+}
+
 Process fork_worker(const std::function<int()>& body) {
     return fork_process([&] {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -71,7 +76,8 @@ void Save::finish(bool succeeded) {
     succeeded = succeeded && background_.pid() <= 0;
     background_.stop();
     sweep_partial_files(path_, writer_);
-    const bool spares_older = !succeeded && access(path_.c_str(), F_OK) == 0;
+    const bool exists = access(path_.c_str(), F_OK) == 0;
+    const bool spares_older = exists && !succeeded;
     try {
         if (!write_changes_file(!spares_older, true)) {
             throw Error(quote(path_) + " stays as it is, as the step failed, and changed nothing");
@@ -80,7 +86,8 @@ void Save::finish(bool succeeded) {
         throw Error(fmt::format("the container was not saved: {}", error.what()), error.hint());
     }
     try {
-        if (spares_older) {
+        // A task can act on Slurm's SIGTERM, and end well, before ours has arrived.
+        if (spares_older || (exists && has_pending_termination())) {
             throw Error(quote(path_) + " stays as it is, as the step failed or was told to end");
         }
         const std::string path = choose_path();

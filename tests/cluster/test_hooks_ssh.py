@@ -87,7 +87,8 @@ def test_a_jobs_containers_share_a_host_key_and_start_sessions_in_the_workdir(si
     output = cluster.dir / f"slurm-{job}.out"
     wait_until(lambda: output.exists() and re.search("(?m)^up$|error", output.read_text()),
                "the inner step", 45)
-    (first, key), (second, same_key) = re.findall(r"ssh -p (\d+) .*(SHA256:\S+)", output.read_text())
+    (first, key), (second, same_key) = re.findall(r"ssh -p (\d+) .*(SHA256:\S+)",
+                                                  output.read_text())
     assert first == port != second and key == same_key
     for each in (first, second):
         assert cluster.run([*client("ssh", each), "127.0.0.1", "pwd"]).stdout == "/etc\n"

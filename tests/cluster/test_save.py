@@ -1,4 +1,4 @@
-"""A save is whole or says that it is not, harms no other file, and holds only the user's changes."""
+"""A save is whole or says that it is not, harms no other file, and adds only the user's work."""
 
 import os
 import random
