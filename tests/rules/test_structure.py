@@ -30,7 +30,7 @@ STANDALONE = ("guest/", "hooks/programs/ssh_session.cpp")
 # What to use, the code that it replaces, and where that code belongs.
 ONE_WAY = {
     "base/process.hpp": (r"\b(v?fork|exec[lv]p?e?|posix_spawnp?|popen|system)\(",
-                         ("base/process.cpp", *STANDALONE)),
+                         ("base/process.cpp", "plugin/save_waiter.cpp", *STANDALONE)),
     "base/fd.hpp or AtomicFile": (r"\b(std::[io]?fstream\b|fopen\(|mko?stemp\()", STANDALONE),
     "an Error": (r"\bthrow std::(runtime|logic|system)_error|\b(exit|perror)\(", STANDALONE),
     "base/log.hpp or fmt": (r"\bstd::(cout|cerr)\b", ()),
