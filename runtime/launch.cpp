@@ -12,6 +12,7 @@
 #include "base/text.hpp"
 #include "edf/slurm_variables.hpp"
 #include "guest/guest.hpp"
+#include "join/ending.hpp"
 #include "parallax/convert/resources.hpp"
 #include "runtime/device_directory.hpp"
 #include "runtime/furnish.hpp"
@@ -287,6 +288,10 @@ void Launch::explain_failure(const std::string& output) {
         if (!trim(text).empty()) {
             shown += fmt::format("{}\n{}", shown.empty() ? ":" : "", trim(text));
         }
+    }
+    if (podman_.fatal_signal() != 0) {
+        const Error end = join::unexpected_end("Podman", podman_);
+        throw Error(end.what() + shown, end.hint());
     }
     // Podman's own failures are 125 to 127.
     if (runs_entrypoint() && status >= 0 && status < 125) {

@@ -14,6 +14,7 @@
 #include "base/log.hpp"
 #include "base/mount_point.hpp"
 #include "base/text.hpp"
+#include "join/ending.hpp"
 #include "parallax/fuse/command.hpp"
 #include "runtime/kernel_mount.hpp"
 
@@ -57,6 +58,9 @@ void Filesystems::serve(std::vector<std::string> argv, const std::string& target
     while (!is_mount_point(target)) {
         std::array<pollfd, 2> watched{{{mounts.get(), POLLPRI, 0}, {process.fd(), POLLIN, 0}}};
         const int events = poll(watched.data(), watched.size(), deadline.poll_timeout());
+        if (process.wait(Deadline::after({})) && process.fatal_signal() != 0) {
+            throw join::unexpected_end("the FUSE process for " + subject, process);
+        }
         if (events == 0 || watched[1].revents != 0) {
             throw Error(
                 fmt::format("cannot mount {}: {}", subject, complaint(program, output.get())),

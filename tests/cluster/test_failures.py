@@ -70,7 +70,7 @@ def test_podman_rejects_an_option(cluster):
 
 def test_podman_crashes(cluster):
     podman_that(cluster, "kill -SEGV $$")
-    fails_once_per_node(cluster, busybox(cluster), "exit status 139")
+    fails_once_per_node(cluster, busybox(cluster), "Podman crashed with signal 11")
 
 
 def test_podman_hangs(cluster):
