@@ -190,6 +190,7 @@ void Injector::add_dependency(const User& user, const std::string& name) {
         inject(verdict, hosts->file);
     } else {
         inject(verdict, hosts->file);
+        plan.libraries.at(name).is_stopgap = true;
     }
     User next{hosts->file, user.feature, !verdict.covers.empty(), user.inherited_path};
     if (user.file.elf->run_path_is_inherited) {

@@ -55,6 +55,8 @@ struct Loadable {
     bool needs_origin = false;
     /// Libraries of the host's that must be loaded with it, as their names lead to the image's.
     Names companions;
+    /// It is there only because the image has none, so one that is installed later comes first.
+    bool is_stopgap = false;
 };
 
 /// All that the hooks will do to a container. Making it changes nothing.

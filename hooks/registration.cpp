@@ -32,6 +32,7 @@ constexpr const char* configuration_file = "/etc/ld.so.conf";
 /// A link for each name, and what ldconfig is shown for it.
 const std::string links_directory = fmt::format("{}/lib", our_directory);
 const std::string ldconfig_directory = fmt::format("{}/ldconfig", our_directory);
+const std::string stopgaps_directory = fmt::format("{}/stopgaps", our_directory);
 
 void replace_link(const Fd& directory, const std::string& name, const std::string& target) {
     unlinkat(directory.get(), name.c_str(), 0);
@@ -40,12 +41,31 @@ void replace_link(const Fd& directory, const std::string& name, const std::strin
     }
 }
 
+/// Such as libcuda.so, which is what "-lcuda" looks for.
+bool is_linker_name(const std::string& name, const std::string& soname) {
+    return name.ends_with(".so") && soname.starts_with(name + ".");
+}
+
 /// ldconfig lists a link only under its library's SONAME, or under the part of that up to ".so".
 bool link_will_do(const std::string& name, const Loadable& library) {
     const std::string& soname = library.elf->soname;
     return !library.needs_origin && library.companions.empty() &&
-           (soname.empty() || name == soname ||
-            (name.ends_with(".so") && soname.starts_with(name)));
+           (soname.empty() || name == soname || is_linker_name(name, soname));
+}
+
+/// So that the libraries outlast an ldconfig, such as NVIDIA's hook and package managers run. A
+/// file in ld.so.conf.d might not be read, or not first.
+void configure_ldconfig(Tree& tree) {
+    // It reads the system's directories after all others, unless they are named.
+    const std::string last = fmt::format("{}/last.conf", our_directory);
+    replace_file(
+        tree, last,
+        fmt::format("{}\n{}\n", joined(tree.system_directories(), "\n"), stopgaps_directory));
+    const std::string own =
+        tree.read(configuration_file).value_or("include /etc/ld.so.conf.d/*.conf\n");
+    replace_file(tree, configuration_file,
+                 fmt::format("{}\n{}{}include {}\n", ldconfig_directory, own,
+                             own.empty() || own.ends_with('\n') ? "" : "\n", last));
 }
 
 /// A cache that ldconfig has rebuilt lists our link before the image's own copy.
@@ -76,6 +96,7 @@ void register_libraries(const Plan& plan, Image& image) {
     }
     const Fd links = make_directories_in_root(tree.fd(), links_directory);
     const Fd for_ldconfig = make_directories_in_root(tree.fd(), ldconfig_directory);
+    const Fd stopgaps = make_directories_in_root(tree.fd(), stopgaps_directory);
     const std::string exposed_system = fmt::format("{}/root", our_directory);
     Tree host("/");
     std::map<std::string, std::string> entries;
@@ -89,11 +110,16 @@ void register_libraries(const Plan& plan, Image& image) {
         const std::string path =
             is_system ? fmt::format("{}/{}", links_directory, name) : library.path;
         if (link_will_do(name, library)) {
-            replace_link(for_ldconfig, name, library.path);
+            replace_link(library.is_stopgap ? stopgaps : for_ldconfig, name, library.path);
         } else {
             Names paths = library.companions;
             paths.push_back(path);
             replace_file(tree, forwarder_path(name), make_forwarder(name, paths, *library.elf));
+        }
+        if (is_linker_name(name, library.elf->soname)) {
+            // This leaves alone any file of the image's.
+            const Fd system = open_in_root(tree.fd(), directory_of(image.libc_file().path), O_PATH);
+            std::ignore = symlinkat(library.path.c_str(), system.get(), name.c_str());
         }
         entries[name] = library.companions.empty() ? path : forwarder_path(name);
     }
@@ -104,21 +130,18 @@ void register_libraries(const Plan& plan, Image& image) {
         return;
     }
     replace_file(tree, cache_file, tree.cache().with(entries));
-    // So that the libraries outlast an ldconfig, such as NVIDIA's hook and package managers run.
-    // A file in ld.so.conf.d might not be read, or not first.
-    replace_file(
-        tree, configuration_file,
-        fmt::format("{}\n{}", ldconfig_directory,
-                    tree.read(configuration_file).value_or("include /etc/ld.so.conf.d/*.conf\n")));
+    configure_ldconfig(tree);
 }
 
 Residue residue_in(const std::string& root) {
     Tree tree(root);
     Residue residue{.added = {std::string(our_directory)}};
-    for (const auto& [path, ours] : {std::pair(std::string(configuration_file), ldconfig_directory),
-                                     std::pair(Image::musl_path_file(), links_directory)}) {
+    const auto is_ours = [](const std::string& line) {
+        return line.find(our_directory) != std::string::npos;
+    };
+    for (const std::string& path : {std::string(configuration_file), Image::musl_path_file()}) {
         if (Names lines = split(tree.read(path).value_or(""), '\n', true);
-            std::erase(lines, ours) > 0) {
+            std::erase_if(lines, is_ours) > 0) {
             residue.restored[path] = joined(lines, "\n");
         }
     }

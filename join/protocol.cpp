@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "base/report.hpp"
 #include "base/text.hpp"
 
 namespace brolga::join {
@@ -51,6 +52,9 @@ SocketPair make_socket_pair() {
 }
 
 wire::Words failure(const std::exception& error) {
+    if (const auto explained = explain_exhaustion(error)) {
+        return failure(*explained);
+    }
     wire::Words words{"failure"};
     if (const auto* list = dynamic_cast<const ErrorList*>(&error)) {
         for (const Error& each : list->errors()) {

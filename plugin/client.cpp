@@ -196,6 +196,14 @@ void submit_first_component(spank_t spank, const std::vector<std::string>& optio
         }
         apply(changes);
         save_option::check(is_job && !is_sbatch());
+    } else if (is_sbatch()) {
+        // The script's steps may name images, and --export may drop what chooses the stores.
+        try {
+            apply(ask_helper(options, settings));
+        } catch (const Error& error) {
+            // A job on the host does not depend on the helper.
+            slurm_verbose("brolga: %s", error.what());
+        }
     }
     unsetenv(join::save_pending_variable);
     latest_request = variable(join::request_variable);

@@ -90,7 +90,7 @@ void apply_changes(const parallax::Image& base, int changes_fd, const std::strin
     changed.walk([&](Header& header, Content& content, uint64_t inode) {
         (header.kind == parallax::Kind::directory ? directories : hidden).insert(header.path);
         if (header.path != config) {
-            snapshot.add(header, content, parallax::Snapshot::FileId(0, inode));
+            snapshot.add(header, content, parallax::Snapshot::FileId{0, inode});
         }
     });
     const Fd file = open_file(base.path, O_RDONLY);
@@ -98,10 +98,10 @@ void apply_changes(const parallax::Image& base, int changes_fd, const std::strin
                              size_of(file.get()) - base.offset)
         .walk([&](Header& header, Content& content, uint64_t inode) {
             if (!directories.contains(header.path) && !lies_in_any(header.path, hidden)) {
-                snapshot.add(header, content, parallax::Snapshot::FileId(1, inode));
+                snapshot.add(header, content, parallax::Snapshot::FileId{1, inode});
             }
         });
-    snapshot.finish(parallax::parse_image_config(changed.read_file(config).value_or("{}")));
+    snapshot.finish(changed.read_file(config).value_or("{}"));
 }
 
 }  // namespace brolga::runtime

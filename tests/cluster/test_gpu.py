@@ -133,6 +133,7 @@ def test_without_cdi_the_driver_is_whole(site, branch):
     assert site.origins(site.edf(ngc), *VIDEO, *GRAPHICS) == ["host"] * 5
     site.run(site.edf(ngc), "sh", "-ec", "cd /usr/share; grep EGL_nvidia glvnd/egl_vendor.d/*; "
              "grep GLX_nvidia vulkan/icd.d/*; ls /lib/firmware/nvidia/*/gsp*; "
+             f"test -f /{LIBRARIES.relative_to('usr')}/libcuda.so; "  # for -lcuda
              "probe $(ldconfig -p | grep -o 'libnvidia-eglcore[^ ]*' | head -1)")
 
     def asking(words):

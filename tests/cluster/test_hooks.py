@@ -217,6 +217,15 @@ def test_every_name_and_private_dependency_outlasts_ldconfig(site, base, configu
     assert (step.stdout.split(), step.stderr) == (["host"] * 3 + ["image", "called"], "")
 
 
+def test_a_dependency_yields_to_a_copy_that_is_installed_later(site):
+    library(site.lib / "libfoo.so.1", "host", library(site.lib / "libdep.so.1", "host"))
+    library(site.root / "new/libdep.so.1", "installed")
+    (site.root / "bin").mkdir()
+    shutil.copy("/sbin/ldconfig", site.root / "bin")
+    script = "ldconfig; probe libdep.so.1; cp /new/* /lib; ldconfig; probe libdep.so.1"
+    assert site.output(site.edf(site.image(), "foo"), "sh", "-ec", script) == ["host", "installed"]
+
+
 def test_the_images_builds_for_newer_processors_stay_in_use(site):
     if "x86-64-v2 (supported" not in site.cluster.run(["ld.so", "--help"]).stdout:
         pytest.skip("this processor has no glibc-hwcaps directory x86-64-v2")

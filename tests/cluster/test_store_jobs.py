@@ -258,3 +258,5 @@ def test_export_none_does_not_hide_the_store(stores, variable):
     job = cluster.sbatch("cat /says; srun --container-image=inner /bin/cat /says", "--export=NONE",
                          "--container-image=outer")
     assert job.output == "outerinner"
+    job = cluster.sbatch("srun --container-image=inner /bin/cat /says", "--export=NONE")
+    assert job.output == "inner"
