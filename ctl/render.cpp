@@ -11,6 +11,7 @@
 #include "edf/edf.hpp"
 #include "edf/template.hpp"
 #include "edf/values.hpp"
+#include "runtime/unasked_mounts.hpp"
 
 namespace brolga::ctl {
 
@@ -185,6 +186,29 @@ void print_pod(const pod::Pod& pod, const edf::Environment& main) {
     Printer(main).print();
 }
 
+/// What a step that is submitted from here gets besides, unless the image has files in its place.
+runtime::Mounts unasked_here(const edf::Environment& environment, const edf::Context& context,
+                             const edf::Site& site) {
+    if (!environment.image) {
+        return {};
+    }
+    return runtime::unasked_mounts({.variables = context.variables, .directory = context.directory},
+                                   edf::preview(environment).mounts, site);
+}
+
+void print_unasked(const runtime::Mounts& mounts) {
+    std::string text;
+    for (edf::Mount mount : mounts) {
+        mount.flags.clear();
+        text += "\n#     " + dump(edf::to_string(mount));
+    }
+    if (!text.empty()) {
+        fmt::print("\n{}\n",
+                   paint("# Mounted unasked, where that hides no file of the image's:" + text,
+                         Colour::dim, wants_colour(STDOUT_FILENO)));
+    }
+}
+
 int render() {
     const edf::Context context = edf::current_context();
     const edf::Site site = edf::load_site(edf::default_site_directory(context.variables));
@@ -202,17 +226,25 @@ int render() {
             complete(member.environment);
         }
     }
+    const runtime::Mounts unasked = unasked_here(main, context, site);
     if (options.json || options.output == "json") {
         Json out = as_json(main);
         if (definition.pod) {
             out["pod"] = pod_json(*definition.pod, as_json);
         }
+        out["unasked_mounts"] = Json::array();
+        for (const edf::Mount& mount : unasked) {
+            out["unasked_mounts"].push_back({{"source", mount.source}, {"target", mount.target}});
+        }
         print_json(out);
-    } else if (definition.pod) {
+        return 0;
+    }
+    if (definition.pod) {
         print_pod(*definition.pod, main);
     } else {
         Printer(main).print();
     }
+    print_unasked(unasked);
     return 0;
 }
 

@@ -19,6 +19,7 @@
 #include "parallax/source/reference.hpp"
 #include "runtime/image_options.hpp"
 #include "runtime/request.hpp"
+#include "runtime/unasked_mounts.hpp"
 
 namespace brolga::ctl {
 
@@ -131,6 +132,20 @@ edf::Findings examine_environment(const edf::Environment& environment, const edf
     return findings;
 }
 
+/// A step that names no working directory would start without the files that are here.
+void examine_directory(const edf::Environment& environment, const edf::Context& context,
+                       const edf::Site& site, edf::Findings& findings) {
+    const auto refusal = runtime::refusal_to_mount(context.directory, site);
+    if (refusal && environment.image && !environment.workdir &&
+        !runtime::path_inside(context.directory,
+                              edf::preview(edf::apply_site(environment, site, context)).mounts)) {
+        findings.warnings.emplace_back(
+            fmt::format("a step that is submitted from here will not see this directory: {}",
+                        refusal->what()),
+            refusal->hint());
+    }
+}
+
 edf::Findings examine(const std::string& name, const edf::Context& context, const edf::Site& site) {
     edf::Findings findings;
     attempt(findings, [&] {
@@ -149,6 +164,9 @@ edf::Findings examine(const std::string& name, const edf::Context& context, cons
             if (is_whole) {
                 append(findings.warnings, own.warnings);
             }
+        }
+        if (findings.errors.empty()) {
+            examine_directory(definition.main.environment, context, site, findings);
         }
         if (definition.pod && findings.errors.empty()) {
             runtime::encode(runtime::request_for(definition));

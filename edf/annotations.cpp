@@ -96,7 +96,8 @@ std::optional<std::string> annotation_of_variable(std::string_view name) {
 
 const std::vector<std::string>& known_annotations() {
     static const std::vector<std::string> keys = [] {
-        std::vector<std::string> all{"com.pyxis.entrypoint_log", "com.sarus.perfmon"};
+        std::vector<std::string> all{"com.pyxis.entrypoint_log", "com.sarus.perfmon",
+                                     disposable_annotation};
         for (Feature feature : features()) {
             feature.options.insert(feature.options.end(), {"enabled", "variant", "abi"});
             for (const std::string& option : feature.options) {

@@ -9,6 +9,9 @@
 
 namespace brolga::edf {
 
+/// Declares that nothing which a step leaves in its container's own files is a result.
+inline constexpr const char* disposable_annotation = "com.brolga.disposable";
+
 /// The keys that mean the same as `key`, itself included: a hook's goes with "com.hooks." before it
 /// or without, and under any of its feature's names.
 std::vector<std::string> spellings(std::string_view key);

@@ -1,16 +1,12 @@
 #include "runtime/container.hpp"
 
-#include <fcntl.h>
-#include <fmt/core.h>
-
 #include <cstring>
-#include <filesystem>
 
 #include "base/error.hpp"
-#include "base/log.hpp"
 #include "base/text.hpp"
 #include "edf/edf.hpp"
 #include "edf/template.hpp"
+#include "runtime/start_directory.hpp"
 
 namespace brolga::runtime {
 
@@ -104,65 +100,6 @@ void keep_script_changes(Variables& variables, const Variables& job) {
             variables.erase(name);
         }
     }
-}
-
-bool was_given_chdir(const join::Step& step) {
-    std::error_code absent;
-    const std::string typed_in = value_or(step.variables, join::directory_variable);
-    return std::filesystem::exists(typed_in, absent) &&
-           !std::filesystem::equivalent(typed_in, step.directory, absent);
-}
-
-/// Of several components' directories, the one that Slurm has entered on the host.
-std::string script_directory(const join::Step& step, const Mounts& mounts) {
-    std::string chosen = value_or(step.variables, join::script_directory_variable);
-    if (chosen.find("\n/") == std::string::npos) {
-        return chosen;
-    }
-    for (const std::string& directory : split(chosen, '\n')) {
-        const auto on_host = path_on_host(directory, mounts);
-        std::error_code absent;
-        if (!on_host) {
-            chosen = directory;
-        } else if (std::filesystem::equivalent(*on_host, step.directory, absent)) {
-            return directory;
-        }
-    }
-    return chosen;
-}
-
-std::string choose_directory(const edf::Environment& resolved, const join::Step& step,
-                             const Container& container) {
-    const Fd root = open_file(fmt::format("/proc/{}/root", container.anchor), O_PATH);
-    std::string scripts = script_directory(step, container.mounts);
-    if (!scripts.empty()) {
-        if (open_in_root(root.get(), scripts, O_PATH | O_DIRECTORY)) {
-            return scripts;
-        }
-        log::warn(fmt::format("the script's directory {} is not in this step's container",
-                              quote(scripts)));
-    }
-    if (const auto& workdir = resolved.workdir) {
-        if (!open_in_root(root.get(), workdir->value, O_PATH | O_DIRECTORY)) {
-            throw SystemError(fmt::format("{}: cannot use {} as the working directory",
-                                          workdir->origin.to_string(), quote(workdir->value)),
-                              errno, "name a directory that is in the image, or mount it");
-        }
-        return workdir->value;
-    }
-    const auto mounted = path_inside(step.directory, container.mounts);
-    if (step.job != 0 && was_given_chdir(step)) {
-        if (mounted) {
-            return *mounted;
-        }
-        if (open_in_root(root.get(), step.directory, O_PATH | O_DIRECTORY)) {
-            return step.directory;
-        }
-        log::warn(fmt::format("--chdir names {}, which is not mounted in the container",
-                              quote(step.directory)));
-    }
-    const std::string& images = container.image.config.workdir;
-    return images.starts_with('/') && images != "/" ? images : mounted.value_or("/");
 }
 
 }  // namespace

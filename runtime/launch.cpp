@@ -10,6 +10,7 @@
 #include "base/layout.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "edf/annotations.hpp"
 #include "edf/slurm_variables.hpp"
 #include "guest/guest.hpp"
 #include "join/ending.hpp"
@@ -19,6 +20,8 @@
 #include "runtime/hook_log.hpp"
 #include "runtime/launch_variables.hpp"
 #include "runtime/namespaces.hpp"
+#include "runtime/read_only_mounts.hpp"
+#include "runtime/unasked_mounts.hpp"
 
 namespace brolga::runtime {
 
@@ -44,26 +47,34 @@ Launch::Launch(const Assignment& assignment, const Plan& plan, Filesystems& file
       plan_(plan),
       filesystems_(filesystems),
       role_(role),
-      mounts_(effective_mounts(plan.environment.mounts)),
       run_{.account = own_account(),
            .remap_root = plan.request.remap_root,
            .writable = plan.environment.writable.value},
-      container_{
-          .keeper = getpid(), .request = step_.request, .image = plan.image(), .mounts = mounts_} {
-    if (role == Role::main && !assignment.held) {
+      container_{.keeper = getpid(), .request = step_.request, .image = plan.image()} {
+    if (role == Role::main) {
+        make_temporary_directory(step_);
+    }
+    choose_mounts(role == Role::main ? unasked_mounts(step_, plan.environment.mounts, site_)
+                                     : Mounts());
+    hooks::load_gpu_modules();
+}
+
+void Launch::choose_mounts(Mounts unasked) {
+    mounts_ = unasked_ = std::move(unasked);
+    mounts_.insert(mounts_.end(), plan_.environment.mounts.begin(), plan_.environment.mounts.end());
+    container_.mounts = mounts_ = effective_mounts(mounts_);
+    if (role_ == Role::main && !assignment_.held) {
         const Mounts own = step_mounts(step_, mounts_);
         mounts_.insert(mounts_.end(), own.begin(), own.end());
         mounts_ = effective_mounts(mounts_);
     }
-    hooks::load_gpu_modules();
 }
 
 void Launch::share(const std::string& target, const std::string& source,
                    const std::string& manifest) {
-    for (edf::Mount& mount : mounts_) {
+    for (const edf::Mount& mount : mounts_) {
         if (mount.target == target && mount.origin.file == manifest && !mount.origin.from_site) {
-            mount.kind = edf::Mount::Kind::bind;
-            mount.source = source;
+            staged_[target] = {source, target, mount.flags};
         }
     }
 }
@@ -71,9 +82,6 @@ void Launch::share(const std::string& target, const std::string& source,
 void Launch::prepare(const std::string& directory) {
     container_.directory = run_.directory = directory;
     container_.root = run_.root = Filesystems::root_in(directory);
-    for (const edf::Mount& mount : mounts_) {
-        run_.bindings.push_back(stage(mount, mounts_, directory, filesystems_));
-    }
     run_.variables = podman_variables(plan_, step_, run_.account.home);
     const std::string& workdir = plan_.image().config.workdir;
     run_.working_directory = workdir.starts_with('/') ? workdir : "/";
@@ -90,6 +98,39 @@ void Launch::prepare(const std::string& directory) {
             }
         }
     }
+    stage_mounts();
+}
+
+/// Those that are not ready yet.
+void Launch::stage_mounts() {
+    std::vector<Binding> fresh;
+    for (const edf::Mount& mount : mounts_) {
+        if (!staged_.contains(mount.target)) {
+            fresh.push_back(stage(mount, mounts_, run_.directory, filesystems_));
+        }
+    }
+    seal_read_only(fresh, run_.directory);
+    for (const Binding& binding : fresh) {
+        staged_[binding.target] = binding;
+    }
+}
+
+/// Podman has been told of the unasked mounts before anyone could see the image. It is rare that
+/// one would hide something, and then Podman starts afresh.
+void Launch::spare_images_files() {
+    const Fd root = open_file(run_.root, O_PATH | O_DIRECTORY);
+    Mounts fitting = unasked_mounts(step_, plan_.environment.mounts, site_, root.get());
+    if (std::equal(fitting.begin(), fitting.end(), unasked_.begin(), unasked_.end(),
+                   [](const auto& one, const auto& other) { return one.target == other.target; })) {
+        return;
+    }
+    choose_mounts(std::move(fitting));
+    stage_mounts();
+    if (gate_) {
+        podman_.stop();
+        forget_podman_state(run_);
+        spawn_podman();
+    }
 }
 
 void Launch::start(const std::string& layer) {
@@ -99,6 +140,10 @@ void Launch::start(const std::string& layer) {
         spawn_podman();
     }
     filesystems_.mount_root(plan_.image(), run_.directory, layer);
+    layer_ = {.root = run_.root, .upper = Filesystems::upper_in(run_.directory, layer)};
+    if (!unasked_.empty()) {
+        spare_images_files();
+    }
     furnish();
     if (!run_.writable) {
         spawn_podman();
@@ -115,7 +160,11 @@ void Launch::start(const std::string& layer) {
 
 void Launch::spawn_podman() {
     run_.direct_output = plan_.environment.switched_on("com.pyxis.entrypoint_log");
-    Command command = podman_command(run_, site_);
+    PodmanRun run = run_;
+    for (const edf::Mount& mount : mounts_) {
+        run.bindings.push_back(staged_.at(mount.target));
+    }
+    Command command = podman_command(run, site_);
     log::debug(shell_words(command.argv));
     podman_output_ = make_memory_file();
     Pipe input = make_pipe();
@@ -150,7 +199,6 @@ void Launch::await() {
     reader_ = {};
     listener_.reset();
     podman_output_.reset();
-    unmask_kernel_files();
     warn_of_pmix_as_root();
 }
 
@@ -160,6 +208,7 @@ join::Ticket Launch::admit(const Variables& added) {
     container_.variables = step_.variables;
     join::changes_for(ticket, step_.variables).apply_to(container_.variables);
     container_.working_directory = ticket.directory;
+    guard_results(ticket.directory);
     return ticket;
 }
 
@@ -172,6 +221,11 @@ void Launch::furnish() {
     const Fd root = open_file(run_.root, O_PATH | O_DIRECTORY);
     Mounts asked_for = mounts_;
     std::erase_if(asked_for, [](const edf::Mount& mount) { return mount.origin.file.empty(); });
+    for (edf::Mount& mount : asked_for) {
+        // A pod's volume may be a single file.
+        mount.kind = edf::Mount::Kind::bind;
+        mount.source = staged_.at(mount.target).source;
+    }
     check_targets(root.get(), asked_for);
     add_account(root.get(), run_.account, run_.variables["HOME"]);
     for (const std::string& path : add_scratch_directories(root.get(), run_.variables)) {
@@ -305,15 +359,54 @@ void Launch::explain_failure(const std::string& output) {
         "\"brolga run -v EDF\" shows Podman's command line");
 }
 
-/// Rootless Podman always covers /sys/kernel, where programs look for huge pages.
-void Launch::unmask_kernel_files() const {
-    if (is_under_mount("/sys/kernel", mounts_)) {
-        return;
+/// Sees to it that a write which would have lasted in a bare step fails, or is kept at the end.
+void Launch::guard_results(const std::string& working_directory) {
+    const std::string home = value_or(run_.variables, "HOME");
+    std::set<std::string> places{working_directory, run_.account.home};
+    // Who points HOME at /tmp does not mean to keep it.
+    if (home.starts_with('/') && home != "/tmp") {
+        places.insert(home);
     }
+    if (run_.working_directory != "/") {
+        places.insert(run_.working_directory);
+    }
+    std::set<std::string> own = places;
+    own.insert(value_or(run_.variables, "TMPDIR", "/tmp"));
+    std::set<std::string> hosts = host_data_directories();
+    for (std::set<std::string>* paths : {&own, &hosts}) {
+        std::erase_if(*paths, [&](const auto& path) { return is_under_mount(path, mounts_); });
+    }
+    places.insert(hosts.begin(), hosts.end());
+
+    const Fd image = open_file(Filesystems::image_in(run_.directory), O_PATH);
+    const std::vector<StandIn> stand_ins =
+        run_.writable ? choose_stand_ins(hosts, own, image.get()) : std::vector<StandIn>();
+    finish_mounts(stand_ins);
+    for (const StandIn& stand_in : stand_ins) {
+        if (stand_in.writable.empty()) {
+            container_.furnishings.push_back(stand_in.path);
+        }
+    }
+    if (!plan_.environment.switched_on(edf::disposable_annotation)) {
+        layer_.places = std::move(places);
+        settle_layer(layer_, runs_entrypoint());
+    }
+    write_ledger(run_.directory, {layer_});
+}
+
+/// Not through Podman, as hooks may have to write where the stand-ins go.
+void Launch::finish_mounts(const std::vector<StandIn>& stand_ins) const {
     const Fd inside = open_namespace(container_.anchor, "mnt");
     const Fd outside = open_namespace(getpid(), "mnt");
     enter_namespace(inside.get());
-    umount2("/sys/kernel", MNT_DETACH | UMOUNT_NOFOLLOW);
+    // Rootless Podman always covers /sys/kernel, where programs look for huge pages.
+    if (!is_under_mount("/sys/kernel", mounts_)) {
+        umount2("/sys/kernel", MNT_DETACH | UMOUNT_NOFOLLOW);
+    }
+    const Fd root = open_file("/", O_PATH);
+    for (const StandIn& stand_in : stand_ins) {
+        add_stand_in(root.get(), stand_in);
+    }
     enter_namespace(outside.get());
 }
 

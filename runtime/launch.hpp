@@ -1,11 +1,14 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
 #include "hooks/hooks.hpp"
 #include "runtime/foreign_hooks.hpp"
+#include "runtime/host_directories.hpp"
 #include "runtime/keeper.hpp"
+#include "runtime/leftovers.hpp"
 #include "runtime/plan.hpp"
 #include "runtime/podman.hpp"
 
@@ -35,6 +38,8 @@ public:
     /// How the step's tasks enter it. Completes `container()`, with these variables added.
     join::Ticket admit(const Variables& added = {});
     const Container& container() const { return container_; }
+    /// After `admit`: where its leftovers would be.
+    const WatchedLayer& layer() const { return layer_; }
     /// The hooks' features that are on.
     const std::vector<std::string>& features() const { return features_; }
 
@@ -43,6 +48,9 @@ public:
     void stop(Deadline deadline);
 
 private:
+    void choose_mounts(Mounts unasked);
+    void stage_mounts();
+    void spare_images_files();
     void spawn_podman();
     void furnish();
     void install_guest();
@@ -51,7 +59,8 @@ private:
     bool restart_without_cdi(const std::string& output);
     void warn_of_pmix_as_root() const;
     [[noreturn]] void explain_failure(const std::string& output);
-    void unmask_kernel_files() const;
+    void guard_results(const std::string& working_directory);
+    void finish_mounts(const std::vector<StandIn>& stand_ins) const;
 
     const Assignment& assignment_;
     const join::Step step_;
@@ -59,7 +68,11 @@ private:
     const Plan& plan_;
     Filesystems& filesystems_;
     Role role_;
+    Mounts unasked_;
     Mounts mounts_;
+    /// The mounts made ready, by target. `run_` has only the bindings that are no such mounts.
+    std::map<std::string, Binding> staged_;
+    WatchedLayer layer_;
     PodmanRun run_;
     Container container_;
     std::vector<std::string> features_;

@@ -15,6 +15,7 @@
 #include "base/error.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
+#include "runtime/memory_limit.hpp"
 
 namespace brolga::runtime {
 
@@ -64,13 +65,16 @@ void isolate() {
 }
 
 std::string make_private_directory() {
+    // A write that does not fit then fails, where the kernel would kill the step for memory.
+    const auto room = room_for_files();
+    const std::string options = room ? fmt::format("mode=700,size={}", *room) : "mode=700";
     // Any directory will do that holds nothing a job needs. Its path must be short: Podman limits
     // that of its state to 50 characters.
     for (const char* path : {"/run/brolga", "/run/lock", "/var/empty", "/media", "/srv", "/mnt"}) {
         std::error_code absent;
         const bool unused =
             std::string_view(path).starts_with("/run/") || std::filesystem::is_empty(path, absent);
-        if (unused && mount("brolga", path, "tmpfs", MS_NOSUID | MS_NODEV, "mode=700") == 0) {
+        if (unused && mount("brolga", path, "tmpfs", MS_NOSUID | MS_NODEV, options.c_str()) == 0) {
             return path;
         }
     }

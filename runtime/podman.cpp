@@ -177,6 +177,12 @@ Command podman_command(const PodmanRun& run, const edf::Site& site) {
     return command;
 }
 
+void forget_podman_state(const PodmanRun& run) {
+    for (const char* name : {"/storage", "/state", "/libpod", "/run"}) {
+        std::filesystem::remove_all(run.directory + name);
+    }
+}
+
 std::vector<std::string> unknown_cdi_devices(const std::string& output) {
     constexpr std::string_view complaint = "unresolvable CDI devices ";
     const size_t found = output.rfind(complaint);

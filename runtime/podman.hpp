@@ -44,6 +44,9 @@ bool podman_can_carry(const std::string& name, const std::string& value);
 /// Podman loads and sets itself up, but looks at the root only once its input has ended.
 Command podman_command(const PodmanRun& run, const edf::Site& site);
 
+/// Removes what a Podman that was killed while it waited may have half written.
+void forget_podman_state(const PodmanRun& run);
+
 /// The CDI devices that Podman's output says it does not know. Podman 4 lists the known ones too.
 std::vector<std::string> unknown_cdi_devices(const std::string& output);
 /// Throws a clear error if there are any.

@@ -84,15 +84,15 @@ void Filesystems::mount_image(const parallax::Image& image, const std::string& t
 std::string Filesystems::mount_root(const parallax::Image& image, const std::string& directory,
                                     const std::string& layer) {
     std::string root = root_in(directory);
-    const std::string upper = (layer.empty() ? directory : layer) + "/upper";
+    const std::string upper = upper_in(directory, layer);
     const std::string work = (layer.empty() ? directory : layer) + "/work";
     for (const std::string& path : {root, upper, work}) {
         std::filesystem::create_directory(path);
     }
-    mount_image(image, directory + "/lower");
+    mount_image(image, image_in(directory));
 
     const std::string options =
-        fmt::format("lowerdir={}/lower,upperdir={},workdir={}", directory, upper, work);
+        fmt::format("lowerdir={},upperdir={},workdir={}", image_in(directory), upper, work);
     // The layer is thrown away, so it need never be synced.
     if (!has_user_attributes(work) || mount("overlay", root.c_str(), "overlay", 0,
                                             (options + ",userxattr,volatile").c_str()) != 0) {

@@ -36,6 +36,10 @@ public:
                            const std::string& layer = {});
 
     static std::string root_in(const std::string& directory) { return directory + "/root"; }
+    static std::string image_in(const std::string& directory) { return directory + "/lower"; }
+    static std::string upper_in(const std::string& directory, const std::string& layer) {
+        return (layer.empty() ? directory : layer) + "/upper";
+    }
 
     std::vector<Server>& servers() { return servers_; }
 

@@ -7,17 +7,15 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
-
-#ifndef MOUNT_ATTR_RDONLY  // Before glibc 2.36. After it, the two headers clash.
-#include <linux/mount.h>
-#endif
 
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "guest/guest.hpp"
 #include "runtime/furnish.hpp"
+#include "runtime/leftovers.hpp"
+#include "runtime/mount_tree.hpp"
 #include "runtime/namespaces.hpp"
+#include "runtime/read_only_mounts.hpp"
 
 namespace brolga::runtime {
 
@@ -36,17 +34,9 @@ void copy_mount_namespace() {
     }
 }
 
-/// A bind mount that is not attached anywhere yet, and so can be carried between namespaces.
 Fd detached_mount(const Binding& binding) {
-    Fd tree(static_cast<int>(syscall(SYS_open_tree, AT_FDCWD, binding.source.c_str(),
-                                     OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE)));
-    mount_attr attributes{};
-    attributes.attr_set = (binding.has_flag("ro") ? MOUNT_ATTR_RDONLY : 0) |
-                          (binding.has_flag("nosuid") ? MOUNT_ATTR_NOSUID : 0) |
-                          (binding.has_flag("nodev") ? MOUNT_ATTR_NODEV : 0) |
-                          (binding.has_flag("noexec") ? MOUNT_ATTR_NOEXEC : 0);
-    if (!tree || syscall(SYS_mount_setattr, tree.get(), "", AT_EMPTY_PATH | AT_RECURSIVE,
-                         &attributes, sizeof attributes) != 0) {
+    Fd tree = clone_tree(AT_FDCWD, binding.source);
+    if (!tree || !restrict_tree(tree, binding.flags)) {
         throw SystemError("cannot mount " + quote(binding.source));
     }
     return tree;
@@ -55,10 +45,7 @@ Fd detached_mount(const Binding& binding) {
 /// The same for what the container has mounted at `target`, flags included.
 Fd detached_copy(int root, const std::string& target) {
     const Fd place = open_in_root(root, target, O_PATH);
-    Fd tree(place ? static_cast<int>(
-                        syscall(SYS_open_tree, place.get(), "",
-                                OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE | AT_EMPTY_PATH))
-                  : -1);
+    Fd tree = place ? clone_tree(place.get(), "") : Fd();
     if (!tree) {
         throw SystemError("cannot keep the container's mount on " + quote(target));
     }
@@ -82,8 +69,7 @@ std::string make_step_directory(const Container& container) {
 }
 
 void attach(const Fd& tree, const Fd& point, const std::string& target) {
-    if (syscall(SYS_move_mount, tree.get(), "", point.get(), "",
-                MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) != 0) {
+    if (!attach_tree(tree, point)) {
         throw SystemError("cannot mount on " + quote(target));
     }
 }
@@ -138,13 +124,25 @@ void enter_step_view(const Container& container, const Mounts& mounts,
     copy_mount_namespace();
     const std::string directory = make_step_directory(container);
     const Fd layer = open_file(container.root, O_PATH);
-    std::vector<Fd> trees;
+    std::vector<Binding> bindings;
     for (const edf::Mount& mount : mounts) {
-        Fd& tree = trees.emplace_back();
         // The contents of its own tmpfs, or of a pod's volume, are only in the container.
-        if (mount.kind != edf::Mount::Kind::tmpfs || !is_among(mount, container.mounts)) {
-            tree = detached_mount(stage(mount, mounts, directory, filesystems));
-            make_mount_point(layer.get(), mount.target, is_directory(tree));
+        const bool is_containers =
+            mount.kind == edf::Mount::Kind::tmpfs && is_among(mount, container.mounts);
+        bindings.push_back(is_containers ? Binding()
+                                         : stage(mount, mounts, directory, filesystems));
+    }
+    seal_read_only(bindings, directory);
+    std::vector<Fd> trees;
+    for (const Binding& binding : bindings) {
+        Fd& tree = trees.emplace_back();
+        if (!binding.source.empty()) {
+            tree = detached_mount(binding);
+            const bool is_new = !open_in_root(layer.get(), binding.target, O_PATH);
+            const Fd point = make_mount_point(layer.get(), binding.target, is_directory(tree));
+            if (is_new && !is_directory(tree)) {
+                mark_mount_point(point);
+            }
         }
     }
     const Binding socket{directory + "/host.sock", guest::host_socket};

@@ -1,5 +1,6 @@
 #include "runtime/visitor.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -14,6 +15,7 @@
 #include "runtime/image_options.hpp"
 #include "runtime/plan.hpp"
 #include "runtime/step_view.hpp"
+#include "runtime/unasked_mounts.hpp"
 
 namespace brolga::runtime {
 
@@ -119,6 +121,44 @@ void yield_to_exports(join::Changes& additions, const Variables& first, const Va
     });
 }
 
+/// What the step asks for, on top of the unasked mounts that it gets in this container.
+Mounts wanted_mounts(const Mounts& own, const Container& container, const Assignment& assignment) {
+    Mounts containers = container.mounts;
+    std::erase_if(containers, is_unasked);
+    Mounts asked = containers;
+    asked.insert(asked.end(), own.begin(), own.end());
+    const Fd root =
+        open_file(fmt::format("/proc/{}/root{}", container.keeper, container.root), O_PATH);
+    make_temporary_directory(assignment.step);
+    Mounts wanted = unasked_mounts(assignment.step, asked, assignment.site, root.get());
+    // An unasked mount must not hide the container's own.
+    std::erase_if(containers,
+                  [&](const edf::Mount& mount) { return !is_under_mount(mount.target, wanted); });
+    wanted.insert(wanted.end(), containers.begin(), containers.end());
+    wanted.insert(wanted.end(), own.begin(), own.end());
+    wanted = effective_mounts(wanted);
+
+    // The container's unasked mounts cannot be taken away from one step, so they are covered.
+    Mounts covers;
+    for (const edf::Mount& present : container.mounts) {
+        for (edf::Mount mount : own) {
+            const bool is_inner = is_within(mount.target, present.target);
+            if (is_unasked(present) && mount.kind == edf::Mount::Kind::umount &&
+                (is_inner || is_within(present.target, mount.target))) {
+                mount.target = is_inner ? mount.target : present.target;
+                std::error_code absent;
+                if (std::filesystem::is_directory(mount.target, absent) &&
+                    !is_under_mount(mount.target, covers) &&
+                    !is_under_mount(mount.target, wanted)) {
+                    covers.push_back(mount);
+                }
+            }
+        }
+    }
+    wanted.insert(wanted.begin(), covers.begin(), covers.end());
+    return wanted;
+}
+
 }  // namespace
 
 void visit_named_container(const Assignment& assignment) {
@@ -136,8 +176,11 @@ void visit_named_container(const Assignment& assignment) {
     const edf::Environment resolved =
         resolve_environment(step_environment(request, first, container), step, assignment.site,
                             container.image.config.env);
-    Mounts added = missing_mounts(effective_mounts(resolved.mounts), container.mounts);
+    Mounts added =
+        missing_mounts(wanted_mounts(resolved.mounts, container, assignment), container.mounts);
     Container view = container;
+    std::erase_if(view.mounts,
+                  [&](const edf::Mount& mount) { return is_under_mount(mount.target, added); });
     view.mounts.insert(view.mounts.end(), added.begin(), added.end());
     const Mounts own = step_mounts(step, view.mounts);
     added.insert(added.end(), own.begin(), own.end());

@@ -105,9 +105,12 @@ public:
         const Fd messages(assignment_.held ? -1 : fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0));
         const join::Ticket ticket = admit(*main_, plan_);
         Container container = main_->container();
+        std::vector<WatchedLayer> layers{main_->layer()};
         for (const Companion& companion : companions_) {
             container.companion_images.push_back(companion.plan.image());
+            layers.emplace_back(companion.launch.layer()).name = companion.member.name;
         }
+        write_ledger(container.directory, layers);
         assignment_.report_ready(ticket, container, has_stop_hooks || !sidecars_.empty());
         watch(messages.get());
 

@@ -172,11 +172,11 @@ def test_without_an_image_the_variables_still_apply(cluster):
 
 def test_with_only_an_image(cluster):
     step = srun(cluster, cluster.edf(image=cluster.image("busybox")),
-                "touch $HOME/edf-only /tmp/edf-only && echo $HOME; stat -c %d:%i /dev/shm",
+                "touch $HOME/.edf-only /tmp/edf-only && echo $HOME; stat -c %d:%i /dev/shm",
                 "--nodelist=node1")
     shm = cluster.run(["srun", "--nodelist=node1", "stat", "-c", "%d:%i", "/dev/shm"]).stdout
     assert (step.stdout, step.stderr) == (f"/home/bob\n{shm}", "")
-    assert cluster.run(["test", "-e", "/home/bob/edf-only"], check=False).returncode == 1
+    assert cluster.run(["test", "-e", "/home/bob/.edf-only"], check=False).returncode == 1
 
 
 def test_the_entrypoint_runs_only_on_request(cluster):

@@ -25,7 +25,9 @@ def test_render_json_has_its_documented_shape(cluster):
                    {"source": "/no/such", "target": "/in", "flags": ["ro", "nosuid"]}],
         "devices": ["a.com/gpu=0"],
         "env": {"GONE": "", "OUT": "/scratch/bob/${SLURM_JOB_ID}"},
-        "annotations": {"a.b": "1"}}
+        "annotations": {"a.b": "1"},
+        "unasked_mounts": [{"source": path, "target": path}
+                           for path in ("/scratch/bob", str(cluster.dir))]}
     for option in (["--json"], ["-o", "json"]):
         shown = brolga(cluster, "render", *option, "env.toml")
         assert (json.loads(shown.stdout), shown.stderr) == (expected, "")

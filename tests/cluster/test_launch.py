@@ -218,7 +218,7 @@ def test_bcast(cluster, destination):
 
 @pytest.mark.parametrize("export", ["NONE", "KEPT"])
 def test_export(cluster, export):
-    script = f"{WHERE}; echo $KEPT-$DROPPED-$SET; touch $HOME/file && id -un"
+    script = f"{WHERE}; echo $KEPT-$DROPPED-$SET; touch $HOME/.file && id -un"
     expected = f"inside\n{'yes' if export == 'KEPT' else ''}--edf\nbob\n"
     options = [f"--export={export}", busybox(cluster, env={"SET": "edf"})]
     variables = {"KEPT": "yes", "DROPPED": "no"}
@@ -410,8 +410,9 @@ def test_pyxis_options_on_top_of_an_edf(cluster):
 def test_container_save(cluster):
     cluster.run(["srun", "-N2", busybox(cluster, env={"A": "b"}), "--container-save=saved.sqsh",
                  "sh", "-c", "hostname > /made; rm /bin/tar"])
-    step = cluster.run(["srun", "--container-image=./saved.sqsh", "sh", "-c",
-                        f"cat /made; ls /bin/tar {cluster.dir}/env.toml 2> /dev/null; true"])
+    step = cluster.run(["srun", "--container-image=../saved.sqsh", "sh", "-c",
+                        f"cat /made; ls /bin/tar {cluster.dir}/env.toml 2> /dev/null; true"],
+                       cwd=cluster.mkdir("elsewhere"))
     assert step.stdout == "node1\n"
     taken = cluster.mkdir("taken")
     refused = cluster.run(["srun", busybox(cluster), f"--container-save={taken}", "true"],

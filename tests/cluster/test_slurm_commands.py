@@ -54,7 +54,7 @@ def test_paths_of_srun(cluster, job):
     assert inside(cluster, job, """
 srun --cpu-bind none --chdir /job/sub pwd
 srun -lo /job/labelled echo a; cat /job/labelled
-ln -s /job/sub /link; srun --inp /link/fed -F /job/nodes cat
+ln -s /job/sub /tmp/link; srun --inp /tmp/link/fed -F /job/nodes cat
 SLURM_STDOUTMODE=/job/variable srun echo b; cat /job/variable
 echo '0 echo c' > /tmp/tasks; srun --multi /tmp/tasks
 srun --task-pro /job/prolog sh -c 'echo $FROM'
