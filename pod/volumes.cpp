@@ -123,11 +123,8 @@ void Volumes::mount(const Yaml& entry, Member& member) {
                       "no mount can leave a user namespace");
     }
     choice_in(entry, "mountPropagation", {"None", "HostToContainer"});
-    if (choice_in(entry, "recursiveReadOnly", {"Disabled", "IfPossible", "Enabled"}) == "Enabled") {
-        throw Misread(entry.require("recursiveReadOnly").line,
-                      "\"recursiveReadOnly\" cannot be honoured",
-                      "give each filesystem below the path a read-only mount of its own");
-    }
+    // A read-only mount is so all the way down, whichever is chosen.
+    choice_in(entry, "recursiveReadOnly", {"Disabled", "IfPossible", "Enabled"});
     const std::string name = name_in(entry);
     const auto found = declared_.find(name);
     if (found == declared_.end()) {
