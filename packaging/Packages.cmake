@@ -26,7 +26,7 @@ set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_SOURCE_DIR}/stage.cmake)
 # Libraries that are linked are found by each format's tools. libcurl is loaded on first use.
 set(deb_needs ca-certificates "crun | runc" fuse-overlayfs fuse3 "libcurl4 | libcurl4t64"
   "podman (>= 4.3)")
-set(rpm_needs ca-certificates "(crun or runc)" fuse-overlayfs fuse3 "libcurl.so.4()(64bit)"
+set(rpm_needs tar ca-certificates "(crun or runc)" fuse-overlayfs fuse3 "libcurl.so.4()(64bit)"
   "podman >= 4.3")
 set(release ${BROLGA_PACKAGE_RELEASE})
 set(configuration /etc/brolga/brolga.toml)

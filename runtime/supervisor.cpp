@@ -18,6 +18,7 @@
 #include "runtime/host_commands.hpp"
 #include "runtime/launch_record.hpp"
 #include "runtime/layer_directory.hpp"
+#include "runtime/leftovers.hpp"
 #include "runtime/namespaces.hpp"
 #include "runtime/save/output_file.hpp"
 #include "runtime/save/save.hpp"
@@ -113,6 +114,7 @@ public:
         while (serve_next_event()) {
             reap_orphans();
         }
+        keep_results();
         // A task was killed before it could ask.
         if (save_) {
             save_->finish(false);
@@ -156,6 +158,16 @@ private:
             return true;
         default:
             return false;
+        }
+    }
+
+    void keep_results() {
+        try {
+            keep_leftovers(task_.step, unpack_container(description_), ticket_.directory,
+                           [&] { join::ask_for_time(task_.lifeline.get()); });
+        } catch (const std::exception& error) {
+            report_error(error);
+            fail_ended_step(task_.step);
         }
     }
 
