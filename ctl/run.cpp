@@ -38,7 +38,9 @@ int run_environment() {
             check(member.environment);
         }
     }
-    return runtime::run_in_container(runtime::local_step(request), command);
+    join::Step step = runtime::local_step(request);
+    step.arguments = command;
+    return runtime::run_in_container(step, command);
 }
 
 const Registration registration({

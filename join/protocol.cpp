@@ -27,7 +27,8 @@ wire::Words encode(const Step& step) {
             step.directory,
             step.command,
             step.task_prolog,
-            step.temporary_directory};
+            step.temporary_directory,
+            wire::pack(step.arguments)};
 }
 
 Step decode_step(const wire::Words& words) {
@@ -40,7 +41,9 @@ Step decode_step(const wire::Words& words) {
             .directory = words[6],
             .command = words[7],
             .task_prolog = words[8],
-            .temporary_directory = words[9]};
+            .temporary_directory = words[9],
+            // A slurmstepd that was started before an upgrade sends none.
+            .arguments = words.size() > 10 ? unpack_words(words[10]) : wire::Words()};
 }
 
 SocketPair make_socket_pair() {

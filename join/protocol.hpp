@@ -76,6 +76,8 @@ struct Step {
     /// From slurm.conf: TaskProlog and TmpFS.
     std::string task_prolog;
     std::string temporary_directory;
+    /// The whole command line.
+    std::vector<std::string> arguments;
 };
 
 wire::Words encode(const Step& step);

@@ -3,6 +3,7 @@
 #include <slurm/slurm.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 
@@ -68,6 +69,7 @@ join::Step describe_step(spank_t spank, const Settings& settings) {
     if (spank_get_item(spank, S_JOB_ARGV, &argc, &argv) == ESPANK_SUCCESS && argc > 0 &&
         argv[0] != nullptr) {
         step.command = argv[0];
+        step.arguments.assign(argv, std::find(argv, argv + argc, nullptr));
     }
     std::array<char, PATH_MAX> directory{};
     step.directory = getcwd(directory.data(), directory.size()) != nullptr ? directory.data() : "/";

@@ -53,7 +53,7 @@ std::optional<std::string> mounted_at(const std::string& path, const Mounts& mou
 std::set<std::string> relative_words(const join::Step& step) {
     constexpr size_t script_limit = 64 << 20;
     constexpr size_t most_words = 1000;
-    std::vector<std::string> lines{step.command};
+    std::vector<std::string> lines = step.arguments;
     if (step.step == join::batch_step) {
         lines = split(read_file(step.command, script_limit), '\n');
     }
