@@ -10,9 +10,12 @@ namespace brolga::join {
 
 namespace {
 
-bool has_unread_bytes(const Fd& socket) {
+constexpr std::string_view wants_time = "t";
+constexpr std::string_view done = "ok";
+
+size_t unread_bytes(const Fd& socket) {
     int count = 0;
-    return ioctl(socket.get(), FIONREAD, &count) == 0 && count > 0;
+    return ioctl(socket.get(), FIONREAD, &count) == 0 ? count : 0;
 }
 
 }  // namespace
@@ -45,20 +48,30 @@ std::vector<Fd> Lifeline::take_helpers_ends() {
     return std::move(message->fds);
 }
 
-void Lifeline::stop_helper(Deadline deadline) const {
+void Lifeline::stop_helper(Deadline deadline, Deadline extended) const {
     shutdown(ours_.get(), SHUT_WR);
-    if (helper_was_started()) {
-        pollfd closed{ours_.get(), POLLRDHUP, 0};
-        TEMP_FAILURE_RETRY(poll(&closed, 1, deadline.poll_timeout()));
+    pollfd closed{ours_.get(), POLLRDHUP, 0};
+    if (helper_was_started() &&
+        TEMP_FAILURE_RETRY(poll(&closed, 1, deadline.poll_timeout())) == 0 &&
+        unread_bytes(ours_) == wants_time.size()) {
+        TEMP_FAILURE_RETRY(poll(&closed, 1, extended.poll_timeout()));
     }
 }
 
 bool Lifeline::helper_was_cut_short() const {
-    return helper_was_started() && !has_unread_bytes(ours_);
+    return helper_was_started() && unread_bytes(ours_) < done.size();
 }
 
 bool Lifeline::helper_was_started() const {
-    return !has_unread_bytes(parcel_);
+    return unread_bytes(parcel_) == 0;
+}
+
+void ask_for_time(int lifeline) {
+    send(lifeline, wants_time.data(), wants_time.size(), MSG_NOSIGNAL);
+}
+
+void say_done(int lifeline) {
+    send(lifeline, done.data(), done.size(), MSG_NOSIGNAL);
 }
 
 }  // namespace brolga::join

@@ -24,9 +24,9 @@ public:
 
     // In slurmstepd.
 
-    /// Asks the helper to stop, and waits until it has ended.
-    void stop_helper(Deadline deadline) const;
-    /// Whether a helper was started, and has not sent the byte that is its last act.
+    /// Asks the helper to stop, and waits until it has ended: until `extended` if it asks for time.
+    void stop_helper(Deadline deadline, Deadline extended) const;
+    /// Whether a helper was started, and has not said that it is done.
     bool helper_was_cut_short() const;
 
 private:
@@ -39,5 +39,12 @@ private:
     /// in a process that has other descriptors.
     Fd parcel_;
 };
+
+// In the helper, with its end. slurmstepd counts the bytes that these send, and reads none.
+
+/// For when it has the step's files to keep. Once at most.
+void ask_for_time(int lifeline);
+/// Its last act.
+void say_done(int lifeline);
 
 }  // namespace brolga::join

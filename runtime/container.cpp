@@ -121,7 +121,7 @@ std::string pack_container(const Container& container) {
                        wire::pack(config.launcher),
                        pack_mounts(container.mounts),
                        join::pack_changes(container.additions),
-                       wire::pack(container.furnishings),
+                       "",  // unused
                        join::pack_variables(container.variables),
                        container.working_directory,
                        container.image.path,
@@ -147,7 +147,6 @@ Container unpack_container(std::string_view bytes) {
                                  .launcher = join::unpack_words(words[12])}},
             .mounts = unpack_mounts(words[13]),
             .additions = join::unpack_changes(words[14]),
-            .furnishings = join::unpack_words(words[15]),
             .variables = join::unpack_variables(words[16]),
             .working_directory = words[17],
             .companion_images =

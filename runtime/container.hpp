@@ -27,8 +27,6 @@ struct Container {
     Mounts mounts;
     /// What hooks, CDI and the entrypoint did to its variables.
     join::Changes additions;
-    /// Paths that Brolga put in the root, and that a saved image must not keep.
-    std::vector<std::string> furnishings;
     /// As its first task has them.
     Variables variables;
     std::string working_directory;

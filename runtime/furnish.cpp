@@ -110,11 +110,10 @@ std::vector<std::string> add_scratch_directories(int root, const Variables& vari
     return made;
 }
 
-std::vector<std::string> add_slurm_commands(int root) {
-    std::vector<std::string> added;
+void add_slurm_commands(int root) {
     const Fd usr_bin = make_directories_in_root(root, "/usr/bin");
     const Fd bin = open_in_root(root, "/bin", O_PATH | O_DIRECTORY);
-    for (const auto& [directory, path] : {std::pair(&usr_bin, "/usr/bin/"), {&bin, "/bin/"}}) {
+    for (const Fd* directory : {&usr_bin, &bin}) {
         if (!*directory || (directory == &bin && same_file(bin.get(), usr_bin.get()))) {
             continue;
         }
@@ -124,10 +123,8 @@ std::vector<std::string> add_slurm_commands(int root) {
             if (symlinkat(guest::program, directory->get(), name) != 0) {
                 throw SystemError(fmt::format("cannot add {} to the container", name));
             }
-            added.push_back(path + std::string(name));
         }
     }
-    return added;
 }
 
 Fd make_mount_point(int root, const std::string& path, bool is_directory) {

@@ -17,8 +17,8 @@ void add_account(int root, const Account& account, const std::string& home);
 /// Makes the directories that programs expect to write to, and gives their paths.
 std::vector<std::string> add_scratch_directories(int root, const Variables& variables);
 
-/// Puts stand-ins for Slurm's commands where a shell finds them, and gives their paths.
-std::vector<std::string> add_slurm_commands(int root);
+/// Puts stand-ins for Slurm's commands where a shell finds them.
+void add_slurm_commands(int root);
 
 /// Makes a directory or an empty file to mount on, unless there is one. Gives it, opened as a path.
 Fd make_mount_point(int root, const std::string& path, bool is_directory);

@@ -139,6 +139,13 @@ std::optional<bool> job_goes_on(uint32_t job) {
     }
 }
 
+void cancel_step(uint32_t job, uint32_t step) {
+    const std::string name =
+        step == join::batch_step ? std::to_string(job) : fmt::format("{}.{}", job, step);
+    run({.argv = {"scancel", name}, .env = variables_outside_jobs()},
+        Deadline::after(slurm_timeout));
+}
+
 RunningJobs own_running_jobs(uint32_t only) {
     const auto [rows, output] =
         ask_squeue(only != 0 ? std::to_string(only) : "", "RUNNING", "%A %D %i");

@@ -41,6 +41,8 @@ bool is_composite_job_id(const std::string& text);
 uint32_t find_job(const std::string& text);
 /// Whether the job still has its nodes, and is not being ended. Nothing if Slurm does not say.
 std::optional<bool> job_goes_on(uint32_t job);
+/// Cancels a step, or for a batch script its job.
+void cancel_step(uint32_t job, uint32_t step);
 /// The user's running jobs, or the one given, by id.
 using RunningJobs = std::map<uint32_t, RunningJob>;
 RunningJobs own_running_jobs(uint32_t only = 0);

@@ -237,7 +237,7 @@ void Launch::furnish() {
         }
     }
     if (role_ == Role::main && step_.job != 0 && site_.runtime.slurm_commands) {
-        container_.furnishings = add_slurm_commands(root.get());
+        add_slurm_commands(root.get());
     }
     make_directories_in_root(root.get(), run_.working_directory);
 }
@@ -254,7 +254,6 @@ void Launch::install_guest() {
         throw SystemError("cannot make the container's sockets");
     }
     run_.bindings.push_back({outside(guest::directory), guest::directory, {"ro"}});
-    container_.furnishings.emplace_back(guest::directory);
 
     const parallax::ImageConfig& config = plan_.image().config;
     run_.command = config.launcher;
@@ -382,11 +381,6 @@ void Launch::guard_results(const std::string& working_directory) {
     const std::vector<StandIn> stand_ins =
         run_.writable ? choose_stand_ins(hosts, own, image.get()) : std::vector<StandIn>();
     finish_mounts(stand_ins);
-    for (const StandIn& stand_in : stand_ins) {
-        if (stand_in.writable.empty()) {
-            container_.furnishings.push_back(stand_in.path);
-        }
-    }
     if (!plan_.environment.switched_on(edf::disposable_annotation)) {
         layer_.places = std::move(places);
         settle_layer(layer_, runs_entrypoint());

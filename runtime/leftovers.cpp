@@ -180,7 +180,7 @@ std::vector<std::string> archive_paths(const join::Step& step, const Container& 
         step.job == 0 ? std::to_string(getpid())
                       : fmt::format("{}.{}", step.job, name.empty() ? step_label(step.step) : name);
     std::vector<std::string> directories{step.directory, value_or(step.variables, "SCRATCH"),
-                                         own_account().home};
+                                         own_account().home, "/var/tmp"};
     // A node's own directories are hard to reach once the job is over.
     std::stable_partition(directories.begin(), directories.end(), [&](const std::string& path) {
         return step.job == 0 || !(is_within(path, "/tmp") || is_within(path, "/var/tmp"));
@@ -241,7 +241,7 @@ void write_ledger(const std::string& directory, const std::vector<WatchedLayer>&
 }
 
 void keep_leftovers(const join::Step& step, const Container& container,
-                    const std::string& working_directory) {
+                    const std::string& working_directory, const std::function<void()>& before_writing) {
     const std::string view = fmt::format("/proc/{}/root", container.keeper);
     const std::string path = container.directory + ledger_name;
     // Steps of one named container can end together.
@@ -259,6 +259,7 @@ void keep_leftovers(const join::Step& step, const Container& container,
     if (!may_have_leftovers(ledger, view)) {
         return;
     }
+    before_writing();
     const ArchiveRequest request{
         .stems = archive_paths(step, container, node), .uid = getuid(), .gid = getgid()};
     Process writer = fork_process([&] {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <set>
 #include <string>
 #include <vector>
@@ -37,6 +38,6 @@ void write_ledger(const std::string& directory, const std::vector<WatchedLayer>&
 /// At the end of a step that started in `working_directory`: keeps the leftovers and says where,
 /// and says so if the layer is full. Throws if there are files that could not be kept.
 void keep_leftovers(const join::Step& step, const Container& container,
-                    const std::string& working_directory);
+                    const std::string& working_directory, const std::function<void()>& before_writing);
 
 }  // namespace brolga::runtime

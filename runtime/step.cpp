@@ -94,14 +94,13 @@ int run_in_container(const join::Step& step, const std::vector<std::string>& com
     Process supervisor = fork_process([&] {
         question.ours.reset();
         lifeline.ours.reset();
-        supervise({step, std::move(question.theirs), std::move(lifeline.theirs)});
-        return 0;
+        return supervise({step, std::move(question.theirs), std::move(lifeline.theirs)});
     });
     question.theirs.reset();
     lifeline.theirs.reset();
     const auto stop = [&] {
         lifeline.ours.reset();
-        supervisor.wait(Deadline::after(10min));
+        return supervisor.wait(Deadline::after(2h)).value_or(1);
     };
     try {
         const auto answer = wire::receive(question.ours.get(), Deadline::never());
@@ -112,8 +111,8 @@ int run_in_container(const join::Step& step, const std::vector<std::string>& com
         Process task =
             fork_process([&] { return execute_inside(ticket, step.variables, command); });
         const int status = wait_in_foreground(task);
-        stop();
-        return status;
+        const int supervisors = stop();
+        return status != 0 ? status : supervisors;
     } catch (const std::exception&) {
         stop();
         throw;

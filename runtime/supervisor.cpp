@@ -14,8 +14,10 @@
 #include "base/report.hpp"
 #include "base/text.hpp"
 #include "join/ending.hpp"
+#include "join/lifeline.hpp"
 #include "runtime/crash_report.hpp"
 #include "runtime/host_commands.hpp"
+#include "runtime/jobs.hpp"
 #include "runtime/launch_record.hpp"
 #include "runtime/layer_directory.hpp"
 #include "runtime/leftovers.hpp"
@@ -125,6 +127,8 @@ public:
         }
     }
 
+    bool has_lost_files() const { return has_lost_files_; }
+
 private:
     /// False once the container is no longer wanted.
     bool serve_next_event() {
@@ -167,7 +171,11 @@ private:
                            [&] { join::ask_for_time(task_.lifeline.get()); });
         } catch (const std::exception& error) {
             report_error(error);
-            fail_ended_step(task_.step);
+            has_lost_files_ = true;
+            // Its tasks have ended, so there is no other way to fail it.
+            if (task_.step.job != 0 && !task_.held) {
+                cancel_step(task_.step.job, task_.step.step);
+            }
         }
     }
 
@@ -282,6 +290,7 @@ private:
     std::optional<Save> save_;
     bool importing_ = false;
     bool graceful_ = false;
+    bool has_lost_files_ = false;
 };
 
 /// To the task that is waiting for the container, or else on the step's stderr.
@@ -311,7 +320,7 @@ void report(const std::exception& error, const Supervision& supervision) {
 
 }  // namespace
 
-void supervise(Supervision supervision) {
+int supervise(Supervision supervision) {
     // Only the lifeline ends a container: not the terminal, nor signals sent to the whole step.
     block_signals();
     setsid();
@@ -319,6 +328,7 @@ void supervise(Supervision supervision) {
     report_own_crash([&](int signal) {
         tell_step(join::ended_by_signal("Brolga's helper", signal), supervision);
     });
+    int status = 0;
     try {
         const edf::Site site = edf::load_site(supervision.step.site_directory);
         LaunchRecord record(supervision.step);
@@ -326,6 +336,7 @@ void supervise(Supervision supervision) {
         try {
             if (supervisor.start()) {
                 supervisor.serve();
+                status = supervisor.has_lost_files() ? 1 : 0;
             } else {
                 record.send(site.runtime.syslog_socket, "cancelled");
             }
@@ -337,7 +348,8 @@ void supervise(Supervision supervision) {
     } catch (const std::exception& error) {
         report(error, supervision);
     }
-    send(supervision.lifeline.get(), "", 1, MSG_NOSIGNAL);
+    join::say_done(supervision.lifeline.get());
+    return status;
 }
 
 }  // namespace brolga::runtime

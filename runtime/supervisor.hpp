@@ -28,7 +28,8 @@ struct Supervision {
 
 /// Runs a keeper under the site's time-outs, serves its container, and at the end leaves no process
 /// or file of it. The calling process stays in the host's namespaces, and is good for nothing else.
-void supervise(Supervision supervision);
+/// Gives 1 if files that the step wrote could not be kept, and otherwise 0.
+int supervise(Supervision supervision);
 
 /// The node's side of a Slurm step: its own container, or a visit to a named one.
 void supervise_step(Fd question, Fd lifeline, Fd saver);

@@ -221,3 +221,27 @@ def test_the_limits_that_the_manual_states(cluster, work):
                         rename], cwd=work)
     assert "cross-device" in step.stdout and "Invalid argument" in step.stdout
     cluster.run(["srun", "chgrp", PROJECT_GID, "file"], cwd=work)
+
+
+def test_a_step_does_not_end_well_if_its_files_cannot_be_kept(cluster, home, work):
+    cluster.cover("/usr/bin/tar", cluster.write("tar", "#!/bin/sh\necho full >&2; exit 2", 0o755),
+                  "node2")
+    edf = cluster.edf(image=cluster.image("busybox"))
+    write = ["sh", "-c", "echo result > ~/file"]
+    done = cluster.run(["brolga", "run", edf, "--", *write], node="node2", cwd=work,
+                       check=False)
+    assert done.returncode == 1 and "could not be kept" in done.stderr
+    job = cluster.sbatch(write[-1], f"--environment={edf}", "-wnode2", cwd=work)
+    assert job.state == "CANCELLED" and "could not be kept" in job.output
+    done = cluster.run(["srun", "-wnode2", f"--environment={edf}", *write], cwd=work, check=False)
+    assert "could not be kept" in done.stderr and "CANCELLED" in done.stderr
+
+
+@pytest.mark.slow
+def test_slurm_waits_for_files_that_take_long_to_keep(cluster, home, work):
+    shutil.copy("/usr/bin/tar", cluster.dir / "real-tar")
+    cluster.cover("/usr/bin/tar", cluster.write(
+        "tar", f'#!/bin/sh\nsleep 25; exec {cluster.dir}/real-tar "$@"', 0o755), "node1")
+    step = cluster.run(["srun", f"--environment={cluster.edf(image=cluster.image('busybox'))}",
+                        "sh", "-c", "echo result > ~/file"], cwd=work)
+    assert list(kept(step.stderr).values()) == ["result\n"]
