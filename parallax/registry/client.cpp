@@ -322,13 +322,18 @@ std::optional<Response> RegistryClient::follow(Connection& connection, Request r
             throw Error(quote(request.url.host) + " redirects to an address that is not a URL",
                         "tell whoever runs the registry");
         }
-        if (next->scheme == "http" && first.scheme == "https") {
+        if (next->scheme == "http" && first.scheme == "https" && !is_public_blob(first)) {
             check_downgrade(request.url, *next);
         }
         request.url = *next;
         request.form.clear();
     }
     throw Error(quote(first.host) + " redirects in circles");
+}
+
+bool RegistryClient::is_public_blob(const Url& url) const {
+    const std::scoped_lock lock(mutex_);
+    return !credentials_ && url.rest.starts_with(request_for("/blobs/").url.rest);
 }
 
 void RegistryClient::check_downgrade(const Url& from, const Url& target) const {

@@ -51,6 +51,8 @@ private:
                                     const std::string& what, Setback& setback);
     std::optional<Response> follow(Connection& connection, Request request,
                                    const std::string& authorization, Setback& setback);
+    /// Such a blob is no secret, and is checked by its digest, so it needs no TLS.
+    bool is_public_blob(const Url& url) const;
     /// Throws unless a redirect from HTTPS may lead to plain HTTP at `target`.
     void check_downgrade(const Url& from, const Url& target) const;
     std::optional<Response> send(Connection& connection, Request& request, Setback& setback);

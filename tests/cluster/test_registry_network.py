@@ -32,11 +32,33 @@ def secure_proxy(stores, port=0):
     return proxy
 
 
-def test_a_redirect_to_plain_http_needs_leave_for_that_host_alone(stores):
+def to_plain_http(part):
+    return lambda exchange: part in exchange.path and exchange.reply(
+        307, headers={"Location": f"http://storage.test:5000{exchange.path}?signature=hidden"})
+
+
+def test_a_public_images_blobs_may_come_by_plain_http_but_not_its_manifest(stores):
+    proxy = secure_proxy(stores)
+    name = stores.behind(proxy, image_saying("public"))
+    proxy.rule = to_plain_http("/manifests/")
+    assert "by plain HTTP" in stores.refused("pull", name)
+    proxy.rule = to_plain_http("/blobs/")
+    stores.brolga("pull", name)
+    assert stores.says(name) == "public"
+
+
+def test_a_private_image_goes_by_plain_http_only_with_leave_for_that_host(stores):
     proxy = secure_proxy(stores)
     name = stores.behind(proxy, image_saying("in the clear"))
-    proxy.rule = lambda exchange: "/blobs/" in exchange.path and exchange.reply(
-        307, headers={"Location": f"http://storage.test:5000{exchange.path}?signature=hidden"})
+
+    def behind_a_login(exchange):
+        if exchange.headers["Authorization"] != f"Basic {encoded()}":
+            exchange.reply(401, headers={"WWW-Authenticate": "Basic realm=test"})
+        else:
+            to_plain_http("/blobs/")(exchange)
+
+    proxy.rule = behind_a_login
+    stores.configure(AUTH_FILE, auths(name.split("/")[0]))
     message = stores.refused("pull", name)
     assert 'location = "storage.test:5000" and insecure = true' in message
     assert "hidden" not in message
