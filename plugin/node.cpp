@@ -90,7 +90,8 @@ void task_ended() {
     if (!step.lifeline || ++step.tasks_ended < step.tasks) {
         return;
     }
-    step.lifeline->stop_helper(Deadline::after(step.saves ? save_limit : stop_limit), Deadline::after(save_limit));
+    step.lifeline->stop_helper(Deadline::after(step.saves ? save_limit : stop_limit),
+                               Deadline::after(save_limit));
     if (step.saves && step.lifeline->helper_was_cut_short()) {
         slurm_error(
             "brolga: the step was killed, which may have cut its save short; a file ending in "

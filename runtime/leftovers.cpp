@@ -241,7 +241,8 @@ void write_ledger(const std::string& directory, const std::vector<WatchedLayer>&
 }
 
 void keep_leftovers(const join::Step& step, const Container& container,
-                    const std::string& working_directory, const std::function<void()>& before_writing) {
+                    const std::string& working_directory,
+                    const std::function<void()>& before_writing) {
     const std::string view = fmt::format("/proc/{}/root", container.keeper);
     const std::string path = container.directory + ledger_name;
     // Steps of one named container can end together.
