@@ -59,4 +59,12 @@ std::string path_beside(const std::string& path, const std::string& label) {
     return beside.replace_extension("." + label + beside.extension().string());
 }
 
+std::string changes_path(const std::string& path, const std::string& label,
+                         const Variables& variables) {
+    // A requeued job has the same id, and must not overwrite what its last run has kept.
+    const std::string restarts = value_or(variables, "SLURM_RESTART_COUNT");
+    return fmt::format("{}.{}{}{}", path, label, restarts.empty() ? "" : "-" + restarts,
+                       changes_suffix);
+}
+
 }  // namespace brolga::join

@@ -37,4 +37,8 @@ bool is_earlier_steps_image(const struct stat& file, const Variables& variables)
 /// "DIR/NAME.sqsh" becomes "DIR/NAME.`label`.sqsh".
 std::string path_beside(const std::string& path, const std::string& label);
 
+/// Where the step that is called `label` has its changes until the image at `path` is whole.
+std::string changes_path(const std::string& path, const std::string& label,
+                         const Variables& variables);
+
 }  // namespace brolga::join

@@ -358,13 +358,14 @@ void prepare_launch(spank_t spank, const Settings& settings) {
         spank_get_item(spank, S_JOB_ARGV, &argc, &argv) != ESPANK_SUCCESS || argc < 1) {
         throw Error("Slurm did not describe the step");
     }
+    uint32_t step = 0;
+    spank_get_item(spank, S_JOB_STEPID, &step);
+    const std::string label = std::to_string(job) + "." + std::to_string(step);
     if (uint32_t nodes = 0;
         spank_get_item(spank, S_JOB_NNODES, &nodes) != ESPANK_SUCCESS || nodes > 1) {
-        uint32_t step = 0;
-        spank_get_item(spank, S_JOB_STEPID, &step);
-        save_option::defer_replacement(std::to_string(job) + "." + std::to_string(step));
+        save_option::defer_replacement(label);
     }
-    save_option::replace_at_exit();
+    save_option::conclude_at_exit(label);
     if (settings.guard && !is_multi_prog(argc, argv)) {
         const auto copy = slurm_xstrdup != nullptr ? slurm_xstrdup : strdup;
         argv[0] = copy((std::string(guard_prefix) + argv[0]).c_str());

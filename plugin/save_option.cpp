@@ -18,12 +18,24 @@ namespace {
 
 std::string destination;
 std::string pending;
+/// Exists only while the node has not finished its save.
+std::string changes;
 pid_t srun = 0;
 
 /// Empty unless the option names a file.
 std::string named_file() {
     const std::string path = value_or(current_variables(), join::save_variable);
     return path.ends_with('/') ? "" : path;
+}
+
+std::string file_of(const std::string& step) {
+    const std::string given = value_or(current_variables(), join::save_variable);
+    return given.ends_with('/') && !step.empty() ? given + step + ".sqsh" : named_file();
+}
+
+std::string restore_hint(const std::string& path) {
+    return "the changes are kept: \"" + shell_words({"brolga", "restore", path, "NEW.sqsh"}) +
+           "\" makes the image";
 }
 
 int replace(int status) {
@@ -49,14 +61,20 @@ int replace(int status) {
     }
     throw Error(
         quote(destination) + " was not written" + (status != 0 ? ", as the step failed" : ""),
-        only_changes
-            ? "the changes are kept: \"" + shell_words({"brolga", "restore", pending, "NEW.sqsh"}) +
-                  "\" makes the image"
-            : "the step's container is saved as " + quote(pending));
+        only_changes ? restore_hint(pending)
+                     : "the step's container is saved as " + quote(pending));
+}
+
+int conclude(int status) {
+    // srun gives 0 if it stops waiting for a task that outlives its grace time.
+    if (status == 0 && access(changes.c_str(), F_OK) == 0) {
+        throw Error("the step was ended before its container was saved", restore_hint(changes));
+    }
+    return pending.empty() ? 0 : replace(status);
 }
 
 void finish(int status, void* /*unused*/) {
-    if (getpid() == srun && guarded_main([&] { return replace(status); }) != 0 && status == 0) {
+    if (getpid() == srun && guarded_main([&] { return conclude(status); }) != 0 && status == 0) {
         std::fflush(nullptr);
         _exit(1);
     }
@@ -78,8 +96,7 @@ void defer_replacement(const std::string& step) {
     if (!pending.empty()) {
         return;
     }
-    const std::string given = value_or(current_variables(), join::save_variable);
-    destination = given.ends_with('/') && !step.empty() ? given + step + ".sqsh" : named_file();
+    destination = file_of(step);
     struct stat older {};
     const bool exists = stat(destination.c_str(), &older) == 0;
     if (destination.empty() ||
@@ -98,8 +115,9 @@ void defer_replacement(const std::string& step) {
     setenv(join::save_pending_variable, pending.c_str(), 1);
 }
 
-void replace_at_exit() {
-    if (!pending.empty()) {
+void conclude_at_exit(const std::string& step) {
+    if (const std::string path = file_of(step); srun == 0 && !(path.empty() && pending.empty())) {
+        changes = join::changes_path(path, step, current_variables());
         srun = getpid();
         // Unlike SPANK's exit, it is told the status. It runs before Slurm unloads the plugin.
         on_exit(finish, nullptr);

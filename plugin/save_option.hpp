@@ -12,7 +12,8 @@ void check(bool is_salloc);
 /// `step` is "JOB.STEP", once that is known.
 void defer_replacement(const std::string& step = {});
 
-/// In srun, just before the launch: arranges to replace that image as srun ends.
-void replace_at_exit();
+/// In srun, just before the launch: arranges, as srun ends, to replace that image, and to fail if
+/// the save was cut short.
+void conclude_at_exit(const std::string& step);
 
 }  // namespace brolga::plugin::save_option

@@ -18,6 +18,7 @@
 #include "runtime/account.hpp"
 #include "runtime/caller.hpp"
 #include "runtime/directory.hpp"
+#include "runtime/furnish.hpp"
 #include "runtime/host_directories.hpp"
 #include "runtime/leftover_archive.hpp"
 #include "runtime/request.hpp"
@@ -34,6 +35,8 @@ struct Ledger {
     /// The one that an earlier step of a named container began, if any.
     std::string archive;
     std::vector<WatchedLayer> layers;
+    /// Not stored, as each step can have its own.
+    std::string home;
 };
 
 std::string pack_ledger(const Ledger& ledger) {
@@ -93,7 +96,8 @@ void walk(const std::string& upper, const std::string& path, bool with_hidden, c
             throw SystemError("cannot list the container's " + quote(path), error.value());
         }
     } else if (S_ISLNK(status.st_mode) ||
-               (S_ISREG(status.st_mode) && (status.st_size > 0 || status.st_mtime != 0))) {
+               (S_ISREG(status.st_mode) &&
+                (status.st_size > 0 || !is_untouched_mount_point(upper + path)))) {
         visit(path, status);
     }
 }
@@ -114,7 +118,8 @@ std::string outermost_folder(fs::path file, const std::set<std::string>& places)
 }
 
 /// The layer's leftovers with their stamps. `view` leads to the keeper's mount namespace.
-Variables find_leftovers(const WatchedLayer& layer, const std::string& view) {
+Variables find_leftovers(const WatchedLayer& layer, const std::string& view,
+                         const std::string& home) {
     const Caller inside{.root = view + layer.root, .directory = "/"};
     const std::string upper = view + layer.upper;
     std::set<std::string> places;
@@ -135,10 +140,12 @@ Variables find_leftovers(const WatchedLayer& layer, const std::string& view) {
             found[path] = std::move(stamp);
         }
     };
+    // A home's hidden files are caches and settings, except in a folder of results, such as a Zarr
+    // array.
+    const std::string real_home = inside.resolve(home).value_or(home);
     for (const std::string& place : places) {
-        walk(upper, place, false, note);
+        walk(upper, place, place != "/root" && !is_within(real_home, place), note);
     }
-    // Hidden files are caches and settings, except in a folder of results, such as a Zarr array.
     std::set<std::string> folders;
     for (const auto& entry : found) {
         folders.insert(outermost_folder(entry.first, places));
@@ -151,8 +158,9 @@ Variables find_leftovers(const WatchedLayer& layer, const std::string& view) {
 
 bool may_have_leftovers(const Ledger& ledger, const std::string& view) {
     try {
-        return std::any_of(ledger.layers.begin(), ledger.layers.end(),
-                           [&](const auto& layer) { return !find_leftovers(layer, view).empty(); });
+        return std::any_of(ledger.layers.begin(), ledger.layers.end(), [&](const auto& layer) {
+            return !find_leftovers(layer, view, ledger.home).empty();
+        });
     } catch (const SystemError&) {
         // The step has closed a directory, which only the keeper's namespaces can see into.
         return true;
@@ -202,7 +210,7 @@ std::string archive_leftovers(Ledger& ledger, const ArchiveRequest& blank) {
     std::string example;
     for (WatchedLayer& layer : ledger.layers) {
         ArchivePart part{layer.name, layer.upper};
-        for (const auto& [path, stamp] : find_leftovers(layer, "")) {
+        for (const auto& [path, stamp] : find_leftovers(layer, "", ledger.home)) {
             example = count++ == 0 ? path : example;
             part.files.push_back(path.substr(1));
             layer.settled[path] = stamp;
@@ -231,11 +239,6 @@ void settle_layer(WatchedLayer& layer, bool ran_entrypoint) {
     });
 }
 
-void mark_mount_point(const Fd& file) {
-    const std::array<timespec, 2> epoch{};
-    utimensat(AT_FDCWD, fmt::format("/proc/self/fd/{}", file.get()).c_str(), epoch.data(), 0);
-}
-
 void write_ledger(const std::string& directory, const std::vector<WatchedLayer>& layers) {
     write_file(directory + ledger_name, pack_ledger({.layers = layers}));
 }
@@ -252,6 +255,7 @@ void keep_leftovers(const join::Step& step, const Container& container,
     }
     Ledger ledger = read_ledger(view + path);
     const std::string node = value_or(step.variables, "SLURMD_NODENAME", host_name());
+    ledger.home = value_or(container.variables, "HOME", value_or(step.variables, "HOME"));
     WatchedLayer& main = ledger.layers.front();
     report_full_layer(view + main.upper, node);
     if (!main.places.empty()) {

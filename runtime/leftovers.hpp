@@ -29,9 +29,6 @@ struct WatchedLayer {
 /// written.
 void settle_layer(WatchedLayer& layer, bool ran_entrypoint);
 
-/// Marks a new, empty file as a mere mount point, which is no leftover.
-void mark_mount_point(const Fd& file);
-
 /// `directory` is the main container's, whose layer comes first.
 void write_ledger(const std::string& directory, const std::vector<WatchedLayer>& layers);
 

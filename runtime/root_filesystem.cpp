@@ -11,6 +11,7 @@
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "base/layout.hpp"
 #include "base/log.hpp"
 #include "base/mount_point.hpp"
 #include "base/text.hpp"
@@ -40,10 +41,13 @@ std::string complaint(const std::string& program, int output) {
 void Filesystems::serve(std::vector<std::string> argv, const std::string& target,
                         const std::string& subject) {
     const std::string program = argv[0];
-    if (!find_program(program, system_path)) {
+    // A self-contained installation brings its own.
+    const auto found = find_program(program, installed_path("libexec/brolga:").append(system_path));
+    if (!found) {
         throw Error(fmt::format("cannot mount {}: {} is not installed", subject, quote(program)),
                     "an admin must install it; \"brolga doctor\" checks a node");
     }
+    argv[0] = *found;
     log::debug(shell_words(argv));
     const Fd output = make_memory_file();
     const Fd mounts = open_file("/proc/self/mounts", O_RDONLY);

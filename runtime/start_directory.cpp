@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <set>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -49,8 +48,9 @@ std::optional<std::string> mounted_at(const std::string& path, const Mounts& mou
     return found ? found : path_inside(path, mounts);
 }
 
-/// The words of the step's command, or of its batch script, that could be relative paths.
-std::set<std::string> relative_words(const join::Step& step) {
+/// The words of the step's command, or of its batch script, that could be relative paths. Those
+/// that look it come first.
+std::vector<std::string> relative_words(const join::Step& step) {
     constexpr size_t script_limit = 64 << 20;
     constexpr size_t most_words = 1000;
     std::vector<std::string> lines = step.arguments;
@@ -60,26 +60,27 @@ std::set<std::string> relative_words(const join::Step& step) {
     const auto is_separator = [](char letter) {
         return std::string_view("\t\n\"'`;&|<>()=").find(letter) != std::string_view::npos;
     };
-    std::set<std::string> words;
+    std::vector<std::string> words;
     for (std::string& line : lines) {
         std::replace_if(line.begin(), line.end(), is_separator, ' ');
         for (const std::string& word : split(trim(line).starts_with('#') ? "" : line, ' ')) {
             if (!word.starts_with('/') && !word.starts_with('-') &&
-                word.find_first_not_of("./") != std::string::npos && words.size() < most_words) {
-                words.insert(word);
+                word.find_first_not_of("./") != std::string::npos && words.size() < most_words &&
+                std::find(words.begin(), words.end(), word) == words.end()) {
+                words.push_back(word);
             }
         }
     }
+    std::stable_partition(words.begin(), words.end(), [](const std::string& word) {
+        return word.find_first_of("./") != std::string::npos;
+    });
     return words;
 }
 
-/// Whether the command names a file in the container's `directory`.
-bool names_a_file_in(int root, const std::string& directory, const std::set<std::string>& words) {
-    return std::any_of(words.begin(), words.end(), [&](const std::string& word) {
-        // "python -m tools.train" names tools/train.py.
-        return open_in_root(root, directory + "/" + word, O_PATH) ||
-               open_in_root(root, directory + "/" + joined(split(word, '.'), "/") + ".py", O_PATH);
-    });
+bool names_a_file_in(int root, const std::string& directory, const std::string& word) {
+    // "python -m tools.train" names tools/train.py.
+    return open_in_root(root, directory + "/" + word, O_PATH) ||
+           open_in_root(root, directory + "/" + joined(split(word, '.'), "/") + ".py", O_PATH);
 }
 
 }  // namespace
@@ -119,11 +120,13 @@ std::string choose_directory(const edf::Environment& resolved, const join::Step&
         return mounted.value_or("/");
     }
     // "python train.py" must find the user's file, and "./serve" the image's.
-    const std::set<std::string> words = mounted ? relative_words(step) : std::set<std::string>();
-    return mounted && names_a_file_in(root.get(), *mounted, words) &&
-                   !names_a_file_in(root.get(), images, words)
-               ? *mounted
-               : images;
+    for (const std::string& word : mounted ? relative_words(step) : std::vector<std::string>()) {
+        const bool is_images = names_a_file_in(root.get(), images, word);
+        if (is_images != names_a_file_in(root.get(), *mounted, word)) {
+            return is_images ? images : *mounted;
+        }
+    }
+    return images;
 }
 
 }  // namespace brolga::runtime

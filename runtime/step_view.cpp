@@ -12,7 +12,6 @@
 #include "base/text.hpp"
 #include "guest/guest.hpp"
 #include "runtime/furnish.hpp"
-#include "runtime/leftovers.hpp"
 #include "runtime/mount_tree.hpp"
 #include "runtime/namespaces.hpp"
 #include "runtime/read_only_mounts.hpp"
@@ -138,11 +137,7 @@ void enter_step_view(const Container& container, const Mounts& mounts,
         Fd& tree = trees.emplace_back();
         if (!binding.source.empty()) {
             tree = detached_mount(binding);
-            const bool is_new = !open_in_root(layer.get(), binding.target, O_PATH);
-            const Fd point = make_mount_point(layer.get(), binding.target, is_directory(tree));
-            if (is_new && !is_directory(tree)) {
-                mark_mount_point(point);
-            }
+            make_mount_point(layer.get(), binding.target, is_directory(tree));
         }
     }
     const Binding socket{directory + "/host.sock", guest::host_socket};

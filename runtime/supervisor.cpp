@@ -110,7 +110,7 @@ public:
         record_.send(site_.runtime.syslog_socket, "started");
         if (task_.saver) {
             save_.emplace(unpack_container(description_), task_.step,
-                          value_or(task_.step.variables, join::save_variable),
+                          requested_save_path(task_.step),
                           save_label(task_.step.job, task_.step.step));
         }
         while (serve_next_event()) {
@@ -132,14 +132,14 @@ public:
 private:
     /// False once the container is no longer wanted.
     bool serve_next_event() {
-        const Fd terminated = save_ ? catch_signals({SIGTERM}) : Fd();
+        const Fd terminated = catch_signals({SIGTERM});
         // The first that is ready is served, and any user can keep the listener ready: it is last.
-        enum Event : size_t { keeper, lifeline, saver, termination, host_command, inquiry };
+        enum Event : size_t { keeper, lifeline, saver, termination, host_command, inquiry, time };
         switch (wait_readable(
                     {channel_.get(), task_.lifeline.get(), task_.saver.get(), terminated.get(),
                      user_namespace_ ? host_socket_.get() : -1, task_.listener.get()},
-                    Deadline::never())
-                    .value_or(lifeline)) {
+                    next_keeping_)
+                    .value_or(time)) {
         case keeper:
             join::check_answer(hear_keeper().words);
             return true;
@@ -151,6 +151,12 @@ private:
                 read(terminated.get(), &caught, sizeof caught) > 0 && save_) {
                 save_->keep_changes_from_now();
             }
+            // Most steps end at once, and then once is enough.
+            pause_ = 250ms;
+            next_keeping_ = Deadline::after(pause_);
+            return true;
+        case time:
+            keep_results_so_far();
             return true;
         case host_command:
             run_host_command();
@@ -165,10 +171,28 @@ private:
         }
     }
 
+    void archive() {
+        keep_leftovers(task_.step, unpack_container(description_), ticket_.directory, [&] {
+            if (!std::exchange(has_asked_for_time_, true)) {
+                join::ask_for_time(task_.lifeline.get());
+            }
+        });
+    }
+
+    /// The SIGKILL that ends a step's grace time ends us too.
+    void keep_results_so_far() {
+        try {
+            archive();
+        } catch (const std::exception& error) {
+            report_error(error);
+        }
+        pause_ *= 2;
+        next_keeping_ = pause_ < 10min ? Deadline::after(pause_) : Deadline::never();
+    }
+
     void keep_results() {
         try {
-            keep_leftovers(task_.step, unpack_container(description_), ticket_.directory,
-                           [&] { join::ask_for_time(task_.lifeline.get()); });
+            archive();
         } catch (const std::exception& error) {
             report_error(error);
             has_lost_files_ = true;
@@ -288,6 +312,9 @@ private:
     /// The names that the container's image files get if a save replaces them.
     std::vector<std::string> retired_images_;
     std::optional<Save> save_;
+    Deadline next_keeping_ = Deadline::never();
+    std::chrono::milliseconds pause_{};
+    bool has_asked_for_time_ = false;
     bool importing_ = false;
     bool graceful_ = false;
     bool has_lost_files_ = false;

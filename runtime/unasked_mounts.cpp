@@ -11,6 +11,7 @@
 #include "base/text.hpp"
 #include "edf/policy.hpp"
 #include "runtime/account.hpp"
+#include "runtime/image_options.hpp"
 
 namespace brolga::runtime {
 
@@ -82,15 +83,21 @@ public:
 private:
     /// Parents first, each with whether it is of use under another path.
     std::map<std::string, bool> candidates() const {
-        const auto variable = [&](const char* name) {
-            return normalised(value_or(step_.variables, name));
+        const auto variable = [&](const std::string& name) {
+            // --export may have dropped it, but not the copy that chooses the image stores.
+            const std::string copy = value_or(step_.variables, store_variable_prefix + name);
+            return normalised(value_or(step_.variables, name, copy));
         };
         std::map<std::string, bool> paths;
         // Only a step that works in the home gets it. Slurm sets TMPDIR to /tmp by itself.
         for (const char* name : {"SCRATCH", "TMPDIR", "SLURM_SUBMIT_DIR"}) {
-            const std::string path = variable(name);
-            if (!path.empty() && path != "/tmp" && !is_within(home_, path)) {
-                paths[path] = false;
+            std::error_code absent;
+            // Programs resolve links, and pass on what they find.
+            for (const std::string& path :
+                 {variable(name), fs::canonical(variable(name), absent).string()}) {
+                if (!path.empty() && path != "/tmp" && !is_within(home_, path)) {
+                    paths[path] = false;
+                }
             }
         }
         // The step of a script that has changed its directory needs what the script had.
@@ -149,20 +156,20 @@ private:
     /// The image's Python would import from ~/.local, and its shells would set up the host's
     /// programs.
     void cover_personal_software() {
-        for (const char* name : {".local", ".bashrc", ".bash_profile", ".profile"}) {
+        for (const char* name :
+             {".local/bin", ".local/lib", ".bashrc", ".bash_profile", ".profile"}) {
             std::error_code absent;
-            const std::string link = home_ + "/" + name;
-            const std::string path =
-                fs::is_symlink(link, absent) ? fs::canonical(link, absent).string() : link;
+            const fs::path link = home_ + "/" + name;
+            const bool is_direct =
+                fs::canonical(link, absent) == fs::canonical(home_, absent) / name;
+            const std::string path = is_direct ? link : fs::canonical(link, absent);
             const auto is_needed = [&](const edf::Mount& mount) {
                 return is_within(mount.target, path);
             };
             if (fs::exists(path, absent) && path_on_host(path, chosen_) &&
                 !is_under_mount(path, present_) && !is_within(step_.directory, path) &&
                 std::none_of(chosen_.begin(), chosen_.end(), is_needed)) {
-                const bool is_directory = fs::is_directory(path, absent);
-                add(is_directory ? Kind::tmpfs : Kind::umount, is_directory ? "tmpfs" : "umount",
-                    path);
+                add(Kind::umount, "umount", path);
             }
         }
     }

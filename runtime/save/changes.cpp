@@ -91,6 +91,12 @@ public:
             add_resolved(private_, value_or(*each, "TMPDIR"));
             add_resolved(homes_, value_or(*each, "HOME"));
         }
+        // Under --container-remap-root, programs that ask /etc/passwd put their secrets there.
+        for (const std::string& name : names_in(root_ + "/root")) {
+            if (name.starts_with('.')) {
+                homes_.insert("/root/" + name);
+            }
+        }
         private_.insert(homes_.begin(), homes_.end());
     }
 

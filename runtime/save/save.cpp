@@ -44,18 +44,24 @@ std::string save_label(uint32_t job, uint32_t step) {
                                     : fmt::format("{}.{}", job, step_label(step));
 }
 
+std::string requested_save_path(const join::Step& step) {
+    const std::string path = value_or(step.variables, join::save_variable);
+    const bool is_shared = step.step == join::batch_step && !path.ends_with('/') &&
+                           value_or(step.variables, "SLURM_ARRAY_TASK_COUNT", "1") != "1";
+    return is_shared
+               ? join::path_beside(path, value_or(step.variables, "SLURM_ARRAY_JOB_ID") + "_" +
+                                             value_or(step.variables, "SLURM_ARRAY_TASK_ID"))
+               : path;
+}
+
 Save::Save(Container container, const join::Step& step, const std::string& path,
            const std::string& writer)
     : container_(std::move(container)),
       variables_(step.variables),
       label_(save_label(step.job, step.step)),
       writer_(writer),
-      path_(path.ends_with('/') ? path + label_ + ".sqsh" : path) {
-    // A requeued job has the same id, and must not overwrite what its last run has kept.
-    const std::string restarts = value_or(variables_, "SLURM_RESTART_COUNT");
-    changes_path_ = fmt::format("{}.{}{}{}", path_, label_, restarts.empty() ? "" : "-" + restarts,
-                                join::changes_suffix);
-}
+      path_(path.ends_with('/') ? path + label_ + ".sqsh" : path),
+      changes_path_(join::changes_path(path_, label_, variables_)) {}
 
 void Save::keep_changes_from_now() {
     background_.stop();

@@ -48,4 +48,8 @@ private:
 /// What names the files of a step's save.
 std::string save_label(uint32_t job, uint32_t step);
 
+/// The step's --container-save. The elements of an array share the option, so each gets a name of
+/// its own.
+std::string requested_save_path(const join::Step& step);
+
 }  // namespace brolga::runtime

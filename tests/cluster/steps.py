@@ -11,6 +11,7 @@ from .harness import Cluster
 from .sandbox.layout import BUILD, SLURM_CONF
 from .sandbox.leftovers import Process
 from .sandbox.linux import wait_until
+from .stand_ins import Site
 
 #: Prints "inside" or "host".
 WHERE = "test -e /.brolga && echo inside || echo host"
@@ -80,6 +81,8 @@ def only_job(cluster: Cluster) -> str:
 
 def fake_gpus(cluster: Cluster) -> None:
     """No GPU is at hand, so Slurm is told that two other devices on each node are GPUs."""
+    # Not NVIDIA's, which would need a driver.
+    Site(cluster).devices("/dev/dri/renderD128")
     conf = SLURM_CONF.read_text()
     cluster.replace_file("/etc/slurm/gres.conf",
                          "Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n")

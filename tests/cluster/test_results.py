@@ -100,10 +100,13 @@ def test_odd_files_are_kept_elsewhere_if_the_directory_is_read_only(cluster, hom
 
 
 def test_a_step_that_is_submitted_from_the_home(cluster, home):
+    cluster.mkdir("home/.local")
     cluster.write("home/.local/lib/personal.py", "")
     cluster.write("home/train.sh", "echo trained > result.txt\n")
     edf = plain(cluster)
-    step = srun(cluster, edf, "cd $SLURM_SUBMIT_DIR; sh train.sh; ls ~/.local; pwd", cwd=home)
+    step = srun(cluster, edf, "cd $SLURM_SUBMIT_DIR; sh train.sh; ls ~/.local/lib; pwd; "
+                "echo kernel > ~/.local/state && ! touch ~/.local/lib/lost", cwd=home)
+    assert (home / ".local/state").read_text() == "kernel\n"
     assert step.stdout == f"{home}\n" and (home / "result.txt").read_text() == "trained\n"
     inner = cluster.mkdir("home/project")
     step = srun(cluster, edf, "ls -A ~; echo a > here; echo b > ../above", cwd=inner)
@@ -112,17 +115,35 @@ def test_a_step_that_is_submitted_from_the_home(cluster, home):
 
 
 def test_an_image_with_a_working_directory(cluster, work):
-    image = image_with(cluster, {"workspace/serve.sh": "echo served > log"},
+    image = image_with(cluster, {"workspace/serve.sh": "echo served | tee log > .checkpoint",
+                                 "workspace/README": ""},
                        WorkingDir="/workspace")
     edf = plain(cluster, image=image)
-    cluster.sbatch("sh train.sh", f"--environment={edf}", cwd=work)
+    cluster.sbatch("echo see README; sh train.sh", f"--environment={edf}", cwd=work)
     (work / "result.txt").unlink()
     cluster.run(["srun", f"--environment={edf}", "./train.sh"], cwd=work)
     assert (work / "result.txt").exists()
     cluster.write("work/tools/fit.py", "")
     assert srun(cluster, edf, ": python -m tools.fit; pwd", cwd=work).stdout == f"{work}\n"
     assert kept(srun(cluster, edf, "sh serve.sh", cwd=work).stderr) == {
-        "/workspace/log": "served\n"}
+        "/workspace/log": "served\n", "/workspace/.checkpoint": "served\n"}
+
+
+def test_scratch_arrives_by_its_real_path_and_without_the_users_variables(cluster, work):
+    real, link = cluster.env["SCRATCH"], cluster.dir / "link"
+    link.symlink_to(real)
+    srun(cluster, cluster.edf(image=cluster.image("busybox")), f"touch {link}/a {real}/b",
+         "--export=NONE", cwd=work, env={"SCRATCH": link})
+    assert (real / "a").exists() and (real / "b").exists()
+
+
+def test_files_are_kept_of_a_command_that_outlives_its_grace_time(cluster, home, work):
+    job = cluster.submit("trap 'sleep 0.4; echo late > ~/late' TERM; echo early > ~/early; "
+                         "touch ready; while :; do sleep 1 & wait; done",
+                         f"--environment={plain(cluster)}", cwd=work)
+    appears(work / "ready")
+    cluster.run(["scancel", job])
+    assert kept(cluster.wait(job).output) == {f"{home}/early": "early\n", f"{home}/late": "late\n"}
 
 
 def test_an_unasked_mount_hides_nothing_of_the_images(cluster, work):

@@ -110,6 +110,21 @@ def test_under_salloc_a_step_does_not_replace_an_earlier_ones_image(cluster, out
     assert (made(out / "app.sqsh"), made(second)) == ("first\n", "second\n")
 
 
+def test_the_elements_of_an_array_do_not_replace_each_others_image(cluster, out):
+    job = cluster.run(["sbatch", "--parsable", "--wait", "--array=1-2", busybox(cluster), SAVE,
+                       "--wrap=echo $SLURM_ARRAY_TASK_ID > /made"]).stdout.strip()
+    assert {image.name: made(image) for image in out.iterdir()} == {
+        f"app.{job}_1.sqsh": "1\n", f"app.{job}_2.sqsh": "2\n"}
+
+
+def test_roots_hidden_files_are_not_saved(cluster, out):
+    base = convert(cluster, cluster.image("busybox"), "out/base.sqsh")
+    cluster.run(["srun", f"--container-image={base}", "--container-remap-root", SAVE, "sh", "-c",
+                 "mkdir -p /root/.ssh; echo a > /root/.ssh/key; echo b > /root/app"])
+    saved = differences(base, out / "app.sqsh")
+    assert saved["/root/app"] == b"b\n" and "/root/.ssh" not in saved
+
+
 def test_a_file_that_is_no_image_is_never_replaced(cluster, out):
     step = cluster.start(["srun", busybox(cluster), SAVE, "sh", "-c",
                           "echo kept > /made; echo 1,2 > out/app.sqsh; touch ready; read line"])
@@ -193,6 +208,14 @@ def test_changes_outlast_a_cancellation_that_the_command_ignores(cluster, out):
     assert "brolga restore" in cluster.wait(job).output
     assert restored(cluster, out) == "kept\n"
     cluster.assert_clean()
+
+
+def test_srun_fails_if_its_task_outlives_the_grace_time(cluster, out):
+    step = cluster.start(["srun", busybox(cluster), SAVE, "sh", "-c",
+                          "trap '' TERM; echo kept > /made; touch ready; sleep 100"])
+    appears(cluster.dir / "ready")
+    cluster.run(["scancel", only_job(cluster)])
+    assert finish(step)[0] != 0 and restored(cluster, out) == "kept\n"
 
 
 def test_a_command_that_ends_well_when_cancelled_replaces_no_image(cluster, out):
