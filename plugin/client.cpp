@@ -146,6 +146,18 @@ void pass_on_exports() {
     }
 }
 
+/// A job gets a login's values for what its --export leaves out, and those are not the script's.
+void drop_unexported_changes() {
+    const join::ExportList list = join::parse_export_list(slurm_option("export"));
+    std::vector<std::string> names = split(variable(join::script_names_variable), ' ');
+    const auto is_left_out = [&](const std::string& name) {
+        return !list.all && !list.names.contains(name);
+    };
+    if (std::erase_if(names, is_left_out) > 0) {
+        setenv(join::script_names_variable, joined(names, " ").c_str(), 1);
+    }
+}
+
 /// Has the helper check the options, and gives the changes to the job's variables.
 join::Changes ask_helper(const std::vector<std::string>& options, const Settings& settings) {
     const bool is_job = spank_context() == S_CTX_ALLOCATOR;
@@ -190,7 +202,9 @@ void submit_first_component(spank_t spank, const std::vector<std::string>& optio
     if (!options.empty() || (is_job && !variable(join::request_variable).empty())) {
         const join::Changes changes = ask_helper(options, settings);
         unset_all(join::component_request_prefix);
-        if (is_job || std::any_of(options.begin(), options.end(), replaces_image)) {
+        // A job with any option of its own inherits nothing of the environment.
+        if (is_job ? !options.empty()
+                   : std::any_of(options.begin(), options.end(), replaces_image)) {
             unset_all(join::script_prefix);
             unset_all(join::exported_prefix);
         }
@@ -333,6 +347,9 @@ void submit(spank_t spank, const Settings& settings) {
     }
     if (is_container(latest_request)) {
         pass_on_exports();
+        if (is_sbatch()) {
+            drop_unexported_changes();
+        }
         if (!is_step || variable("SLURM_JOB_ID").empty()) {
             guard::require_feature(settings);
         }

@@ -74,25 +74,26 @@ std::string read_script(int fd, int connection) {
     throw Error("sbatch's script is larger than Slurm allows");
 }
 
-/// Lets a step keep what its script has exported or changed to, as a bare step would, although the
-/// image and the EDF otherwise beat the job.
-void pass_on_script_changes(Command& srun, const Caller& caller, const Container& container,
+/// Lets a step or a job keep what its script has exported or changed to, as a bare one would,
+/// although the image and the EDF otherwise beat the job.
+void pass_on_script_changes(Command& command, const Caller& caller, const Container& container,
                             const std::string& directory) {
     std::map<std::string, bool> is_set;
-    for (const std::string& entry : split(value_or(srun.env, join::script_names_variable), ' ')) {
+    for (const std::string& entry :
+         split(value_or(command.env, join::script_names_variable), ' ')) {
         is_set[entry.substr(entry[0] == '-' ? 1 : 0)] = entry[0] != '-';
     }
     const join::Changes changes = join::Changes::between(container.variables, caller.variables);
     for (const auto& [name, value] : changes.set) {
         is_set[name] = true;
-        srun.env.erase(join::exported_prefix + name);
+        command.env.erase(join::exported_prefix + name);
         if (edf::is_loader_variable(name)) {
-            srun.env[join::script_value_prefix + name] = value;
+            command.env[join::script_value_prefix + name] = value;
         }
     }
     for (const std::string& name : changes.unset) {
         is_set[name] = false;
-        srun.env.erase(join::exported_prefix + name);
+        command.env.erase(join::exported_prefix + name);
     }
     std::vector<std::string> names;
     for (const auto& [name, set] : is_set) {
@@ -101,9 +102,9 @@ void pass_on_script_changes(Command& srun, const Caller& caller, const Container
             names.push_back(fmt::format("{}{}", set ? "" : "-", name));
         }
     }
-    srun.env[join::script_names_variable] = joined(names, " ");
+    command.env[join::script_names_variable] = joined(names, " ");
     if (directory != container.working_directory) {
-        srun.env[join::script_directory_variable] = directory;
+        command.env[join::script_directory_variable] = directory;
     }
 }
 
@@ -167,7 +168,7 @@ Process start_host_command(const wire::Message& message, int connection, const j
     const std::string directory = translate_paths(
         command,
         {caller, step.variables, [&] { return ask_for_options(command); }, read_descriptor});
-    if (command.argv[0].ends_with("/srun")) {
+    if (starts_tasks(command)) {
         pass_on_script_changes(command, caller, container, directory);
     }
     command.env["PWD"] = command.directory;

@@ -357,12 +357,16 @@ void translate_scontrol(std::vector<std::string>& argv, const Caller& caller) {
 
 }  // namespace
 
+bool starts_tasks(const Command& command) {
+    const fs::path program = fs::path(command.argv.at(0)).filename();
+    return program == "srun" || program == "sbatch" || program == "salloc";
+}
+
 std::string translate_paths(Command& command, const Translation& translation) {
-    const std::string program = fs::path(command.argv.at(0)).filename();
-    if (program == "srun" || program == "sbatch" || program == "salloc") {
+    if (starts_tasks(command)) {
         return Translator(command, translation).translate();
     }
-    if (program == "scontrol") {
+    if (fs::path(command.argv[0]).filename() == "scontrol") {
         translate_scontrol(command.argv, translation.caller);
     }
     return translation.caller.directory;

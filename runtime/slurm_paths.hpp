@@ -23,9 +23,12 @@ struct Translation {
     std::function<std::string(int)> read_descriptor;
 };
 
+/// Whether it is srun, sbatch or salloc.
+bool starts_tasks(const Command& command);
+
 /// Makes the paths in a command's arguments, variables and #SBATCH lines mean on the host what they
 /// mean to the caller. Throws for one that cannot. Gives the directory in the container in which
-/// srun's tasks are to start, as `join::script_directory_variable` has it.
+/// its tasks are to start, as `join::script_directory_variable` has it.
 std::string translate_paths(Command& command, const Translation& translation);
 
 }  // namespace brolga::runtime

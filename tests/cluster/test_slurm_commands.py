@@ -152,3 +152,22 @@ def test_only_a_real_dependency_excuses_a_missing_image(cluster):
     assert refused.returncode != 0 and "absent.sqsh" in refused.stderr
     held = cluster.submit("true", "--hold")
     cluster.submit(f"#!/bin/sh\n#SBATCH -Hdafterok:{held}\n", option)
+
+
+def test_a_job_keeps_what_its_script_has_changed(cluster, job):
+    cluster.mkdir("job/sub")
+    show = cluster.write("job/show", "#!/bin/sh\necho $FOO ${PATH%%:*} $LD_LIBRARY_PATH $PWD\n",
+                         0o755).name
+    printed = inside(cluster, job, f"""
+export PATH=/venv:$PATH FOO=script LD_LIBRARY_PATH=/job/lib
+sbatch -Q -D /job/sub -o /job/given /job/{show}
+cd /job/sub
+sbatch -Q -o /job/kept --wrap '/job/{show}; srun /job/{show}'
+sbatch -Q -o /job/none --export=NONE /job/{show}
+salloc -Q srun /job/{show}
+""", env={"FOO": "edf", "PATH": "/bin:/usr/bin"})
+    cluster.wait_for_idle()
+    kept = "script /venv /job/lib /job/sub"
+    assert printed == [kept]
+    assert [(job / name).read_text().splitlines() for name in ("given", "kept", "none")] == [
+        [kept], [kept, kept], ["edf /bin /job/sub"]]
