@@ -157,7 +157,7 @@ void run_holder_step(const RunningJob& job, int role, std::set<std::string>& sta
     Command command = helper_step(job, on_every_node(job.nodes, "brolga-hold"), arguments);
     const Fd output = make_memory_file();
     command.fds = {{1, output.get()}};
-    command.die_with_parent = true;
+    // It must not die with us: the containers would go, and so would the only record of them.
     const Process srun = spawn(command);
     while (wait_readable({srun.fd(), role}, Deadline::never()) == 1) {
         wire::accept_own(role);

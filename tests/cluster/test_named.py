@@ -225,3 +225,16 @@ srun --het-group=1 {busybox(cluster)} --environment-name=c sh -c 'hostname > /ma
 brolga attach $SLURM_JOB_ID+1 -- cat /mark
 """)
     assert job.output == "node2\n"
+
+
+def test_a_container_outlives_the_launcher_of_its_holder(cluster):
+    option = f"{busybox(cluster)} --environment-name=c"
+    job = cluster.submit(f"""srun {option} touch /mark ready
+{waits_for("killed")}
+sleep 1; srun {option} ls /mark
+""")
+    appears(cluster.dir / "ready")
+    kill(cluster, lambda process: process.argv[1:2] == ["start-holder"])
+    cluster.write("killed", "")
+    assert cluster.wait(job).output == "/mark\n"
+    cluster.assert_clean()
