@@ -1,7 +1,12 @@
 #include "plugin/guard.hpp"
 
+#include <fmt/core.h>
+
 #include <cstdlib>
 
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "join/export_list.hpp"
 #include "join/protocol.hpp"
 #include "plugin/slurm_options.hpp"
 
@@ -21,6 +26,14 @@ void require_feature(const Settings& settings) {
     // Slurm reads "a|b&c" from left to right, and uses --prefer in place of --constraint if it can.
     const auto extend = [&](const char* option) {
         const std::string given = slurm_option(option);
+        // With a count anywhere in it, Slurm no longer asks any feature of every node.
+        if (given.find('*') != std::string::npos) {
+            throw Error(fmt::format("--{}={} has a count, so Slurm could choose nodes that lack "
+                                    "the feature {} and cannot run containers",
+                                    option, given, quote(settings.feature)),
+                        "leave the count out, or use a heterogeneous job with a constraint for "
+                        "each component");
+        }
         if (!("&" + given).ends_with("&" + settings.feature)) {
             set_slurm_option(option, given + (given.empty() ? "" : "&") + settings.feature);
         }
@@ -32,13 +45,20 @@ void require_feature(const Settings& settings) {
 }
 
 void arm_batch_script() {
-    setenv(join::batch_guard_variable, join::batch_guard_value, 0);
+    // The user's own value follows ours, and is put back when ours is taken off.
+    const char* name = join::batch_guard_variable;
+    const Variables exported = join::parse_export_list(slurm_option("export")).values;
+    const std::string own = value_or(current_variables(), name, value_or(exported, name));
+    setenv(name, (join::batch_guard_value + own).c_str(), 1);
 }
 
 void disarm_batch_script() {
-    const char* value = std::getenv(join::batch_guard_variable);
-    if (value != nullptr && std::string_view(value) == join::batch_guard_value) {
+    const std::string_view mark = join::batch_guard_value;
+    const std::string value = value_or(current_variables(), join::batch_guard_variable);
+    if (value == mark) {
         unsetenv(join::batch_guard_variable);
+    } else if (value.starts_with(mark)) {
+        setenv(join::batch_guard_variable, value.substr(mark.size()).c_str(), 1);
     }
 }
 

@@ -53,6 +53,11 @@ def test_a_node_without_the_plugin_runs_no_step(cluster):
         assert job.exit_code != 0, job.output
     assert not (cluster.dir / "ran").exists()
     assert cluster.sbatch("echo $SLURM_THREADS; srun true", option, "-wnode1").output == "\n"
+    script = "echo $SLURM_THREADS; srun sh -c 'echo $SLURM_THREADS'"
+    for words, env in (([], {"SLURM_THREADS": "4"}), (["--export=ALL,SLURM_THREADS=4"], {})):
+        assert cluster.sbatch(script, option, "-wnode1", *words, env=env).output == "4\n4\n"
+        job = cluster.sbatch("srun true", option, "-wnode2", *words, env=env)
+        assert job.exit_code != 0 and "plugin-is-not-loaded-on-this-node" in job.output
 
 
 def test_a_site_can_require_a_node_feature(cluster):
@@ -65,6 +70,9 @@ def test_a_site_can_require_a_node_feature(cluster):
     assert cluster.run(["srun", "--prefer=any", option, "hostname"]).stdout == "node2\n"
     assert cluster.sbatch("#!/bin/sh\n#SBATCH -C node1-only|any\nsrun hostname",
                           option).output == "node2\n"
+    for counted in ("--constraint=any*1", "--prefer=any*1"):
+        step = cluster.run(["srun", counted, option, "hostname"], check=False)
+        assert step.stdout == "" and f"{counted} has a count" in step.stderr
     assert cluster.run(["srun", "--edf=none", "hostname"], user="alice").stdout == "node1\n"
 
 
