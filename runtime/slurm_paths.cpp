@@ -106,6 +106,28 @@ std::optional<int> descriptor_of(const std::string& script) {
     return script.empty() || script == "/dev/stdin" ? std::optional(STDIN_FILENO) : std::nullopt;
 }
 
+/// Slurm's words for no file, for every task and for one task.
+bool names_no_file(const std::string& value) {
+    return fnmatch("@(none|all|+([0-9]))", value.c_str(), FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
+/// The nodes open a file that is named after a task or a node. srun opens any other itself.
+bool is_opened_by_nodes(const std::string& pattern) {
+    return fnmatch("*%*([0-9])[tnN]*", pattern.c_str(), FNM_EXTMATCH) == 0;
+}
+
+/// Throws if the caller has a `path` of its own, for which the host's would be taken.
+void refuse_unmounted(const Caller& caller, const std::string& path, const std::string& what) {
+    const auto real = caller.resolve(path);
+    std::error_code absent;
+    if (real && !fs::equivalent(caller.root + *real, caller.absolute(path), absent)) {
+        throw Error(
+            fmt::format("{}: Slurm would use this on the host, but {} is the container's own", what,
+                        quote(*real)),
+            "name a path in a mounted directory");
+    }
+}
+
 /// An option's value, from whichever source.
 struct Setting {
     std::string name;
@@ -241,10 +263,9 @@ private:
             const Setting& setting = *chdir.mapped();
             directory = caller_.absolute(setting.value);
             // srun's tasks are told their directory in the container by other means.
-            host_directory =
-                program_ == "srun"
-                    ? caller_.on_host(setting.value).value_or(command_.directory)
-                    : for_nodes(setting, directory, fs::path(host_directory) / setting.value);
+            host_directory = program_ == "srun"
+                                 ? caller_.on_host(setting.value).value_or(command_.directory)
+                                 : for_nodes(setting, directory);
             setting.replace(host_directory);
         }
         for (const auto& [name, setting] : last) {
@@ -270,12 +291,21 @@ private:
         const std::string& value = setting.value;
         const auto use = use_of(setting.name);
         if (use == Use::output || use == Use::input) {
+            if (value == "none" || (program_ == "srun" && names_no_file(value))) {
+                return value;
+            }
             const std::string as_typed = (fs::path(host_directory) / value).lexically_normal();
-            const std::string path = for_nodes(setting, fs::path(directory) / value, as_typed);
+            const std::string path = for_nodes(setting, fs::path(directory) / value);
             return path == as_typed ? value : path;
         }
         if (use == Use::later && is_plainly_path(value)) {
             const auto path = caller_.on_host(value);
+            // A step is given the program that it was sent, wherever that lies.
+            if (!path && setting.name != "bcast") {
+                refuse_unmounted(caller_,
+                                 setting.name == "container-save" ? directory_of(value) : value,
+                                 described(setting));
+            }
             return path ? *path + (value.ends_with('/') ? "/" : "") : value;
         }
         const bool is_file = use == Use::file ||
@@ -284,22 +314,31 @@ private:
         return is_file ? readable(value) : value;
     }
 
-    /// The host's name for `path`. If it is not mounted, that is the one that it has `as_typed`.
-    std::string for_nodes(const Setting& setting, const std::string& path,
-                          const std::string& as_typed) const {
+    std::string described(const Setting& setting) const {
+        return fmt::format("{} --{}={}", program_, setting.name, setting.value);
+    }
+
+    /// The host's name for `path`. One that means nothing to the caller is the host's already.
+    std::string for_nodes(const Setting& setting, const std::string& path) const {
         if (auto mounted = caller_.on_host(path)) {
             return std::move(*mounted);
         }
-        const bool is_made = use_of(setting.name) == Use::output;
+        // A file that is yet to be made belongs where its directory does.
         std::error_code absent;
-        if (caller_.resolve(is_made ? directory_of(path) : path) &&
-            !fs::exists(is_made ? directory_of(as_typed) : as_typed, absent)) {
-            throw Error(fmt::format("{} --{}: Slurm opens {} on the host, but only the container "
-                                    "has it",
-                                    program_, setting.name, quote(setting.value)),
-                        "name a path in a mounted directory");
+        const bool is_new = use_of(setting.name) == Use::output && !caller_.resolve(path);
+        const std::string existing = is_new ? directory_of(path) : path;
+        const auto real = caller_.resolve(existing);
+        if (real && program_ == "srun" && !is_opened_by_nodes(path)) {
+            const std::string own = caller_.root + (*real == "/" ? "" : *real) +
+                                    (existing == "/" ? path : path.substr(existing.size()));
+            // The host would follow a link that leads to a device, or to nothing, from its own
+            // root.
+            if (!fs::is_symlink(own, absent)) {
+                return own;
+            }
         }
-        return as_typed;
+        refuse_unmounted(caller_, existing, described(setting));
+        return fs::path(path).lexically_normal();
     }
 
     /// A path stays as it was typed if it means the same on the host, or nothing to the caller.
@@ -349,6 +388,11 @@ void translate_scontrol(std::vector<std::string>& argv, const Caller& caller) {
                                         FNM_EXTMATCH | FNM_CASEFOLD) == 0;
         const size_t start = is_setting ? word->find('=') + 1 : 0;
         if (const std::string path = word->substr(start); path.starts_with('/')) {
+            if (is_setting && !caller.on_host(path)) {
+                const bool is_made =
+                    fnmatch("std@(out|err)=*", word->c_str(), FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+                refuse_unmounted(caller, is_made ? directory_of(path) : path, "scontrol " + *word);
+            }
             const auto file = is_setting ? std::nullopt : caller.readable_on_host(path);
             word->replace(start, path.size(), file ? *file : caller.on_host(path).value_or(path));
         }

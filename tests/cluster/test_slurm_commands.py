@@ -84,7 +84,7 @@ sbatch -Q -o ../given /job/script
 sbatch -Q -o /job/wrapped --wrap /bin/pwd
 mkdir /only-here; sbatch -o /only-here/out /job/script || echo refused
 """)
-    assert "only the container has it" in printed[0] and printed[-1] == "refused"
+    assert "is the container's own" in printed[0] and printed[-1] == "refused"
     cluster.wait_for_idle()
     assert (job / "array-1").read_text() == "array\n"
     for name in ("directive", "piped", "variable", "given"):
@@ -171,3 +171,16 @@ salloc -Q srun /job/{show}
     assert printed == [kept]
     assert [(job / name).read_text().splitlines() for name in ("given", "kept", "none")] == [
         [kept], [kept, kept], ["edf /bin /job/sub"]]
+
+
+def test_a_path_that_the_host_has_too_is_the_containers(cluster, job):
+    printed = inside(cluster, job, """
+srun -o /tmp/o.txt -e /dev/null -i none echo a; cat /tmp/o.txt
+echo b > /etc/shells; srun -i /etc/shells cat
+cd /tmp; srun -o relative-%j echo c; cat relative-$SLURM_JOB_ID
+srun -o /dev/null -i 0 echo hidden
+for refused in 'srun -o /tmp/%t true' 'sbatch -o relative --wrap true' \
+    'sbatch -D /tmp --wrap true' 'srun --epilog=/bin/sh true' 'scontrol update StdOut=/tmp/o'
+do $refused 2>&1 | grep -c "is the container's own"; done
+""")
+    assert printed == ["a", "b", "c"] + ["1"] * 5
