@@ -165,9 +165,8 @@ Process start_host_command(const wire::Message& message, int connection, const j
         command.fds[number] = script.get();
         return text;
     };
-    const std::string directory = translate_paths(
-        command,
-        {caller, step.variables, [&] { return ask_for_options(command); }, read_descriptor});
+    const std::string directory =
+        translate_paths(command, {caller, step.variables, ask_for_options, read_descriptor});
     if (starts_tasks(command)) {
         pass_on_script_changes(command, caller, container, directory);
     }

@@ -147,7 +147,7 @@ public:
     std::string translate() {
         std::vector<Component> components(1);
         if (needs_options()) {
-            options_ = given_.options();
+            options_ = given_.options(command_);
             components = parse_slurm_arguments(command_.argv, options_, program_ == "srun")
                              .value_or(std::vector<Component>());
         }
@@ -161,7 +161,11 @@ public:
                 add_variables(settings);
             }
             add_arguments(component, settings);
-            directories.insert(translate_settings(settings));
+            const std::string directory = translate_settings(settings);
+            if (program_ == "salloc" && &component == &components.back()) {
+                return translate_allocated(components, directory);
+            }
+            directories.insert(directory);
             translate_command(component);
         }
         command_.argv.insert(command_.argv.begin() + 1, overrides_.begin(), overrides_.end());
@@ -356,9 +360,50 @@ private:
         return file ? readable(*file) : name;
     }
 
-    /// srun reads a file of commands, or a program to broadcast, and salloc runs its command.
+    /// salloc runs its command on the host, where only srun does what it would in the container.
+    std::string translate_allocated(const std::vector<Component>& components,
+                                    const std::string& directory) {
+        std::vector<std::string>& argv = command_.argv;
+        const size_t at = components.back().command;
+        if (at != 0 && fs::path(argv[at]).filename() == "srun") {
+            Caller caller = caller_;
+            caller.directory = directory;
+            Command srun{.argv = {argv.begin() + static_cast<ptrdiff_t>(at), argv.end()},
+                         .env = command_.env,
+                         .directory = caller_.on_host(directory).value_or(command_.directory)};
+            srun.argv[0] = fs::path(argv[0]).replace_filename("srun");
+            std::string directories =
+                translate_paths(srun, {caller, given_.job, given_.options, given_.read_descriptor});
+            argv.resize(at);
+            argv.insert(argv.end(), srun.argv.begin(), srun.argv.end());
+            command_.env = std::move(srun.env);
+            return directories;
+        }
+        const auto allows_it = [&](const GivenOption& option) {
+            return use_of(option.name) == Use::file_or_edf
+                       ? argv[option.word].substr(option.offset) == join::host_request
+                       : option.name == "no-shell" || option.name == "help" ||
+                             option.name == "usage" || option.name == "version";
+        };
+        if (std::none_of(components.begin(), components.end(), [&](const Component& each) {
+                return std::any_of(each.options.begin(), each.options.end(), allows_it);
+            })) {
+            throw Error(
+                fmt::format("salloc would run {} on the host, outside this container",
+                            at != 0 ? quote(argv[at]) : "its shell"),
+                fmt::format(
+                    "use \"salloc srun COMMAND\" or sbatch, or ask for the host with --{}=none",
+                    edf_option_));
+        }
+        if (at != 0 && is_plainly_path(argv[at])) {
+            argv[at] = caller_.on_host(argv[at]).value_or(argv[at]);
+        }
+        return directory;
+    }
+
+    /// srun reads a file of commands, or a program to broadcast.
     void translate_command(const Component& component) {
-        if (component.command == 0 || program_ == "sbatch") {
+        if (component.command == 0 || program_ != "srun") {
             return;
         }
         std::string& name = command_.argv[component.command];
@@ -366,8 +411,6 @@ private:
             name = readable(name);
         } else if (component.has("bcast") || command_.env.contains("SLURM_BCAST")) {
             name = located(name);
-        } else if (program_ == "salloc" && is_plainly_path(name)) {
-            name = caller_.on_host(name).value_or(name);
         }
     }
 

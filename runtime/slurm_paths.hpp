@@ -17,8 +17,8 @@ struct Translation {
     const Caller& caller;
     /// The step's variables as Slurm gave them. Their paths are the host's already.
     const Variables& job;
-    /// Asks the command for its options. That takes a process, so it is called only if need be.
-    std::function<SlurmOptions()> options;
+    /// Asks a command for its options. That takes a process, so it is called only if need be.
+    std::function<SlurmOptions(const Command&)> options;
     /// The text of a script that comes through this descriptor, which must stay for sbatch to read.
     std::function<std::string(int)> read_descriptor;
 };

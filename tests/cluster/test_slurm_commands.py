@@ -40,6 +40,8 @@ def test_a_path_is_translated_after_any_option(cluster, job, command):
     cluster.write("job/nodes", "node1\n")
     words = every_option(cluster, command)
     assert len(words) > 150
+    if command == "salloc":
+        words.append("--no-shell")
     shown = cluster.run(["/usr/bin/srun", busybox(cluster, mounts=[f"{job}:/job"]), command, *words,
                          "--nodef", "/job/nodes", "-vD", "/job", "app", "-F", "/job/nodes"],
                         env={"PATH": f"{cluster.dir}/bin:/usr/bin:/bin"})
@@ -184,3 +186,13 @@ for refused in 'srun -o /tmp/%t true' 'sbatch -o relative --wrap true' \
 do $refused 2>&1 | grep -c "is the container's own"; done
 """)
     assert printed == ["a", "b", "c"] + ["1"] * 5
+
+
+def test_salloc_runs_nothing_on_the_host_unasked(cluster, job):
+    cluster.write("job/where", f"#!/bin/sh\n{WHERE}\n", 0o755)
+    assert inside(cluster, job, """
+salloc -Q /job/where 2>&1 | grep -c 'outside this container'
+salloc -Q 2>&1 | grep -c 'outside this container'
+salloc -Q srun -o /job/out /job/where; cat /job/out
+salloc -Q --environment=none /job/where
+""") == ["1", "1", "inside", "host"]

@@ -45,7 +45,7 @@ struct Translating {
     std::string operator()(const std::string& line) {
         const Caller caller{root.path(), "/job", {}, {{.source = "/host/job", .target = "/job"}}};
         Command command{.argv = split(line, ' '), .directory = "/host/job"};
-        const auto ask = [&] {
+        const auto ask = [&](const Command&) {
             ++questions;
             return some_options();
         };
