@@ -96,16 +96,22 @@ std::string choose_directory(const edf::Environment& resolved, const join::Step&
         log::warn(fmt::format("the script's directory {} is not in this step's container",
                               quote(scripts)));
     }
+    const auto mounted = mounted_at(step.directory, container.mounts);
+    const bool has_chdir = step.job != 0 && was_given_chdir(step);
     if (const auto& workdir = resolved.workdir) {
         if (!open_in_root(root.get(), workdir->value, O_PATH | O_DIRECTORY)) {
             throw SystemError(fmt::format("{}: cannot use {} as the working directory",
                                           workdir->origin.to_string(), quote(workdir->value)),
                               errno, "name a directory that is in the image, or mount it");
         }
+        if (has_chdir && mounted.value_or(step.directory) != workdir->value) {
+            log::warn(
+                fmt::format("{}: the working directory {} beats --chdir; use --container-workdir",
+                            workdir->origin.to_string(), quote(workdir->value)));
+        }
         return workdir->value;
     }
-    const auto mounted = mounted_at(step.directory, container.mounts);
-    if (step.job != 0 && was_given_chdir(step)) {
+    if (has_chdir) {
         if (mounted) {
             return *mounted;
         }

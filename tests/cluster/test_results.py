@@ -146,6 +146,13 @@ def test_files_are_kept_of_a_command_that_outlives_its_grace_time(cluster, home,
     assert kept(cluster.wait(job).output) == {f"{home}/early": "early\n", f"{home}/late": "late\n"}
 
 
+def test_a_workdir_that_beats_chdir_is_named(cluster, work):
+    edf = plain(cluster, workdir="/etc")
+    step = srun(cluster, edf, "pwd", f"--chdir={work}")
+    assert step.stdout == "/etc\n" and "beats --chdir" in step.stderr
+    assert srun(cluster, edf, "pwd").stderr == ""
+
+
 def test_an_unasked_mount_hides_nothing_of_the_images(cluster, work):
     scratch = cluster.env["SCRATCH"]
     image = image_with(cluster, {f"{work}/own"[1:]: "one\n", f"{scratch}/own"[1:]: "two\n"})
