@@ -27,23 +27,52 @@ Removal removal_of(const ListedImage& image) {
     return removal;
 }
 
-/// A registry gives an image by its digest. A file or layout gives only what it holds now.
-bool can_be_imported_again(const ListedImage& image) {
-    const auto is_available = [](const std::string& origin, bool is_current) {
-        using Kind = SourceName::Kind;
-        try {
-            const SourceName source = parse_source(origin);
-            return source.kind == Kind::registry
-                       ? !source.reference.host.empty()
-                       : is_current && source.kind != Kind::digest && source.kind != Kind::podman &&
-                             !split_location(source.location).first.empty();
-        } catch (const Error&) {
-            return false;  // It was built, or its file has gone.
+/// True if the file or layout behind `name` still gives that name's digest, and all of `image`.
+bool still_holds(const NameRecord& name, const std::string& image, const Options& options) {
+    using Kind = SourceName::Kind;
+    try {
+        const SourceName origin = parse_source(name.origin);
+        if (origin.kind == Kind::registry || origin.kind == Kind::digest ||
+            origin.kind == Kind::podman) {
+            return false;
         }
-    };
-    return is_available(image.origin, false) ||
-           std::any_of(image.names.begin(), image.names.end(),
-                       [&](const NameRecord& name) { return is_available(name.origin, true); });
+        // Opening a pipe would wait for a writer.
+        if (std::filesystem::is_other(split_location(origin.location).first)) {
+            return false;
+        }
+        const auto source = open_source(origin, "", options, Effort::quick);
+        if (source->digest != name.digest) {
+            return false;
+        }
+        if (!source->file) {
+            const Manifest manifest = parse_manifest(source->manifest(image));
+            source->config(manifest.config);
+            for (const Descriptor& layer : manifest.layers) {
+                source->open(layer);
+            }
+        }
+        return true;
+    } catch (const std::exception&) {
+        throw_if_interrupted();
+        return false;  // It has gone, or is damaged.
+    }
+}
+
+bool is_in_registry(const std::string& origin) {
+    try {
+        const SourceName source = parse_source(origin);
+        return source.kind == SourceName::Kind::registry && !source.reference.host.empty();
+    } catch (const Error&) {
+        return false;  // It was built.
+    }
+}
+
+/// A registry gives an image by its digest. A file or layout gives only what it holds now.
+bool can_be_imported_again(const ListedImage& image, const Options& options) {
+    return is_in_registry(image.origin) ||
+           std::any_of(image.names.begin(), image.names.end(), [&](const NameRecord& name) {
+               return is_in_registry(name.origin) || still_holds(name, image.digest, options);
+           });
 }
 
 bool is_same(const NameRecord& a, const NameRecord& b) {
@@ -148,7 +177,7 @@ std::string Remover::grace_left(const std::string& digest) const {
 
 std::string Remover::irreplaceable_grace_left(const ListedImage& image) const {
     const time_t unused = std::max<time_t>(now_ - image.last_use(), 0);
-    if (rules_.force || unused >= rules_.grace.count() || can_be_imported_again(image)) {
+    if (rules_.force || unused >= rules_.grace.count() || can_be_imported_again(image, options_)) {
         return {};
     }
     return fmt::format(
