@@ -103,7 +103,7 @@ int remove_images() {
     for (const Removal& removal : removals) {
         if (!removal.kept_because.empty() && !removal.has_other_name) {
             log::info(
-                "\"brolga gc\" removes what is kept once that has passed; with --force it "
+                "\"brolga gc\" removes what is kept once that has passed; \"brolga rmi --force\" "
                 "waits only for running jobs");
             break;
         }

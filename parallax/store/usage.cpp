@@ -8,6 +8,7 @@
 
 #include "base/text.hpp"
 #include "parallax/progress.hpp"
+#include "parallax/source/reference.hpp"
 #include "parallax/store/files.hpp"
 #include "parallax/store/job_queue.hpp"
 
@@ -27,7 +28,10 @@ constexpr time_t max_seconds_after_ctime = 60;
 class Judge {
 public:
     Judge(const Store& store, time_t now)
-        : is_public_(store.audience() == Audience::everyone), owner_(store.owner()), now_(now) {}
+        : directory_(store.directory()),
+          is_public_(store.audience() == Audience::everyone),
+          owner_(store.owner()),
+          now_(now) {}
 
     /// Nothing if the mark has lapsed.
     std::optional<ImageClaim> claim_of(const Mark& mark, const struct stat& status) {
@@ -36,7 +40,11 @@ public:
         ImageClaim claim{.kind = mark.kind, .is_a_readers = is_public_ && status.st_uid != owner_};
         claim.yields_to_force = claim.is_a_readers;
         if (mark.kind == Kind::named) {
-            claim.reason = user_name(user) + " has given it a name in another store";
+            // That store may have been purged, which nobody else can see.
+            claim.reason = fmt::format(
+                "{} has given it a name in another store; \"brolga rmi --force --store {} {}\" "
+                "removes it all the same",
+                user_name(user), directory_, short_digest(mark.digest));
         } else if (mark.kind == Kind::queued) {
             // A pin is made before its job has an id, so any job that is old enough may be it.
             if (has_exited(mark) ||
@@ -83,6 +91,7 @@ private:
                            quote(mark.job->cluster));
     }
 
+    const std::string directory_;
     const bool is_public_;
     const uid_t owner_;
     const time_t now_;
