@@ -1,6 +1,7 @@
 """gc keeps what has, or may have, a name, and what could not be had again."""
 
 import os
+import re
 import shutil
 import signal
 
@@ -9,7 +10,7 @@ import pytest
 from tests.support import oci
 
 from .sandbox.layout import PROJECT_GID
-from .stores import image_saying, timing, wait_until_stopped
+from .stores import image_saying, read_member, timing, wait_until_stopped
 
 
 def indexed(stores, text):
@@ -82,6 +83,22 @@ def test_a_given_name_keeps_its_image_from_an_owner_who_cannot_see_it(stores):
     assert stores.removed("gc", "--force", **owner) == [images[1].digest]
 
 
+def test_gc_tells_a_projects_owner_how_to_overrule_a_name_that_was_purged(stores):
+    cluster = stores.cluster
+    project = cluster.mkdir("project", "alice", mode=0o2770)
+    shutil.chown(project, group="bob")
+    cluster.site(f'images.project_stores = ["{project}"]')
+    owner = {"user": "alice", "env": {"EDF_IMAGESTORE": project}}
+    image = image_saying("shared")
+    name = cluster.push(image)
+    stores.brolga("pull", name, **owner)
+    stores.brolga("tag", name, "mine")
+    shutil.rmtree(stores.path)
+    kept = stores.brolga("gc", "--force", "--max-size=0", **owner).stdout
+    [advice] = re.findall(r'bob has given it a name.*"brolga (.*)"', kept)
+    assert stores.removed(*advice.split(), **owner) == [image.digest]
+
+
 def test_what_cannot_be_imported_again_has_a_grace_period(stores):
     cluster = stores.cluster
     old, new, pulled = (image_saying(text) for text in ("old", "new", "pulled"))
@@ -97,6 +114,36 @@ def test_what_cannot_be_imported_again_has_a_grace_period(stores):
     stores.brolga("pull", "--pull=never", old.digest)
     assert stores.removed("gc", "--max-size=0") == [new.digest]
     assert stores.removed("gc", "--force") == [old.digest]
+
+
+@pytest.mark.parametrize("kind", ["oci", "oci-archive", "docker-archive", "file"])
+def test_a_source_that_has_moved_on_cannot_give_its_image_again(stores, kind):
+    cluster = stores.cluster
+
+    def write(text, name):
+        layout = cluster.dir / name
+        shutil.rmtree(layout, ignore_errors=True)
+        image_saying(text).write_layout(layout)
+        if kind == "oci":
+            return f"oci:{layout}"
+        if kind == "file":
+            stores.brolga("convert", "--force", f"oci:{layout}", f"{layout}.sqsh")
+            return f"{layout}.sqsh"
+        cluster.run(["tar", "-C", layout, "-cf", f"{layout}.tar", "."])
+        return f"{kind}:{layout}.tar"
+
+    for name in ("same", "moved"):
+        stores.brolga("pull", write(name, name))
+    write("another", "moved")
+    assert "cannot be imported again" in stores.brolga("gc", "--older-than=0s").stdout
+    assert [read_member(image["path"]) for image in stores.images()] == ["moved"]
+
+
+def test_a_layout_that_has_lost_a_layer_cannot_give_its_image_again(stores):
+    layout = image_saying("precious", 10000).write_layout(stores.cluster.dir / "layout")
+    stores.brolga("pull", f"oci:{layout}")
+    max(layout.glob("blobs/sha256/*"), key=os.path.getsize).unlink()
+    assert stores.removed("gc", "--max-size=0") == []
 
 
 def stopped_gc(stores, *options, **moment):
