@@ -427,13 +427,17 @@ void pin_before_import(const std::string& digest, const Options& options) {
     }
 }
 
-/// A job that starts only once needs its pin no longer, now that a mark has taken over.
+/// A job that starts only once needs its pin no longer, now that a mark has taken over. Nor does
+/// a batch job, whose hold leaves another. An allocation keeps it for its later steps.
 HeldImage start_job(const Pulled& pulled, const std::string& pinned_digest,
                     const Options& options) {
-    if (!options.pin_token.empty() && pulled.hold->has_mark()) {
+    const bool starts_once = !is_job_pin_token(options.pin_token);
+    if (!options.pin_token.empty() && pulled.hold->has_mark() &&
+        (starts_once || options.job_may_run_again)) {
         const auto& [store, record] = pulled.image;
         unmark_queued(store, record.digest, options.pin_token);
-        if (!pinned_digest.empty() && pinned_digest != record.digest) {
+        // The rest of an array may need the index's other platforms.
+        if (starts_once && !pinned_digest.empty() && pinned_digest != record.digest) {
             unmark_queued(store, pinned_digest, options.pin_token);
         }
     }

@@ -10,6 +10,7 @@
 #include "edf/template.hpp"
 #include "join/protocol.hpp"
 #include "parallax/parallax.hpp"
+#include "parallax/store/job_queue.hpp"
 #include "parallax/store/marks.hpp"
 #include "runtime/image_options.hpp"
 #include "runtime/pod/logs.hpp"
@@ -114,6 +115,9 @@ void pin_image(Request& request, const Submission& submission, const edf::Site& 
     // So can the end of srun, which is our parent.
     request.pin =
         options.job_may_queue && !submission.is_job ? parallax::make_pin_token(getppid()) : "";
+    if (submission.is_job) {
+        request.pin = parallax::make_job_pin_token(getppid(), parallax::own_cluster());
+    }
     options.pin_token = request.pin;
     if (!request.pull.empty()) {
         options.pull = parallax::parse_pull_policy(request.pull);

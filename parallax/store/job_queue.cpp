@@ -3,6 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cctype>
+#include <fstream>
+#include <sstream>
 
 #include "base/log.hpp"
 #include "base/process.hpp"
@@ -14,8 +17,12 @@ namespace brolga::parallax {
 namespace {
 
 /// The lines that one of Slurm's commands prints. After one failure it is not troubled again.
-std::optional<std::vector<std::string>> ask_slurm(const std::vector<std::string>& argv) {
-    static bool has_failed = false;
+/// Of several clusters, one that does not answer may give only a message.
+std::optional<std::vector<std::string>> ask_slurm(const std::vector<std::string>& argv,
+                                                  bool asks_all_clusters = false) {
+    static bool own_has_failed = false;
+    static bool any_has_failed = false;
+    bool& has_failed = asks_all_clusters ? any_has_failed : own_has_failed;
     if (has_failed) {
         return std::nullopt;
     }
@@ -33,7 +40,7 @@ std::optional<std::vector<std::string>> ask_slurm(const std::vector<std::string>
         const Fd lines = make_memory_file();
         const Output output = run({.argv = argv, .env = variables, .fds = {{1, lines.get()}}},
                                   Deadline::after(std::chrono::seconds(30)));
-        if (output.status == 0) {
+        if (output.status == 0 && (!asks_all_clusters || output.err.empty())) {
             return split(read_tail(lines.get(), size_t{1} << 30), '\n');
         }
         log::debug(fmt::format("{}: {}", argv[0], trim(output.err)));
@@ -61,7 +68,28 @@ bool can_see_jobs_of(uid_t user) {
            slurm_setting("PrivateData").find("jobs") == std::string::npos;
 }
 
+/// "sbatch --clusters" and federations both need the database.
+bool reaches_other_clusters() {
+    return slurm_setting("AccountingStorageType").ends_with("slurmdbd");
+}
+
 }  // namespace
+
+std::string own_cluster() {
+    // The file first, to spare the controller a request at each submission.
+    std::ifstream file(value_or(current_variables(), "SLURM_CONF", "/etc/slurm/slurm.conf"));
+    constexpr std::string_view key = "clustername=";
+    std::string name;
+    for (std::string line; std::getline(file, line);) {
+        // Slurm puts the name in lower case too.
+        std::transform(line.begin(), line.end(), line.begin(),
+                       [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+        if (const std::string_view text = trim(line); text.starts_with(key)) {
+            name = text.substr(key.size(), text.find_first_of(" \t#") - key.size());
+        }
+    }
+    return name.empty() ? slurm_setting("ClusterName") : name;
+}
 
 bool JobQueue::load_jobs() {
     if (jobs_) {
@@ -101,6 +129,55 @@ bool JobQueue::load_steps() {
         steps_->emplace(trim(line.substr(0, line.find('+', line.find('.')))));
     }
     return true;
+}
+
+bool JobQueue::load_runnable() {
+    if (runnable_) {
+        return true;
+    }
+    std::vector<std::string> argv{"squeue", "--all", "--noheader", "--states=all",
+                                  "--Format=UserID,SubmitTime,RestartCnt,BatchFlag,StateCompact"};
+    if (reaches_other_clusters()) {
+        argv.emplace_back("--clusters=all");
+    }
+    const auto lines = ask_slurm(argv, reaches_other_clusters());
+    if (!lines) {
+        return false;
+    }
+    const std::set<std::string> ended{"BF", "CA", "CD", "DL", "F", "NF", "OOM", "PR", "TO"};
+    std::vector<Runnable> jobs;
+    for (const std::string& line : *lines) {
+        if (line.starts_with("CLUSTER: ")) {
+            continue;
+        }
+        Runnable job;
+        int restarts = 0;
+        int is_batch = 0;
+        std::string state;
+        if (std::istringstream fields(line);
+            !(fields >> job.user >> job.submitted >> restarts >> is_batch >> state)) {
+            return false;
+        }
+        job.was_requeued = restarts != 0;
+        if (is_batch != 0 || !ended.contains(state)) {
+            jobs.push_back(job);
+        }
+    }
+    runnable_ = std::move(jobs);
+    return true;
+}
+
+bool JobQueue::rules_out_jobs(const std::string& cluster, uid_t user, time_t from, time_t until) {
+    // Whether another cluster keeps jobs private is not known here.
+    if (cluster != slurm_setting("ClusterName") || !can_see_jobs_of(user) ||
+        (reaches_other_clusters() && user != outer_uid() && outer_uid() != 0)) {
+        return false;
+    }
+    return load_runnable() && runnable_ &&
+           std::none_of(runnable_->begin(), runnable_->end(), [&](const Runnable& job) {
+               return job.user == user && job.submitted >= from &&
+                      (job.submitted <= until || job.was_requeued);
+           });
 }
 
 JobQueue::State JobQueue::state_of(const JobStep& step, uid_t user) {

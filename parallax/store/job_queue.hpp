@@ -7,10 +7,14 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "parallax/parallax.hpp"
 
 namespace brolga::parallax {
+
+/// The name of the cluster that this host submits to; empty if it is not known.
+std::string own_cluster();
 
 /// Slurm's word on whether the job behind a mark is still there. It asks when it first must, and
 /// keeps the answer, so it can judge only marks that were listed before that.
@@ -28,6 +32,9 @@ public:
 
     State state_of(const JobStep& step, uid_t user);
     bool has_job_submitted_by(time_t time, uid_t user);
+    /// True only if Slurm says that no job which `user` submitted from `cluster` between those
+    /// times can run, even by being requeued.
+    bool rules_out_jobs(const std::string& cluster, uid_t user, time_t from, time_t until);
 
 private:
     struct Job {
@@ -37,12 +44,22 @@ private:
         time_t submitted = 0;
     };
 
-    /// These two are false if Slurm does not answer.
+    /// One that has not ended, or a batch job that Slurm remembers.
+    struct Runnable {
+        uid_t user = 0;
+        time_t submitted = 0;
+        /// Then the time is that of the requeueing.
+        bool was_requeued = false;
+    };
+
+    /// These three are false if Slurm does not answer.
     bool load_jobs();
     bool load_steps();
+    bool load_runnable();
 
     std::optional<std::map<uint32_t, Job>> jobs_;
     std::optional<std::set<std::string>> steps_;
+    std::optional<std::vector<Runnable>> runnable_;
 };
 
 }  // namespace brolga::parallax

@@ -30,23 +30,51 @@ constexpr std::array<std::string_view, 4> kind_names{"running", "queued", "named
 constexpr std::chrono::minutes shared_mark_freshness{20};
 /// So that a mark's name fits in a file's.
 constexpr size_t longest_cluster_name = 50;
-/// A pin's token is hexadecimal: a random part, then a process space and a process id.
-constexpr size_t token_space_at = 16, token_process_at = 28;
+/// A pin's token is hexadecimal: a random part, then a process space and a process id. A job's
+/// pads that id, and goes on with the bytes of its cluster's name.
+constexpr size_t token_space_at = 16, token_process_at = 28, token_cluster_at = 36;
 
 std::string mark_name(const std::string& digest, Kind kind) {
     return fmt::format("use/{},{},{}", digest_hex(digest), kind_names.at(static_cast<size_t>(kind)),
                        outer_uid());
 }
 
+std::string cluster_field(const std::string& name) {
+    const std::string cluster = percent_encode(name, [](unsigned char c) {
+        return c < 0x80 && (std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.');
+    });
+    return cluster.size() > longest_cluster_name ? "" : cluster;
+}
+
 std::string holder_of(const std::optional<JobStep>& launch) {
     if (!launch || launch->job == 0) {
         return fmt::format("process:{}:{}", own_process_space(), getpid());
     }
-    const std::string cluster = percent_encode(launch->cluster, [](unsigned char c) {
-        return c < 0x80 && (std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.');
-    });
-    return fmt::format("job:{}:{}:{}", cluster.size() > longest_cluster_name ? "" : cluster,
-                       launch->job, launch->step ? std::to_string(*launch->step) : "");
+    return fmt::format("job:{}:{}:{}", cluster_field(launch->cluster), launch->job,
+                       launch->step ? std::to_string(*launch->step) : "");
+}
+
+/// One for all of a user's batch jobs on a cluster, so that an array leaves a single file.
+std::string batch_pin(const std::string& digest, const std::optional<JobStep>& launch) {
+    return mark_name(digest, Kind::queued) +
+           (launch ? ",,,cluster:" + cluster_field(launch->cluster) : "");
+}
+
+std::string pin_name(const std::string& digest, const std::string& token) {
+    const std::string stem = mark_name(digest, Kind::queued);
+    if (!is_job_pin_token(token)) {
+        return token.empty() ? stem : stem + ",," + token;
+    }
+    std::string cluster;
+    for (size_t at = token_cluster_at; at < token.size(); at += 2) {
+        cluster += static_cast<char>(parse_number<int>(token.substr(at, 2), 16).value_or(0));
+    }
+    const std::string process = token.substr(token_process_at, token_cluster_at - token_process_at);
+    // The process goes in the holder's field: one in the token's would end the pin with it.
+    return fmt::format("{},,{},cluster:{}:{}:{}", stem, token.substr(0, token_space_at),
+                       cluster_field(cluster),
+                       token.substr(token_space_at, token_process_at - token_space_at),
+                       parse_number<pid_t>(process, 16).value_or(0));
 }
 
 bool touch_mark(const Store& store, const std::string& name) {
@@ -112,6 +140,12 @@ std::optional<Mark> parse_mark(const std::string& file) {
     } else if (const auto pid = parse_number<pid_t>(parts[2]); pid > 0 && parts[0] == "process") {
         mark.process = pid.value_or(0);
         mark.process_space = parts[1];
+    } else if (mark.kind == Kind::queued && parts[0] == "cluster") {
+        mark.cluster = percent_decode(parts[1]).value_or("");
+        if (!mark.cluster.empty()) {
+            mark.process_space = parts[2];
+            mark.process = std::max(parse_number<pid_t>(parts[3]).value_or(0), 0);
+        }
     } else if (mark.kind == Kind::queued && fields[token].size() > token_process_at) {
         mark.process = parse_number<pid_t>(fields[token].substr(token_process_at), 16).value_or(0);
         mark.process_space =
@@ -136,7 +170,7 @@ Hold::Hold(Store store, std::string digest, const Options& options)
                         random_token(), holder_)),
       is_launch_(options.launch.has_value()),
       shares_mark_(holder_.starts_with("job") && is_in_wide_step(options.variables)),
-      renews_pin_(options.job_may_run_again) {
+      pin_(options.job_may_run_again ? batch_pin(digest_, options.launch) : "") {
     renew();
 }
 
@@ -174,8 +208,8 @@ void Hold::renew() {
         has_mark_ = true;
         leave_mark(store_, mark_name(digest_, Kind::used));
     }
-    if (has_mark_ && renews_pin_) {
-        leave_mark(store_, mark_name(digest_, Kind::queued));
+    if (has_mark_ && !pin_.empty()) {
+        leave_mark(store_, pin_);
     }
     if (!has_mark_ && is_launch_ && store_.audience() != Audience::everyone) {
         stamp_record();
@@ -186,14 +220,26 @@ std::string make_pin_token(pid_t waiter) {
     return fmt::format("{}{}{:x}", random_token(), own_process_space(), waiter);
 }
 
+std::string make_job_pin_token(pid_t submitter, const std::string& cluster) {
+    std::string token = fmt::format("{}{}{:08x}", random_token(), own_process_space(), submitter);
+    for (const unsigned char byte : cluster) {
+        token += fmt::format("{:02x}", byte);
+    }
+    return token;
+}
+
+bool is_job_pin_token(const std::string& token) {
+    return token.size() >= token_cluster_at;
+}
+
 void mark_queued(const Store& store, const std::string& digest, const std::string& token) {
-    if (!leave_mark(store, mark_name(digest, Kind::queued) + (token.empty() ? "" : ",," + token))) {
+    if (!leave_mark(store, pin_name(digest, token))) {
         warn_unprotected(store, digest, "a queued job");
     }
 }
 
 void unmark_queued(const Store& store, const std::string& digest, const std::string& token) {
-    unlink(store.path(mark_name(digest, Kind::queued) + ",," + token).c_str());
+    unlink(store.path(pin_name(digest, token)).c_str());
 }
 
 void mark_named(const Store& store, const std::string& digest, const std::string& name_file) {

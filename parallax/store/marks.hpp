@@ -23,6 +23,8 @@ struct Mark {
     std::optional<JobStep> job;
     pid_t process = 0;
     std::string process_space;
+    /// For a pin that Slurm can be asked about. Its process, if any, is sbatch or salloc.
+    std::string cluster;
 };
 
 /// Nothing unless `file` is the name of a mark.
@@ -57,7 +59,8 @@ private:
     const std::string name_;
     const bool is_launch_;
     const bool shares_mark_;
-    const bool renews_pin_;
+    /// Empty unless the job may run again.
+    const std::string pin_;
     bool has_mark_ = false;
 };
 
@@ -67,6 +70,9 @@ inline constexpr mode_t stamp_bit = 01000;
 
 /// A token for a job that cannot start once the process `waiter` has ended.
 std::string make_pin_token(pid_t waiter);
+/// A token for a job that outlives the process `submitter`, which hands it to `cluster`.
+std::string make_job_pin_token(pid_t submitter, const std::string& cluster);
+bool is_job_pin_token(const std::string& token);
 /// Marks an image or an index as wanted by a job that may wait in the queue. With a `token`, the
 /// mark is that job's alone; without, it is shared by all of the user's jobs.
 void mark_queued(const Store& store, const std::string& digest, const std::string& token);

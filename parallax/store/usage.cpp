@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/text.hpp"
 #include "parallax/progress.hpp"
@@ -23,6 +24,13 @@ using Kind = Mark::Kind;
 constexpr time_t clock_slack_seconds = 2 * time_t{3600};
 /// Nobody can choose a file's ctime, so a time that is later than that was made up.
 constexpr time_t max_seconds_after_ctime = 60;
+/// A batch job's pin that is younger than this may have been renewed since Slurm answered.
+constexpr std::chrono::minutes fresh_pin_age{5};
+
+bool has_exited(const Mark& mark) {
+    return mark.process != 0 && mark.process_space == own_process_space() &&
+           process_has_exited(mark.process);
+}
 
 /// Decides what each mark of one store counts for.
 class Judge {
@@ -33,8 +41,9 @@ public:
           owner_(store.owner()),
           now_(now) {}
 
-    /// Nothing if the mark has lapsed.
-    std::optional<ImageClaim> claim_of(const Mark& mark, const struct stat& status) {
+    /// Nothing if the mark has lapsed. `had_exited` is of its process, before Slurm was asked.
+    std::optional<ImageClaim> claim_of(const Mark& mark, const struct stat& status,
+                                       bool had_exited) {
         const uid_t user = status.st_uid == geteuid() ? outer_uid() : status.st_uid;
         const std::chrono::seconds age(now_ - status.st_mtime);
         ImageClaim claim{.kind = mark.kind, .is_a_readers = is_public_ && status.st_uid != owner_};
@@ -46,17 +55,14 @@ public:
                 "removes it all the same",
                 user_name(user), directory_, short_digest(mark.digest));
         } else if (mark.kind == Kind::queued) {
-            // A pin is made before its job has an id, so any job that is old enough may be it.
-            if (has_exited(mark) ||
-                (age >= pin_lifetime &&
-                 !queue_.has_job_submitted_by(status.st_ctime + clock_slack_seconds, user))) {
+            if (pin_has_lapsed(mark, status, user, had_exited)) {
                 return std::nullopt;
             }
             claim.reason =
                 "a job that " + user_name(user) + " submitted with it may still be queued";
             claim.yields_to_force = true;
         } else if (mark.job ? judge_job(*mark.job, user, age, claim)
-                            : age < hold_lifetime && !has_exited(mark)) {
+                            : age < hold_lifetime && !had_exited) {
             claim.reason = fmt::format("a job of {} on {} is using it{}", user_name(user),
                                        quote(mark.host), holder_of(mark));
         } else {
@@ -77,9 +83,29 @@ private:
         return state == State::listed || (state != State::ended && age < pin_lifetime);
     }
 
-    static bool has_exited(const Mark& mark) {
-        return mark.process != 0 && mark.process_space == own_process_space() &&
-               process_has_exited(mark.process);
+    bool pin_has_lapsed(const Mark& mark, const struct stat& status, uid_t user, bool had_exited) {
+        const std::chrono::seconds age(now_ - status.st_mtime);
+        // A pin is made before its job has an id, so any job of about that time may be it.
+        // A file server's clock may be far from ours, and so from Slurm's.
+        const time_t slack = clock_slack_seconds + std::abs(time(nullptr) - now_);
+        const time_t latest = status.st_ctime + slack;
+        if (mark.cluster.empty() && had_exited) {
+            return true;
+        }
+        if (age >= pin_lifetime) {
+            return !queue_.has_job_submitted_by(latest, user);
+        }
+        if (mark.cluster.empty()) {
+            return false;
+        }
+        if (mark.process == 0) {
+            return age >= fresh_pin_age && queue_.rules_out_jobs(mark.cluster, user, 0, latest);
+        }
+        // Until sbatch or salloc has ended, Slurm may not have heard of the job.
+        const bool is_submitted =
+            mark.process_space == own_process_space() ? had_exited : age >= hold_lifetime;
+        return is_submitted &&
+               queue_.rules_out_jobs(mark.cluster, user, status.st_mtime - slack, latest);
     }
 
     static std::string holder_of(const Mark& mark) {
@@ -132,7 +158,13 @@ StoreUsage read_usage(const Store& store, time_t now) {
     StoreUsage all;
     Judge judge(store, now);
     std::map<std::string, std::pair<time_t, std::string>> latest_uses;
+    // All processes first: one that ends after Slurm has answered may have submitted a job since.
+    std::vector<std::pair<std::string, bool>> files;
     for (const std::string& name : list_directory(store.path("use"))) {
+        const auto mark = parse_mark(name);
+        files.emplace_back(name, mark && has_exited(*mark));
+    }
+    for (const auto& [name, had_exited] : files) {
         const std::string path = store.path("use/" + name);
         const auto status = status_of(path);
         if (!status) {
@@ -156,7 +188,7 @@ StoreUsage read_usage(const Store& store, time_t now) {
                 usage.lapsed.push_back(std::min(latest->second, use).second);
                 latest->second = std::max(latest->second, use);
             }
-        } else if (auto claim = judge.claim_of(*mark, *status)) {
+        } else if (auto claim = judge.claim_of(*mark, *status, had_exited)) {
             claim->path = path;
             usage.claims.push_back(std::move(*claim));
         } else {

@@ -3,6 +3,7 @@
 import itertools
 import os
 import pwd
+import shutil
 import signal
 import time
 from contextlib import suppress
@@ -63,6 +64,65 @@ def test_a_pin_lasts_as_long_as_its_job_waits(stores):
     assert stores.removed(*EVERYTHING) == []
     stores.cluster.run(["scancel", job])
     assert stores.removed(*EVERYTHING) == [digest]
+
+
+def slurm_knows(stores, job_name):
+    """Makes Slurm seem to have forgotten all other jobs, such as those of earlier tests."""
+    cluster = stores.cluster
+    cluster.write("bin/squeue",
+                  f'#!/bin/sh\nexec {shutil.which("squeue")} --name={job_name} "$@"\n', 0o755)
+    cluster.env["PATH"] = f"{cluster.dir}/bin:{os.environ['PATH']}"
+
+
+@pytest.mark.parametrize("command", ["sbatch --test-only --wrap=true", "sbatch -pnope --wrap=true",
+                                     "salloc true"])
+def test_a_submission_that_leaves_no_job_leaves_no_pin(stores, command):
+    name, digest = pulled(stores)
+    slurm_knows(stores, "over")
+    program, *words = command.split()
+    stores.cluster.run([program, "-Jover", f"--container-image={name}", *words], check=False)
+    assert list(stores.root.glob("use/*,queued,*"))
+    wait_until(lambda: not stores.cluster.run(["squeue", "-h"]).stdout, "the job's end")
+    assert stores.removed(*EVERYTHING) == [digest]
+
+
+def test_a_batch_job_keeps_its_pin_until_slurm_cannot_requeue_it(stores):
+    name, digest = pulled(stores)
+    for _ in range(2):
+        job = stores.cluster.sbatch("cat /says", "-Jfinished", f"--container-image={name}")
+        assert job.output == "needed"
+    assert len(list(stores.root.glob("use/*,queued,*"))) == 1
+    stores.age(1 / 24)
+    slurm_knows(stores, "finished")
+    assert "may still be queued" in stores.brolga(*EVERYTHING).stdout
+    slurm_knows(stores, "nothing")
+    assert stores.removed(*EVERYTHING) == [digest]
+
+
+def test_an_allocation_keeps_its_pin_between_steps(stores):
+    name, _ = pulled(stores)
+    script = "srun true && brolga gc --max-size=0 --dry-run && brolga images --json"
+    said = stores.cluster.run(["salloc", f"--container-image={name}", "sh", "-c", script]).stdout
+    assert "keeping" in said and '"pinned": true' in said
+
+
+def test_a_pin_stays_while_slurms_silence_proves_nothing(stores):
+    cluster = stores.cluster
+    name, digest = pulled(stores)
+    slurm_knows(stores, "nothing")
+    cluster.run(["sbatch", "--test-only", f"--container-image={name}", "--wrap=true"])
+    [pin] = stores.root.glob("use/*,queued,*")
+    stem, cluster_name, space, ended = pin.name.split(":")
+    for holder, hours in [(f"{cluster_name}:{space}:{os.getpid()}", 24),  # Still submitting.
+                          (f"{cluster_name}:otherhost:{ended}", 5),
+                          (f"other:{space}:{ended}", 24)]:
+        pin = pin.rename(pin.with_name(f"{stem}:{holder}"))
+        stores.age(hours / 24)
+        assert stores.removed(*EVERYTHING) == []
+    pin.rename(pin.with_name(f"{stem}:{cluster_name}:otherhost:{ended}"))
+    assert stores.removed(*EVERYTHING, "--dry-run") == [digest]
+    cluster.write("bin/squeue", "#!/bin/sh\nexit 1\n", 0o755)
+    assert stores.removed(*EVERYTHING) == []
 
 
 def test_an_srun_that_gives_up_waiting_leaves_no_pin(stores):
