@@ -28,7 +28,7 @@ def run(bench: Bench) -> None:
     except peers.Missing as missing:
         bench.note(f"Left out: {missing}.")
 
-    def start_up(name: str) -> Contender:
+    def start_up(name: str, cpus: int) -> Contender:
         @contextmanager
         def described() -> Iterator[None]:
             CDI_FILE.unlink(missing_ok=True)
@@ -37,18 +37,23 @@ def run(bench: Bench) -> None:
             yield
         switches = {"nvidia.enabled": "false"} if name == PLAIN else {"nccl.enabled": "true"}
         edf = bench.edf(name=f"{name == PLAIN}.toml", image=image, annotations=switches)
-        return step(bench, [f"--environment={edf}"], described, env=GPU_STEP)
+        return step(bench, [f"--environment={edf}", f"-c{cpus}"], described, env=GPU_STEP)
 
-    results = bench.compare("Running `true`, warm", {name: start_up(name) for name in files},
-                            repetitions=40, warm_up=2)
+    # With a second CPU, Brolga reads the driver and the image while Podman loads.
+    for cpus, where in (2, "on two CPUs"), (1, "on one CPU"):
+        report(bench, where, {name: start_up(name, cpus) for name in files})
+
+
+def report(bench: Bench, where: str, contenders: dict[str, Contender]) -> None:
+    results = bench.compare(f"Running `true` {where}, warm", contenders, repetitions=40, warm_up=2)
 
     def added_ms(name: str, to: str) -> float:
         return 1000 * statistics.median(on.seconds - off.seconds for on, off in zip(
             results[name].samples, results[to].samples))
 
-    bench.figure("The driver and NCCL's network add, with no CDI file", added_ms(OWN, PLAIN), " ms",
-                 at_most=25)
+    bench.figure(f"The driver and NCCL's network add {where}, with no CDI file",
+                 added_ms(OWN, PLAIN), " ms", at_most=25)
     if CDI in results:
-        bench.figure("Through CDI they add, beyond NVIDIA's hooks", added_ms(CDI_ALONE, PLAIN),
-                     " ms", at_most=25)
-        bench.figure("NVIDIA's hooks add", added_ms(CDI, CDI_ALONE), " ms")
+        bench.figure(f"Through CDI they add {where}, beyond NVIDIA's hooks",
+                     added_ms(CDI_ALONE, PLAIN), " ms", at_most=25)
+        bench.figure(f"NVIDIA's hooks add {where}", added_ms(CDI, CDI_ALONE), " ms")

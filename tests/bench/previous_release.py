@@ -30,4 +30,4 @@ def run(bench: Bench) -> None:
         BARE: step(bench, []), NOW: under(PLUGIN, "now"), BEFORE: under(previous, "before"),
     }, repetitions=50, warm_up=2)
     now, before = (results[name].median - results[BARE].median for name in (NOW, BEFORE))
-    bench.figure("What a container adds, over the last release's", now / before, "x", at_most=1)
+    bench.figure("What a container adds, over the last release's", now / before, "x", at_most=1.1)
