@@ -46,7 +46,8 @@ def test_the_jobs_of_the_previous_release_outlive_an_upgrade_in_place(cluster):
     prefix = cluster.dir / "prefix"
     replace(prefix, installation_of(releases.PREVIOUS))
     use(cluster, prefix)
-    across_an_upgrade(cluster, lambda: replace(prefix, BUILD))
+    # The job's holder is still the old program, which cannot read the new feature files.
+    across_an_upgrade(cluster, lambda: replace(prefix, BUILD), starts_another=False)
     cluster.assert_clean()
 
 

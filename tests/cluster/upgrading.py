@@ -8,8 +8,12 @@ from .sandbox.layout import LOGIN
 from .steps import appears
 
 
-def across_an_upgrade(cluster: Cluster, upgrade: Callable[[], object], node: str = LOGIN) -> None:
-    """Calls `upgrade` while one job runs and another waits, and checks that both end well."""
+def across_an_upgrade(cluster: Cluster, upgrade: Callable[[], object], node: str = LOGIN,
+                      starts_another: bool = True) -> None:
+    """Calls `upgrade` while one job runs and another waits, and checks that both end well.
+
+    Unless `starts_another`, the running job must be refused a second named container.
+    """
     cluster.env["EDF_IMAGESTORE"] = cluster.mkdir("store")
     image = cluster.push(cluster.load_image("busybox").extend(Env=["PATH=/bin:/usr/bin", "V=old"]))
     cluster.run(["brolga", "pull", image], node=node)
@@ -21,7 +25,7 @@ srun --environment-name=kept sh -c 'echo kept > /mark'
 touch started; until [ -e upgraded ]; do sleep 0.1; done
 srun --environment-name=kept --container-mounts={cluster.dir}:/more cat /mark
 srun sh -c 'echo fresh $WORLD_SIZE'
-srun --environment-name=later echo later
+srun --environment-name=later echo later 2>/dev/null || echo refused
 """, "-N2", f"--environment={edf}", node=node)
     queued = cluster.submit("srun sh -c 'echo $V $WORLD_SIZE'", "-N2", "--hold",
                             f"--environment={edf}", node=node)
@@ -38,6 +42,7 @@ srun --environment-name=later echo later
     cluster.write("upgraded", "")
     cluster.run(["scontrol", "release", queued], node=node)
     ended = [cluster.wait(job) for job in (running, queued)]
+    last = "later\nlater\n" if starts_another else "refused\n"
     assert [(job.state, job.output) for job in ended] == [
-        ("COMPLETED", "kept\nkept\nfresh 2\nfresh 2\nlater\nlater\n"),
+        ("COMPLETED", "kept\nkept\nfresh 2\nfresh 2\n" + last),
         ("COMPLETED", "old 2\nold 2\n")], ended
