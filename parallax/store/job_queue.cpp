@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <fstream>
 #include <sstream>
 
 #include "base/log.hpp"
@@ -77,10 +76,10 @@ bool reaches_other_clusters() {
 
 std::string own_cluster() {
     // The file first, to spare the controller a request at each submission.
-    std::ifstream file(value_or(current_variables(), "SLURM_CONF", "/etc/slurm/slurm.conf"));
+    const std::string path = value_or(current_variables(), "SLURM_CONF", "/etc/slurm/slurm.conf");
     constexpr std::string_view key = "clustername=";
     std::string name;
-    for (std::string line; std::getline(file, line);) {
+    for (std::string& line : split(read_file_if_exists(path, 64 << 20).value_or(""), '\n')) {
         // Slurm puts the name in lower case too.
         std::transform(line.begin(), line.end(), line.begin(),
                        [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
