@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "base/layout.hpp"
 #include "base/report.hpp"
 #include "base/text.hpp"
 
@@ -106,6 +107,36 @@ void expect(const wire::Words& words, std::string_view kind, size_t count) {
     if (words[0] != kind || words.size() <= count) {
         misunderstood();
     }
+}
+
+std::string pack_table(const Variables& table) {
+    wire::Words words;
+    for (const auto& [key, value] : table) {
+        words.insert(words.end(), {key, value});
+    }
+    return wire::pack(words);
+}
+
+Variables unpack_table(std::string_view bytes) {
+    const wire::Words words = unpack_words(bytes);
+    Variables table;
+    for (size_t at = 0; at + 1 < words.size(); at += 2) {
+        table[words[at]] = words[at + 1];
+    }
+    return table;
+}
+
+std::string node_name(const Variables& variables) {
+    return value_or(variables, "SLURMD_NODENAME", host_name());
+}
+
+std::optional<std::string> without_batch_guard(const Variables& variables) {
+    const std::string_view guard = batch_guard_value;
+    const auto found = variables.find(batch_guard_variable);
+    if (found == variables.end() || found->second == guard) {
+        return std::nullopt;
+    }
+    return found->second.substr(found->second.starts_with(guard) ? guard.size() : 0);
 }
 
 }  // namespace brolga::join

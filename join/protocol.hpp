@@ -100,4 +100,15 @@ wire::Words unpack_words(std::string_view bytes);
 /// Throws unless `words` is a message of this `kind` with `count` more words.
 void expect(const wire::Words& words, std::string_view kind, size_t count);
 
+/// Unlike the names of variables, its keys may hold "=".
+std::string pack_table(const Variables& table);
+Variables unpack_table(std::string_view bytes);
+
+/// What Slurm calls this node, or else its host name.
+std::string node_name(const Variables& variables);
+
+/// The user's own value of `batch_guard_variable`, which follows the guard; nothing if they had
+/// none.
+std::optional<std::string> without_batch_guard(const Variables& variables);
+
 }  // namespace brolga::join

@@ -59,12 +59,21 @@ std::string path_beside(const std::string& path, const std::string& label) {
     return beside.replace_extension("." + label + beside.extension().string());
 }
 
+std::string image_path(const std::string& path, const std::string& label) {
+    return path.ends_with('/') ? path + label + ".sqsh" : path;
+}
+
 std::string changes_path(const std::string& path, const std::string& label,
                          const Variables& variables) {
     // A requeued job has the same id, and must not overwrite what its last run has kept.
     const std::string restarts = value_or(variables, "SLURM_RESTART_COUNT");
     return fmt::format("{}.{}{}{}", path, label, restarts.empty() ? "" : "-" + restarts,
                        changes_suffix);
+}
+
+std::string restore_hint(const std::string& changes) {
+    return fmt::format("\"{}\" makes the image",
+                       shell_words({"brolga", "restore", changes, "NEW.sqsh"}));
 }
 
 }  // namespace brolga::join

@@ -37,8 +37,14 @@ bool is_earlier_steps_image(const struct stat& file, const Variables& variables)
 /// "DIR/NAME.sqsh" becomes "DIR/NAME.`label`.sqsh".
 std::string path_beside(const std::string& path, const std::string& label);
 
+/// The file that the step called `label` saves to. A `path` that ends in "/" names its directory.
+std::string image_path(const std::string& path, const std::string& label);
+
 /// Where the step that is called `label` has its changes until the image at `path` is whole.
 std::string changes_path(const std::string& path, const std::string& label,
                          const Variables& variables);
+
+/// Tells the user how to make the image from that file.
+std::string restore_hint(const std::string& changes);
 
 }  // namespace brolga::join

@@ -53,12 +53,10 @@ void arm_batch_script() {
 }
 
 void disarm_batch_script() {
-    const std::string_view mark = join::batch_guard_value;
-    const std::string value = value_or(current_variables(), join::batch_guard_variable);
-    if (value == mark) {
+    if (const auto own = join::without_batch_guard(current_variables())) {
+        setenv(join::batch_guard_variable, own->c_str(), 1);
+    } else {
         unsetenv(join::batch_guard_variable);
-    } else if (value.starts_with(mark)) {
-        setenv(join::batch_guard_variable, value.substr(mark.size()).c_str(), 1);
     }
 }
 

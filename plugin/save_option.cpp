@@ -29,13 +29,13 @@ std::string named_file() {
 }
 
 std::string file_of(const std::string& step) {
-    const std::string given = value_or(current_variables(), join::save_variable);
-    return given.ends_with('/') && !step.empty() ? given + step + ".sqsh" : named_file();
+    return step.empty()
+               ? named_file()
+               : join::image_path(value_or(current_variables(), join::save_variable), step);
 }
 
-std::string restore_hint(const std::string& path) {
-    return "the changes are kept: \"" + shell_words({"brolga", "restore", path, "NEW.sqsh"}) +
-           "\" makes the image";
+std::string kept_hint(const std::string& path) {
+    return "the changes are kept: " + join::restore_hint(path);
 }
 
 int replace(int status) {
@@ -61,14 +61,13 @@ int replace(int status) {
     }
     throw Error(
         quote(destination) + " was not written" + (status != 0 ? ", as the step failed" : ""),
-        only_changes ? restore_hint(pending)
-                     : "the step's container is saved as " + quote(pending));
+        only_changes ? kept_hint(pending) : "the step's container is saved as " + quote(pending));
 }
 
 int conclude(int status) {
     // srun gives 0 if it stops waiting for a task that outlives its grace time.
     if (status == 0 && access(changes.c_str(), F_OK) == 0) {
-        throw Error("the step was ended before its container was saved", restore_hint(changes));
+        throw Error("the step was ended before its container was saved", kept_hint(changes));
     }
     return pending.empty() ? 0 : replace(status);
 }

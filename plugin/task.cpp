@@ -153,7 +153,7 @@ bool enter(spank_t spank, const Settings& settings) noexcept {
             state.lifeline->leave();
         }
         const join::Step step = describe_step(spank, settings);
-        node = value_or(step.variables, "SLURMD_NODENAME", host_name());
+        node = join::node_name(step.variables);
         if (step.request == join::host_request) {
             return true;
         }

@@ -160,12 +160,10 @@ Variables starting_variables(const edf::Environment& resolved, const Variables& 
          {join::save_variable, join::broadcast_variable, join::prolog_variable}) {
         variables.erase(name);
     }
-    // What follows the guard is the user's own value.
-    if (const std::string value = value_or(variables, join::batch_guard_variable);
-        value == join::batch_guard_value) {
+    if (const auto own = join::without_batch_guard(variables)) {
+        variables[join::batch_guard_variable] = *own;
+    } else {
         variables.erase(join::batch_guard_variable);
-    } else if (value.starts_with(join::batch_guard_value)) {
-        variables[join::batch_guard_variable] = value.substr(std::strlen(join::batch_guard_value));
     }
     keep_exported_values(variables, resolved, job, image.config.env);
     std::erase_if(variables,

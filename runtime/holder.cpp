@@ -133,7 +133,7 @@ private:
     std::map<std::string, Process> supervisors_;
     /// By name, a connection on which its supervisor will say whether the container has started.
     std::map<std::string, Fd> starting_;
-    std::string node_prefix_ = value_or(current_variables(), "SLURMD_NODENAME", host_name()) + "/";
+    std::string node_prefix_ = join::node_name(current_variables()) + "/";
     /// Every container that has ever run, as "NODE/NAME".
     std::set<std::string> started_;
     /// The keepers of the steps that are using the containers.

@@ -232,7 +232,7 @@ int execute_beside(const RunningContainer& container, const std::string& verb,
 }
 
 void print_local_containers(uint32_t job) {
-    const std::string node = value_or(current_variables(), "SLURMD_NODENAME", host_name());
+    const std::string node = join::node_name(current_variables());
     for (const Advert& advert : adverts(job)) {
         const Fd connection = advert.kind != holder_kind ? connect_to_own(advert) : Fd();
         if (!connection) {

@@ -7,7 +7,6 @@
 
 #include <algorithm>
 
-#include "base/layout.hpp"
 #include "runtime/directory.hpp"
 
 namespace brolga::runtime {
@@ -60,7 +59,7 @@ LaunchRecord::LaunchRecord(const join::Step& step) {
     add("uid", std::to_string(getuid()));
     add("job", step.job != 0 ? std::to_string(step.job) : "");
     add("step", step.job != 0 ? step_label(step.step) : "");
-    add("node", value_or(step.variables, "SLURMD_NODENAME", host_name()));
+    add("node", join::node_name(step.variables));
 }
 
 void LaunchRecord::add(std::string_view key, std::string_view value) {

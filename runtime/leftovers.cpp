@@ -12,7 +12,6 @@
 #include <filesystem>
 
 #include "base/error.hpp"
-#include "base/layout.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "runtime/account.hpp"
@@ -43,13 +42,8 @@ std::string pack_ledger(const Ledger& ledger) {
     wire::Words words{"ledger", ledger.archive};
     for (const WatchedLayer& layer : ledger.layers) {
         words.insert(words.end(), {layer.name, layer.root, layer.upper,
-                                   wire::pack({layer.places.begin(), layer.places.end()})});
-        // Not as variables, whose names cannot hold "=".
-        wire::Words settled;
-        for (const auto& [path, stamp] : layer.settled) {
-            settled.insert(settled.end(), {path, stamp});
-        }
-        words.push_back(wire::pack(settled));
+                                   wire::pack({layer.places.begin(), layer.places.end()}),
+                                   join::pack_table(layer.settled)});
     }
     return wire::pack(words);
 }
@@ -60,12 +54,11 @@ Ledger read_ledger(const std::string& path) {
     Ledger ledger{words[1]};
     for (size_t at = 2; at + 5 <= words.size(); at += 5) {
         const wire::Words places = join::unpack_words(words[at + 3]);
-        WatchedLayer layer{words[at], words[at + 1], words[at + 2], {places.begin(), places.end()}};
-        const wire::Words settled = join::unpack_words(words[at + 4]);
-        for (size_t entry = 0; entry + 2 <= settled.size(); entry += 2) {
-            layer.settled[settled[entry]] = settled[entry + 1];
-        }
-        ledger.layers.push_back(std::move(layer));
+        ledger.layers.push_back({words[at],
+                                 words[at + 1],
+                                 words[at + 2],
+                                 {places.begin(), places.end()},
+                                 join::unpack_table(words[at + 4])});
     }
     return ledger;
 }
@@ -203,8 +196,7 @@ std::vector<std::string> archive_paths(const join::Step& step, const Container& 
 }
 
 /// In the keeper's namespaces. Gives the line that says what was kept, if anything was.
-std::string archive_leftovers(Ledger& ledger, const ArchiveRequest& blank) {
-    ArchiveRequest request = blank;
+std::string archive_leftovers(Ledger& ledger, ArchiveRequest request) {
     request.earlier = ledger.archive;
     size_t count = 0;
     std::string example;
@@ -254,7 +246,7 @@ void keep_leftovers(const join::Step& step, const Container& container,
         return;
     }
     Ledger ledger = read_ledger(view + path);
-    const std::string node = value_or(step.variables, "SLURMD_NODENAME", host_name());
+    const std::string node = join::node_name(step.variables);
     ledger.home = value_or(container.variables, "HOME", value_or(step.variables, "HOME"));
     WatchedLayer& main = ledger.layers.front();
     report_full_layer(view + main.upper, node);

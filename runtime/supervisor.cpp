@@ -10,7 +10,6 @@
 #include <thread>
 
 #include "base/error.hpp"
-#include "base/layout.hpp"
 #include "base/report.hpp"
 #include "base/text.hpp"
 #include "join/ending.hpp"
@@ -329,7 +328,7 @@ void tell_step(const std::exception& error, const Supervision& supervision) {
     // When Slurm kills a step, our turn comes a moment after the keeper's, and there is nothing to
     // say.
     std::this_thread::sleep_for(100ms);
-    const std::string node = value_or(supervision.step.variables, "SLURMD_NODENAME", host_name());
+    const std::string node = join::node_name(supervision.step.variables);
     fmt::print(stderr, "brolga: {}: {}", node, describe(error));
 }
 

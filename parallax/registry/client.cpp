@@ -23,6 +23,21 @@ constexpr int max_redirects = 10;
 constexpr uint64_t trickle_bytes = 64 << 10;
 constexpr size_t max_pages = 16;
 
+/// For a request that a registry may well refuse. One that cannot be reached is still an error.
+template <typename Fetch>
+std::optional<Response> unless_refused(const Fetch& fetch) {
+    try {
+        return fetch();
+    } catch (const Cancelled&) {
+        throw;
+    } catch (const Unreachable&) {
+        throw;
+    } catch (const Error& error) {
+        log::debug(error.what());
+        return std::nullopt;
+    }
+}
+
 std::optional<time_t> parse_http_date(const std::string& text) {
     tm parts{};
     if (strptime(text.c_str(), "%a, %d %b %Y %H:%M:%S", &parts) == nullptr) {
@@ -99,22 +114,16 @@ std::string RegistryClient::manifest(const std::string& tag_or_digest) {
 }
 
 std::optional<std::string> RegistryClient::manifest_digest(const std::string& tag_or_digest) {
-    try {
-        const Response response = fetch_manifest(tag_or_digest, true);
-        const std::string digest = response.header("docker-content-digest");
-        const std::string type = response.header("content-type");
-        const bool is_usable = type.starts_with("application/vnd.oci.image.") ||
-                               type.ends_with("manifest.v2+json") || type.ends_with("list.v2+json");
-        return is_usable && is_sha256_digest(digest) ? std::optional(digest) : std::nullopt;
-    } catch (const Cancelled&) {
-        throw;
-    } catch (const Unreachable&) {
-        throw;
-    } catch (const Error& error) {
-        // Only the answer to a GET says why, and not every server knows HEAD.
-        log::debug(error.what());
+    // Only the answer to a GET says why, and not every server knows HEAD.
+    const auto response = unless_refused([&] { return fetch_manifest(tag_or_digest, true); });
+    if (!response) {
         return std::nullopt;
     }
+    const std::string digest = response->header("docker-content-digest");
+    const std::string type = response->header("content-type");
+    const bool is_usable = type.starts_with("application/vnd.oci.image.") ||
+                           type.ends_with("manifest.v2+json") || type.ends_with("list.v2+json");
+    return is_usable && is_sha256_digest(digest) ? std::optional(digest) : std::nullopt;
 }
 
 Response RegistryClient::fetch_manifest(const std::string& tag_or_digest, bool headers_only) {
@@ -137,17 +146,9 @@ std::string RegistryClient::small_blob(const std::string& digest, size_t limit) 
 
 std::vector<std::string> RegistryClient::referrers(const std::string& digest) {
     Request request = request_for("/referrers/" + digest);
-    Response response;
-    try {
-        response = fetch(request, "referrers");
-    } catch (const Cancelled&) {
-        throw;
-    } catch (const Unreachable&) {
-        throw;
-    } catch (const Error& error) {
-        // Registries that lack the API refuse it in many ways, not only with the prescribed 404.
-        log::debug(error.what());
-    }
+    // Registries that lack the API refuse it in many ways, not only with the prescribed 404.
+    Response response =
+        unless_refused([&] { return fetch(request, "referrers"); }).value_or(Response{});
     std::vector<std::string> pages;
     while (trim(response.body).starts_with('{')) {
         pages.push_back(std::move(response.body));

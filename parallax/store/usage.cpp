@@ -159,18 +159,17 @@ StoreUsage read_usage(const Store& store, time_t now) {
     Judge judge(store, now);
     std::map<std::string, std::pair<time_t, std::string>> latest_uses;
     // All processes first: one that ends after Slurm has answered may have submitted a job since.
-    std::vector<std::pair<std::string, bool>> files;
+    std::vector<std::tuple<std::string, std::optional<Mark>, bool>> files;
     for (const std::string& name : list_directory(store.path("use"))) {
         const auto mark = parse_mark(name);
-        files.emplace_back(name, mark && has_exited(*mark));
+        files.emplace_back(name, mark, mark && has_exited(*mark));
     }
-    for (const auto& [name, had_exited] : files) {
+    for (const auto& [name, mark, had_exited] : files) {
         const std::string path = store.path("use/" + name);
         const auto status = status_of(path);
         if (!status) {
             continue;
         }
-        const auto mark = parse_mark(name);
         if (!mark || !S_ISREG(status->st_mode) || status->st_size != 0 ||
             status->st_mtime > status->st_ctime + max_seconds_after_ctime) {
             all.strays.push_back(path);

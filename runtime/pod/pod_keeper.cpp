@@ -9,7 +9,6 @@
 #include <list>
 #include <set>
 
-#include "base/layout.hpp"
 #include "base/text.hpp"
 #include "runtime/directory.hpp"
 #include "runtime/jobs.hpp"
@@ -220,7 +219,7 @@ private:
                 step.job == 0      ? std::to_string(getpid())
                 : assignment_.held ? plan_.request.name
                                    : step_label(step.step),
-                value_or(step.variables, "SLURMD_NODENAME", host_name()), companion.member.name,
+                join::node_name(step.variables), companion.member.name,
                 step.job != 0 && is_composite_job_id(element) ? element : ""};
     }
 

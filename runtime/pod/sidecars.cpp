@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <csignal>
 
-#include "base/layout.hpp"
-
 namespace brolga::runtime {
 
 using namespace std::chrono_literals;
@@ -107,8 +105,7 @@ void Sidecars::put_off(Watched& watched) {
 
 void Sidecars::tell(int messages, std::string_view news) const {
     const std::string line =
-        fmt::format("brolga: {}: {}\n",
-                    value_or(assignment_.step.variables, "SLURMD_NODENAME", host_name()), news);
+        fmt::format("brolga: {}: {}\n", join::node_name(assignment_.step.variables), news);
     [[maybe_unused]] const ssize_t told = write(messages, line.data(), line.size());
 }
 

@@ -14,8 +14,6 @@ namespace fs = std::filesystem;
 
 namespace {
 
-using Table = std::map<std::string, std::string>;
-
 constexpr size_t size_limit = size_t{1} << 30;
 /// Where it cannot make a device, fuse-overlayfs marks a removal with a file of this prefix.
 constexpr std::string_view whiteout_prefix = ".wh.";
@@ -26,11 +24,11 @@ std::string file_of(const Container& container) {
 
 /// A pod's containers each have a directory in the layer, named as their private one is.
 std::string upper_directory(const Container& container, const std::string& layer) {
-    if (layer.empty()) {
-        return container.directory + "/upper";
-    }
-    const fs::path members = layer / fs::path(container.directory).filename() / "upper";
-    return fs::exists(members) ? members.string() : layer + "/upper";
+    const std::string members = Filesystems::upper_in(
+        container.directory, layer / fs::path(container.directory).filename());
+    return !layer.empty() && fs::exists(members)
+               ? members
+               : Filesystems::upper_in(container.directory, layer);
 }
 
 void add_states(Baseline& baseline, const std::string& directory) {
@@ -43,27 +41,10 @@ void add_states(Baseline& baseline, const std::string& directory) {
     }
 }
 
-std::string pack_table(const Table& table) {
-    wire::Words words;
-    for (const auto& [key, value] : table) {
-        words.insert(words.end(), {key, value});
-    }
-    return wire::pack(words);
-}
-
-Table unpack_table(std::string_view bytes) {
-    const wire::Words words = join::unpack_words(bytes);
-    Table table;
-    for (size_t at = 0; at + 1 < words.size(); at += 2) {
-        table[words[at]] = words[at + 1];
-    }
-    return table;
-}
-
 }  // namespace
 
-Table layer_states(const std::string& directory) {
-    Table states;
+std::map<std::string, std::string> layer_states(const std::string& directory) {
+    std::map<std::string, std::string> states;
     std::error_code error;
     for (fs::directory_iterator entry(directory, error), end; !error && entry != end;
          entry.increment(error)) {
@@ -106,15 +87,15 @@ void record_baseline(const Container& container, const std::string& layer,
             baseline.accounts[path] = read_all(file.get(), size_limit, path);
         }
     }
-    write_file(file_of(container),
-               wire::pack({"baseline", baseline.upper, image_file, pack_table(baseline.states),
-                           pack_table(baseline.accounts)}));
+    write_file(file_of(container), wire::pack({"baseline", baseline.upper, image_file,
+                                               join::pack_table(baseline.states),
+                                               join::pack_table(baseline.accounts)}));
 }
 
 Baseline read_baseline(const Container& container) {
     const wire::Words words = join::unpack_words(read_file(file_of(container), size_limit));
     join::expect(words, "baseline", 4);
-    return {words[1], words[2], unpack_table(words[3]), unpack_table(words[4])};
+    return {words[1], words[2], join::unpack_table(words[3]), join::unpack_table(words[4])};
 }
 
 }  // namespace brolga::runtime

@@ -15,9 +15,9 @@ struct Baseline {
     /// Opens the image's bytes, even if its file has been replaced.
     std::string image_file;
     /// What `layer_states` gave for each path, such as "/etc/passwd".
-    std::map<std::string, std::string> states;
+    Variables states;
     /// The contents of /etc/passwd and /etc/group.
-    std::map<std::string, std::string> accounts;
+    Variables accounts;
 };
 
 /// Each name in a directory of the layer, with a word that differs once the file has been changed.

@@ -11,6 +11,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "runtime/furnish.hpp"
+#include "runtime/root_filesystem.hpp"
 
 namespace brolga::runtime {
 
@@ -83,7 +84,9 @@ std::string undo_accounts(const std::string& original, const std::string& furnis
 class Finder {
 public:
     Finder(const Container& container, const Baseline& baseline, const Variables& variables)
-        : baseline_(baseline), root_(container.root), lower_(container.directory + "/lower") {
+        : baseline_(baseline),
+          root_(container.root),
+          lower_(Filesystems::image_in(container.directory)) {
         for (const char* path : {"/tmp", "/var/tmp"}) {
             add_resolved(private_, path);
         }

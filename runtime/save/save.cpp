@@ -7,7 +7,6 @@
 #include <csignal>
 #include <thread>
 
-#include "base/layout.hpp"
 #include "base/text.hpp"
 #include "join/ending.hpp"
 #include "join/save_target.hpp"
@@ -60,7 +59,7 @@ Save::Save(Container container, const join::Step& step, const std::string& path,
       variables_(step.variables),
       label_(save_label(step.job, step.step)),
       writer_(writer),
-      path_(path.ends_with('/') ? path + label_ + ".sqsh" : path),
+      path_(join::image_path(path, label_)),
       changes_path_(join::changes_path(path_, label_, variables_)) {}
 
 void Save::keep_changes_from_now() {
@@ -70,7 +69,7 @@ void Save::keep_changes_from_now() {
         bool announced = false;
         for (std::chrono::milliseconds pause = 500ms; !end.passed(); pause += pause / 4) {
             if (write_changes_file(false, false) && !std::exchange(announced, true)) {
-                say("the changes so far are kept: " + restore_hint());
+                say("the changes so far are kept: " + join::restore_hint(changes_path_));
             }
             std::this_thread::sleep_for(pause);
         }
@@ -104,7 +103,7 @@ void Save::finish(bool succeeded) {
         write_image(path);
     } catch (const Error& error) {
         throw Error(fmt::format("the container was not saved whole: {}", error.what()),
-                    "its changes are kept: " + restore_hint());
+                    "its changes are kept: " + join::restore_hint(changes_path_));
     }
     unlink(changes_path_.c_str());
 }
@@ -153,7 +152,8 @@ void Save::write_image(const std::string& path) const {
             apply_changes({.path = base, .offset = parallax::open_image_file(base).offset},
                           changes.get(), changes_path_, file.fd());
         },
-        fmt::format("saving {}; should that be cut short, {}", quote(path_), restore_hint()));
+        fmt::format("saving {}; should that be cut short, {}", quote(path_),
+                    join::restore_hint(changes_path_)));
     join::image_to_replace(path);
     file.publish(path);
 }
@@ -183,15 +183,9 @@ void Save::in_child(const std::function<void()>& work, const std::string& if_slo
 }
 
 void Save::say(const std::string& text) const {
-    const std::string line =
-        fmt::format("brolga: {}: {}\n", value_or(variables_, "SLURMD_NODENAME", host_name()), text);
+    const std::string line = fmt::format("brolga: {}: {}\n", join::node_name(variables_), text);
     // The save matters more than the message, which fails if srun has gone.
     [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), line.size());
-}
-
-std::string Save::restore_hint() const {
-    return fmt::format("\"{}\" makes the image",
-                       shell_words({"brolga", "restore", changes_path_, "NEW.sqsh"}));
 }
 
 }  // namespace brolga::runtime

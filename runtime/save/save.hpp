@@ -33,7 +33,6 @@ private:
     std::string choose_path() const;
     void in_child(const std::function<void()>& work, const std::string& if_slow = {}) const;
     void say(const std::string& text) const;
-    std::string restore_hint() const;
 
     Container container_;
     Variables variables_;
