@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "ctl/stores.hpp"
-#include "parallax/pull.hpp"
+#include "parallax/pull/pull.hpp"
 
 namespace brolga::ctl {
 

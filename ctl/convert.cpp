@@ -7,7 +7,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "ctl/stores.hpp"
-#include "parallax/pull.hpp"
+#include "parallax/pull/pull.hpp"
 
 namespace brolga::ctl {
 

@@ -12,8 +12,8 @@
 #include "base/text.hpp"
 #include "ctl/doctor.hpp"
 #include "guest/guest.hpp"
-#include "parallax/convert/image_file.hpp"
 #include "parallax/fuse/command.hpp"
+#include "parallax/image_file/image_file.hpp"
 #include "runtime/namespaces.hpp"
 #include "runtime/request.hpp"
 

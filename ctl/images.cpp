@@ -8,11 +8,11 @@
 #include "ctl/lookup.hpp"
 #include "ctl/stores.hpp"
 #include "ctl/table.hpp"
-#include "parallax/convert/image_file.hpp"
-#include "parallax/progress.hpp"
-#include "parallax/source/reference.hpp"
+#include "parallax/common/progress.hpp"
+#include "parallax/image_file/image_file.hpp"
+#include "parallax/oci/reference.hpp"
 #include "parallax/store/evidence.hpp"
-#include "parallax/store/listing.hpp"
+#include "parallax/upkeep/listing.hpp"
 
 // "images" and "inspect", which describe an image with the same fields.
 namespace brolga::ctl {

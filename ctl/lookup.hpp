@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "parallax/store/listing.hpp"
+#include "parallax/upkeep/listing.hpp"
 
 namespace brolga::ctl {
 

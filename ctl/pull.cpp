@@ -1,4 +1,4 @@
-#include "parallax/pull.hpp"
+#include "parallax/pull/pull.hpp"
 
 #include <fmt/core.h>
 

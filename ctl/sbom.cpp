@@ -7,7 +7,7 @@
 #include "ctl/lookup.hpp"
 #include "ctl/stores.hpp"
 #include "ctl/table.hpp"
-#include "parallax/convert/image_file.hpp"
+#include "parallax/image_file/image_file.hpp"
 #include "parallax/store/evidence.hpp"
 
 namespace brolga::ctl {

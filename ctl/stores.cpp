@@ -8,7 +8,7 @@
 
 #include "base/report.hpp"
 #include "base/text.hpp"
-#include "parallax/search.hpp"
+#include "parallax/pull/search.hpp"
 #include "runtime/image_options.hpp"
 
 namespace brolga::ctl {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ctl/command.hpp"
-#include "parallax/parallax.hpp"
+#include "parallax/pull/acquire.hpp"
 #include "parallax/store/store.hpp"
 
 // What the image subcommands share.

@@ -2,8 +2,8 @@
 
 #include "base/text.hpp"
 #include "ctl/stores.hpp"
-#include "parallax/pull.hpp"
-#include "parallax/store/listing.hpp"
+#include "parallax/pull/pull.hpp"
+#include "parallax/upkeep/listing.hpp"
 
 namespace brolga::ctl {
 

@@ -16,7 +16,7 @@
 #include "edf/template.hpp"
 #include "hooks/cdi.hpp"
 #include "hooks/selection.hpp"
-#include "parallax/source/reference.hpp"
+#include "parallax/oci/reference.hpp"
 #include "runtime/image_options.hpp"
 #include "runtime/request.hpp"
 #include "runtime/unasked_mounts.hpp"

@@ -5,10 +5,10 @@
 #include "base/text.hpp"
 #include "ctl/json.hpp"
 #include "ctl/stores.hpp"
-#include "parallax/convert/sha256.hpp"
-#include "parallax/source/reference.hpp"
-#include "parallax/store/files.hpp"
-#include "parallax/store/listing.hpp"
+#include "parallax/common/files.hpp"
+#include "parallax/common/sha256.hpp"
+#include "parallax/oci/reference.hpp"
+#include "parallax/upkeep/listing.hpp"
 
 namespace brolga::ctl {
 

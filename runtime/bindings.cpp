@@ -11,7 +11,7 @@
 #include "base/error.hpp"
 #include "base/layout.hpp"
 #include "base/text.hpp"
-#include "parallax/convert/image_file.hpp"
+#include "parallax/image_file/image_file.hpp"
 
 namespace brolga::runtime {
 

@@ -8,7 +8,7 @@
 #include "hooks/hooks.hpp"
 #include "join/protocol.hpp"
 #include "join/ticket.hpp"
-#include "parallax/image.hpp"
+#include "parallax/oci/image.hpp"
 #include "runtime/bindings.hpp"
 
 namespace brolga::runtime {

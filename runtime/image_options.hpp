@@ -2,7 +2,7 @@
 
 #include "base/variables.hpp"
 #include "edf/site.hpp"
-#include "parallax/parallax.hpp"
+#include "parallax/pull/acquire.hpp"
 
 namespace brolga::runtime {
 

@@ -4,7 +4,7 @@
 
 #include "edf/site.hpp"
 #include "join/protocol.hpp"
-#include "parallax/image.hpp"
+#include "parallax/oci/image.hpp"
 
 namespace brolga::runtime {
 

@@ -14,7 +14,7 @@
 #include "edf/slurm_variables.hpp"
 #include "guest/guest.hpp"
 #include "join/ending.hpp"
-#include "parallax/convert/resources.hpp"
+#include "parallax/common/resources.hpp"
 #include "runtime/device_directory.hpp"
 #include "runtime/furnish.hpp"
 #include "runtime/hook_log.hpp"

@@ -5,7 +5,7 @@
 
 #include "edf/edf.hpp"
 #include "join/protocol.hpp"
-#include "parallax/parallax.hpp"
+#include "parallax/pull/acquire.hpp"
 #include "runtime/request.hpp"
 
 namespace brolga::runtime {

@@ -10,7 +10,7 @@
 #include "base/percent.hpp"
 #include "base/text.hpp"
 #include "edf/edf.hpp"
-#include "parallax/parallax.hpp"
+#include "parallax/pull/acquire.hpp"
 
 namespace brolga::runtime {
 

@@ -6,7 +6,7 @@
 #include "base/process.hpp"
 #include "edf/site.hpp"
 #include "join/protocol.hpp"
-#include "parallax/image.hpp"
+#include "parallax/oci/image.hpp"
 
 namespace brolga::runtime {
 

@@ -9,9 +9,9 @@
 #include "base/text.hpp"
 #include "edf/template.hpp"
 #include "join/protocol.hpp"
-#include "parallax/parallax.hpp"
-#include "parallax/store/job_queue.hpp"
+#include "parallax/pull/acquire.hpp"
 #include "parallax/store/marks.hpp"
+#include "parallax/upkeep/job_queue.hpp"
 #include "runtime/image_options.hpp"
 #include "runtime/pod/logs.hpp"
 

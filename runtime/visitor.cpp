@@ -10,7 +10,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "parallax/trust/admission.hpp"
+#include "parallax/pull/admission.hpp"
 #include "runtime/holder.hpp"
 #include "runtime/image_options.hpp"
 #include "runtime/plan.hpp"

@@ -10,11 +10,11 @@
 #include "base/fd.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "parallax/convert/image_writer.hpp"
-#include "parallax/convert/layer_reader.hpp"
-#include "parallax/convert/read_ahead.hpp"
 #include "parallax/convert/reuse.hpp"
-#include "parallax/convert/shadow.hpp"
+#include "parallax/layers/hidden_paths.hpp"
+#include "parallax/layers/layer_reader.hpp"
+#include "parallax/layers/read_ahead.hpp"
+#include "parallax/squashfs/image_writer.hpp"
 
 // Layers stream past newest first, and the data of every file that does not look hidden is stored
 // as it comes. Their headers are then replayed oldest first, which settles the tree. Whatever data

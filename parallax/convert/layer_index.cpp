@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 #include <zstd.h>
 
-#include "parallax/convert/file_io.hpp"
+#include "parallax/common/file_io.hpp"
 #include "parallax/convert/reuse.hpp"
 
 // An index is a checksum of the rest, then records in zstd frames. See docs/conversion.md.

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "parallax/convert/file_io.hpp"
+#include "parallax/common/file_io.hpp"
 
 namespace brolga::parallax {
 

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "parallax/convert/channel.hpp"
-#include "parallax/convert/data_map.hpp"
-#include "parallax/convert/entry.hpp"
+#include "parallax/common/channel.hpp"
+#include "parallax/layers/entry.hpp"
+#include "parallax/squashfs/data_map.hpp"
 
 // The layer index, and copying finished blocks from the image that it describes.
 namespace brolga::parallax {

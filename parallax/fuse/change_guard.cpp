@@ -2,8 +2,8 @@
 
 #include <sqfs/super.h>
 
-#include "parallax/convert/file_io.hpp"
-#include "parallax/convert/live_file.hpp"
+#include "parallax/common/file_io.hpp"
+#include "parallax/image_file/live_file.hpp"
 
 namespace brolga::parallax::fuse {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "parallax/image.hpp"
+#include "parallax/oci/image.hpp"
 
 namespace brolga::parallax::fuse {
 

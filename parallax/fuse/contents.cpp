@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "parallax/convert/entry.hpp"
+#include "parallax/layers/entry.hpp"
 
 namespace brolga::parallax::fuse {
 

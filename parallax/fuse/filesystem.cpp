@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "parallax/convert/entry.hpp"
+#include "parallax/layers/entry.hpp"
 
 namespace brolga::parallax::fuse {
 

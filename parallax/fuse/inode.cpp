@@ -7,7 +7,7 @@
 
 #include <array>
 
-#include "parallax/convert/entry.hpp"
+#include "parallax/layers/entry.hpp"
 
 namespace brolga::parallax::fuse {
 

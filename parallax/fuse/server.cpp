@@ -13,9 +13,9 @@
 #include <thread>
 
 #include "base/text.hpp"
-#include "parallax/convert/entry.hpp"
-#include "parallax/convert/resources.hpp"
+#include "parallax/common/resources.hpp"
 #include "parallax/fuse/filesystem.hpp"
+#include "parallax/layers/entry.hpp"
 
 namespace brolga::parallax::fuse {
 

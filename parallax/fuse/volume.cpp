@@ -8,10 +8,10 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "parallax/convert/compressor.hpp"
-#include "parallax/convert/entry.hpp"
-#include "parallax/convert/file_io.hpp"
-#include "parallax/convert/squashfs.hpp"
+#include "parallax/common/file_io.hpp"
+#include "parallax/layers/entry.hpp"
+#include "parallax/squashfs/compressor.hpp"
+#include "parallax/squashfs/library.hpp"
 
 namespace brolga::parallax::fuse {
 

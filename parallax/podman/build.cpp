@@ -13,10 +13,10 @@
 #include "base/log.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
-#include "parallax/import.hpp"
-#include "parallax/pull.hpp"
-#include "parallax/store/files.hpp"
-#include "parallax/trust/admission.hpp"
+#include "parallax/common/files.hpp"
+#include "parallax/pull/admission.hpp"
+#include "parallax/pull/import.hpp"
+#include "parallax/pull/pull.hpp"
 
 namespace brolga::parallax {
 

@@ -12,9 +12,9 @@
 #include "base/layout.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
+#include "parallax/common/files.hpp"
 #include "parallax/fuse/command.hpp"
 #include "parallax/podman/view.hpp"
-#include "parallax/store/files.hpp"
 #include "parallax/store/marks.hpp"
 
 namespace brolga::parallax {

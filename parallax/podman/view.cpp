@@ -9,12 +9,12 @@
 #include "base/atomic_file.hpp"
 #include "base/layout.hpp"
 #include "base/text.hpp"
-#include "parallax/convert/sha256.hpp"
-#include "parallax/json.hpp"
+#include "parallax/common/files.hpp"
+#include "parallax/common/json.hpp"
+#include "parallax/common/sha256.hpp"
+#include "parallax/pull/search.hpp"
 #include "parallax/registry/credentials.hpp"
-#include "parallax/search.hpp"
-#include "parallax/store/files.hpp"
-#include "parallax/store/listing.hpp"
+#include "parallax/upkeep/listing.hpp"
 
 namespace brolga::parallax {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "parallax/parallax.hpp"
+#include "parallax/pull/acquire.hpp"
 
 namespace brolga::parallax {
 

@@ -8,7 +8,7 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "parallax/convert/sha256.hpp"
+#include "parallax/common/sha256.hpp"
 
 namespace brolga::parallax {
 

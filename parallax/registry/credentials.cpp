@@ -9,7 +9,7 @@
 #include "base/log.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
-#include "parallax/json.hpp"
+#include "parallax/common/json.hpp"
 #include "parallax/registry/settings.hpp"
 
 namespace brolga::parallax {

@@ -9,7 +9,7 @@
 
 #include "base/deadline.hpp"
 #include "base/variables.hpp"
-#include "parallax/source/reference.hpp"
+#include "parallax/oci/reference.hpp"
 
 // Finding a user's login, and the messages of a registry's authentication.
 namespace brolga::parallax {

@@ -10,7 +10,7 @@
 #include <mutex>
 #include <thread>
 
-#include "parallax/store/files.hpp"
+#include "parallax/common/files.hpp"
 
 namespace brolga::parallax {
 

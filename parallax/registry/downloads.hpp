@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "parallax/convert/convert.hpp"
-#include "parallax/source/manifest.hpp"
+#include "parallax/oci/manifest.hpp"
 
 namespace brolga::parallax {
 

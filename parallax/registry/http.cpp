@@ -14,9 +14,9 @@
 #include "base/log.hpp"
 #include "base/percent.hpp"
 #include "base/text.hpp"
+#include "parallax/common/errors.hpp"
 #include "parallax/convert/convert.hpp"
-#include "parallax/errors.hpp"
-#include "parallax/source/reference.hpp"
+#include "parallax/oci/reference.hpp"
 
 namespace brolga::parallax {
 

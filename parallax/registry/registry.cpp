@@ -6,10 +6,10 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "parallax/convert/sha256.hpp"
+#include "parallax/common/sha256.hpp"
+#include "parallax/pull/enforce.hpp"
 #include "parallax/registry/client.hpp"
 #include "parallax/registry/downloads.hpp"
-#include "parallax/trust/enforce.hpp"
 
 namespace brolga::parallax {
 

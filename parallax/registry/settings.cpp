@@ -5,9 +5,9 @@
 
 #include "base/fd.hpp"
 #include "base/text.hpp"
-#include "parallax/errors.hpp"
-#include "parallax/store/files.hpp"
-#include "parallax/toml.hpp"
+#include "parallax/common/errors.hpp"
+#include "parallax/common/files.hpp"
+#include "parallax/common/toml.hpp"
 
 namespace brolga::parallax {
 

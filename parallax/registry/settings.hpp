@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/variables.hpp"
+#include "parallax/oci/reference.hpp"
 #include "parallax/registry/http.hpp"
-#include "parallax/source/reference.hpp"
 
 // What Podman's configuration files say about registries.
 namespace brolga::parallax {

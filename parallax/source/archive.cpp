@@ -9,11 +9,11 @@
 
 #include "base/fd.hpp"
 #include "base/text.hpp"
+#include "parallax/common/errors.hpp"
+#include "parallax/common/file_io.hpp"
+#include "parallax/common/sha256.hpp"
 #include "parallax/convert/convert.hpp"
-#include "parallax/convert/file_io.hpp"
-#include "parallax/convert/sha256.hpp"
-#include "parallax/convert/tar.hpp"
-#include "parallax/errors.hpp"
+#include "parallax/layers/tar.hpp"
 
 namespace brolga::parallax {
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "parallax/convert/sha256.hpp"
-#include "parallax/json.hpp"
+#include "parallax/common/json.hpp"
+#include "parallax/common/sha256.hpp"
 
 namespace brolga::parallax {
 

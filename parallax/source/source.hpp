@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "parallax/parallax.hpp"
-#include "parallax/source/manifest.hpp"
-#include "parallax/source/reference.hpp"
+#include "parallax/oci/manifest.hpp"
+#include "parallax/oci/reference.hpp"
+#include "parallax/pull/acquire.hpp"
 
 namespace brolga::parallax {
 

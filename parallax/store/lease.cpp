@@ -10,8 +10,8 @@
 #include "base/layout.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "parallax/source/reference.hpp"
-#include "parallax/store/files.hpp"
+#include "parallax/common/files.hpp"
+#include "parallax/oci/reference.hpp"
 
 namespace brolga::parallax {
 

@@ -14,9 +14,9 @@
 #include "base/log.hpp"
 #include "base/percent.hpp"
 #include "base/text.hpp"
-#include "parallax/convert/sha256.hpp"
-#include "parallax/source/reference.hpp"
-#include "parallax/store/files.hpp"
+#include "parallax/common/files.hpp"
+#include "parallax/common/sha256.hpp"
+#include "parallax/oci/reference.hpp"
 #include "parallax/store/wide_step.hpp"
 
 namespace brolga::parallax {

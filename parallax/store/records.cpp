@@ -1,8 +1,8 @@
 #include "parallax/store/records.hpp"
 
 #include "base/text.hpp"
-#include "parallax/convert/sha256.hpp"
-#include "parallax/json.hpp"
+#include "parallax/common/json.hpp"
+#include "parallax/common/sha256.hpp"
 
 namespace brolga::parallax {
 

@@ -10,10 +10,10 @@
 #include "base/atomic_file.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "parallax/convert/sha256.hpp"
-#include "parallax/source/manifest.hpp"
-#include "parallax/source/reference.hpp"
-#include "parallax/store/files.hpp"
+#include "parallax/common/files.hpp"
+#include "parallax/common/sha256.hpp"
+#include "parallax/oci/manifest.hpp"
+#include "parallax/oci/reference.hpp"
 
 namespace brolga::parallax {
 

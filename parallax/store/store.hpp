@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "parallax/parallax.hpp"
+#include "parallax/pull/acquire.hpp"
 #include "parallax/store/records.hpp"
 
 namespace brolga::parallax {

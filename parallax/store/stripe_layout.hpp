@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "parallax/parallax.hpp"
+#include "parallax/pull/acquire.hpp"
 
 namespace brolga::parallax {
 

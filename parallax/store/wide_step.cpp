@@ -1,7 +1,7 @@
 #include "parallax/store/wide_step.hpp"
 
 #include "base/text.hpp"
-#include "parallax/errors.hpp"
+#include "parallax/common/errors.hpp"
 
 namespace brolga::parallax {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "parallax/source/reference.hpp"
+#include "parallax/oci/reference.hpp"
 
 // Whether the name in a signature vouches for the name that was asked for.
 namespace brolga::parallax {

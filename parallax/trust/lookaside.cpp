@@ -5,7 +5,7 @@
 #include "base/error.hpp"
 #include "base/fd.hpp"
 #include "base/text.hpp"
-#include "parallax/store/files.hpp"
+#include "parallax/common/files.hpp"
 #include "parallax/trust/yaml_settings.hpp"
 
 namespace brolga::parallax {

@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "parallax/convert/sha256.hpp"
+#include "parallax/common/sha256.hpp"
 
 namespace brolga::parallax {
 

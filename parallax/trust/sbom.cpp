@@ -5,12 +5,12 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "parallax/convert/image_file.hpp"
-#include "parallax/convert/sha256.hpp"
+#include "parallax/common/json_walk.hpp"
+#include "parallax/common/sha256.hpp"
+#include "parallax/image_file/image_file.hpp"
 #include "parallax/source/archive.hpp"
 #include "parallax/source/artifact.hpp"
 #include "parallax/trust/attestation.hpp"
-#include "parallax/trust/json_walk.hpp"
 
 namespace brolga::parallax {
 

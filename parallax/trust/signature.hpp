@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "parallax/errors.hpp"
+#include "parallax/common/errors.hpp"
 #include "parallax/trust/policy.hpp"
 
 // Judging signatures against a policy. Nothing here uses the network.

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "parallax/trust/json_walk.hpp"
+#include "parallax/common/json_walk.hpp"
 
 namespace brolga::parallax {
 

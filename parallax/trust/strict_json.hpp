@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "parallax/json.hpp"
+#include "parallax/common/json.hpp"
 
 namespace brolga::parallax {
 

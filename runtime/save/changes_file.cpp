@@ -7,10 +7,10 @@
 
 #include "base/text.hpp"
 #include "join/save_target.hpp"
-#include "parallax/convert/image_file.hpp"
-#include "parallax/convert/snapshot.hpp"
-#include "parallax/convert/squashfs_reader.hpp"
-#include "parallax/parallax.hpp"
+#include "parallax/image_file/image_file.hpp"
+#include "parallax/pull/acquire.hpp"
+#include "parallax/squashfs/reader.hpp"
+#include "parallax/squashfs/snapshot.hpp"
 
 namespace brolga::runtime {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "parallax/image.hpp"
+#include "parallax/oci/image.hpp"
 #include "runtime/save/changes.hpp"
 
 // A container's changes as one file: a SquashFS of the changed files, followed by a manifest.

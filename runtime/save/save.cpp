@@ -10,7 +10,7 @@
 #include "base/text.hpp"
 #include "join/ending.hpp"
 #include "join/save_target.hpp"
-#include "parallax/convert/image_file.hpp"
+#include "parallax/image_file/image_file.hpp"
 #include "runtime/directory.hpp"
 #include "runtime/save/changes_file.hpp"
 #include "runtime/save/output_file.hpp"

@@ -1,5 +1,5 @@
 // The name of an image.
-#include "parallax/source/reference.hpp"
+#include "parallax/oci/reference.hpp"
 
 #include "edf/values.hpp"
 #include "tests/fuzz/fuzz.hpp"

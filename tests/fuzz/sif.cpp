@@ -2,7 +2,7 @@
 #include <fmt/core.h>
 
 #include "base/fd.hpp"
-#include "parallax/convert/image_file.hpp"
+#include "parallax/image_file/image_file.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 // libsquashfs asks for as much memory as an inode claims, and reports an error if there is none.

@@ -1,5 +1,5 @@
 // A layer's archive.
-#include "parallax/convert/tar.hpp"
+#include "parallax/layers/tar.hpp"
 
 #include <fmt/core.h>
 

@@ -24,6 +24,10 @@ MAY_INCLUDE = {
             "plugin/settings.hpp"],
 }
 
+# A file in one of these subfolders may include its own and earlier ones, and none lies beside them.
+SUBFOLDERS: dict[str, list[str]] = {
+}
+
 # These run inside containers, without Brolga's libraries.
 STANDALONE = ("guest/", "hooks/programs/ssh_session.cpp")
 
@@ -43,7 +47,10 @@ INCLUDES = {name: re.findall(r'#include "(.*)"', text) for name, text in SOURCES
 
 
 def test_every_folder_of_code_has_its_rule():
-    assert {path.parent.name for path in PROJECT.glob("*/*.[ch]pp")} == MAY_INCLUDE.keys()
+    with_code = {path.relative_to(PROJECT).parts[0] for depth in ("*", "*/*")
+                 for path in PROJECT.glob(f"{depth}/*.[ch]pp")}
+    assert {name for name in with_code if name != "tests" and not name.startswith("build")} \
+        == MAY_INCLUDE.keys()
 
 
 @pytest.mark.parametrize("folder", MAY_INCLUDE)
@@ -51,6 +58,22 @@ def test_a_folder_includes_only_what_lies_below_it(folder):
     allowed = (f"{folder}/", *MAY_INCLUDE[folder])
     assert [(name, header) for name, headers in INCLUDES.items() for header in headers
             if name.startswith(f"{folder}/") and not header.startswith(allowed)] == []
+
+
+@pytest.mark.parametrize("folder", SUBFOLDERS)
+def test_every_file_lies_in_a_listed_subfolder(folder):
+    assert {name.split("/")[1] for name in SOURCES if name.startswith(f"{folder}/")} \
+        == set(SUBFOLDERS[folder])
+
+
+@pytest.mark.parametrize("folder", SUBFOLDERS)
+def test_a_subfolder_includes_only_earlier_ones(folder):
+    def rank(path):
+        return SUBFOLDERS[folder].index(path.split("/")[1])
+
+    assert [(name, header) for name, headers in INCLUDES.items() for header in headers
+            if name.startswith(f"{folder}/") and header.startswith(f"{folder}/")
+            and rank(header) > rank(name)] == []
 
 
 def test_no_headers_include_each_other():

@@ -6,14 +6,14 @@
 
 #include "base/atomic_file.hpp"
 #include "base/text.hpp"
-#include "parallax/convert/sha256.hpp"
-#include "parallax/quantity.hpp"
+#include "parallax/common/quantity.hpp"
+#include "parallax/common/sha256.hpp"
+#include "parallax/oci/manifest.hpp"
+#include "parallax/pull/sync_list.hpp"
 #include "parallax/registry/credentials.hpp"
 #include "parallax/registry/settings.hpp"
 #include "parallax/source/archive.hpp"
-#include "parallax/source/manifest.hpp"
 #include "parallax/store/lease.hpp"
-#include "parallax/sync_list.hpp"
 
 namespace brolga::parallax {
 namespace {

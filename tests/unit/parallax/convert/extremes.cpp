@@ -2,7 +2,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "parallax/convert/image_file.hpp"
+#include "parallax/image_file/image_file.hpp"
 #include "tests/unit/parallax/convert/fixture.hpp"
 
 // Input at the limits, and input that changes while it is read.

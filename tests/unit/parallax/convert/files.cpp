@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "parallax/convert/image_file.hpp"
-#include "parallax/convert/shell_text.hpp"
+#include "parallax/image_file/image_file.hpp"
+#include "parallax/image_file/shell_text.hpp"
 #include "tests/unit/parallax/convert/fixture.hpp"
 
 namespace brolga::parallax::convert_test {

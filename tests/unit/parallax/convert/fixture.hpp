@@ -14,9 +14,9 @@
 
 #include "base/atomic_file.hpp"
 #include "base/process.hpp"
+#include "parallax/common/sha256.hpp"
 #include "parallax/convert/convert.hpp"
-#include "parallax/convert/sha256.hpp"
-#include "parallax/convert/squashfs_reader.hpp"
+#include "parallax/squashfs/reader.hpp"
 
 // Making layers, and looking at what they became.
 namespace brolga::parallax::convert_test {

@@ -1,8 +1,8 @@
-#include "parallax/convert/read_ahead.hpp"
+#include "parallax/layers/read_ahead.hpp"
 
 #include <future>
 
-#include "parallax/convert/small_files.hpp"
+#include "parallax/squashfs/small_files.hpp"
 #include "tests/unit/parallax/convert/fixture.hpp"
 
 namespace brolga::parallax::convert_test {

@@ -3,9 +3,9 @@
 #include <filesystem>
 #include <future>
 
-#include "parallax/convert/decoder.hpp"
-#include "parallax/convert/resources.hpp"
-#include "parallax/convert/tar.hpp"
+#include "parallax/common/resources.hpp"
+#include "parallax/layers/decoder.hpp"
+#include "parallax/layers/tar.hpp"
 #include "tests/unit/parallax/convert/fixture.hpp"
 
 namespace brolga::parallax::convert_test {

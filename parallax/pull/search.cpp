@@ -1,0 +1,155 @@
+#include "parallax/pull/search.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/log.hpp"
+#include "parallax/common/files.hpp"
+#include "parallax/common/sha256.hpp"
+#include "parallax/registry/settings.hpp"
+
+namespace brolga::parallax {
+
+Search::Search(const Options& options)
+    : options_(options), platform_(parse_platform(options.platform)) {
+    for (const std::string& directory : options.stores) {
+        try {
+            if (auto store = Store::open(directory, options)) {
+                stores_.push_back(std::move(*store));
+            }
+        } catch (const SystemError& error) {
+            // Another project's store is none of this user's business.
+            const auto kind = options.store_kinds.find(directory);
+            const bool expected = error.code() == EACCES && kind != options.store_kinds.end() &&
+                                  kind->second == StoreKind::project;
+            (expected ? log::debug : log::warn)(error.what());
+        } catch (const Error& error) {
+            log::warn(error.what());
+        }
+    }
+}
+
+void Search::refresh(const Store& store, const std::string& digest) {
+    store.refresh(digest);
+    if (std::none_of(stores_.begin(), stores_.end(),
+                     [&](const Store& each) { return each.directory() == store.directory(); })) {
+        stores_.push_back(store);
+    }
+}
+
+SourceName Search::interpret(const std::string& text, const std::string& pinned_digest) const {
+    constexpr std::string_view prefix = "sha256:";
+    constexpr size_t fewest_digits = 6;
+    // So many are no word: a registry's image of that name would be a stranger's.
+    constexpr size_t digits_shown = 12;
+    SourceName source = parse_source(text);
+    const std::string digits = text.substr(text.starts_with(prefix) ? prefix.size() : 0);
+    if (source.kind != SourceName::Kind::registry || digits.size() < fewest_digits ||
+        digits.find_first_not_of("0123456789abcdef") != std::string::npos) {
+        return source;
+    }
+    std::set<std::string> matches;
+    if (!pinned_digest.empty()) {
+        if (!digest_hex(pinned_digest).starts_with(digits)) {
+            return source;
+        }
+        matches.insert(pinned_digest);
+    } else if (by_name(source)) {
+        return source;
+    } else {
+        for (const Store& store : stores_) {
+            for (const char* directory : {"images", "indexes"}) {
+                for (const std::string& name : list_directory(store.path(directory))) {
+                    if (name.starts_with(digits) && is_sha256_digest("sha256:" + name)) {
+                        matches.insert("sha256:" + name);
+                    }
+                }
+            }
+        }
+    }
+    if (matches.size() > 1) {
+        throw Error("several images have a digest that starts with " + digits, "give more digits");
+    }
+    if (matches.empty() && (digits.size() >= digits_shown || digits != text)) {
+        throw ImageNotFound("no store has an image whose digest starts with " + digits,
+                            "see \"brolga images\"; for a repository of that name, add its tag");
+    }
+    return matches.empty() ? source : parse_source(*matches.begin());
+}
+
+std::optional<StoredImage> Search::by_manifest(const std::string& digest) const {
+    for (const Store& store : stores_) {
+        if (auto record = store.image(digest)) {
+            return StoredImage{store, std::move(*record)};
+        }
+    }
+    return std::nullopt;
+}
+
+std::optional<std::string> Search::index(const std::string& digest) const {
+    for (const Store& store : stores_) {
+        if (auto text = store.index(digest)) {
+            return text;
+        }
+    }
+    return std::nullopt;
+}
+
+std::vector<Descriptor> Search::images_in(const std::string& digest) const {
+    const auto text = index(digest);
+    if (!text) {
+        return {{.digest = digest}};
+    }
+    return images_of(parse_manifest(*text), [&](const std::string& inner) { return index(inner); });
+}
+
+std::optional<StoredImage> Search::by_digest(const std::string& digest) const {
+    const auto chosen = choose_image(images_in(digest), platform_);
+    return chosen ? by_manifest(chosen->digest) : std::nullopt;
+}
+
+std::vector<StoredImage> Search::every_platform(const std::string& digest) const {
+    std::vector<StoredImage> found;
+    for (const Descriptor& image : images_in(digest)) {
+        if (auto stored = by_manifest(image.digest)) {
+            found.push_back(std::move(*stored));
+        }
+    }
+    return found;
+}
+
+std::optional<Search::Named> Search::first_of(const std::vector<std::string>& names) const {
+    std::optional<Named> for_other_platform;
+    for (const Store& store : stores_) {
+        for (const std::string& name : names) {
+            const auto record = store.name(name);
+            if (!record) {
+                continue;
+            }
+            Named named{*record, by_digest(record->digest)};
+            // A given name never falls through to a registry's image of the same name.
+            if (named.image || record->given) {
+                return named;
+            }
+            if (!for_other_platform && !every_platform(record->digest).empty()) {
+                for_other_platform = named;
+            }
+        }
+    }
+    return for_other_platform;
+}
+
+std::optional<Search::Named> Search::by_name(const SourceName& source) const {
+    if (auto named = first_of({source.str()});
+        named || source.kind != SourceName::Kind::registry || !source.reference.host.empty()) {
+        return named;
+    }
+    std::vector<std::string> names;
+    for (const Reference& full :
+         RegistriesConf::load(options_.variables).candidates(source.reference)) {
+        names.push_back(full.str());
+    }
+    return first_of(names);
+}
+
+}  // namespace brolga::parallax

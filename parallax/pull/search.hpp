@@ -1,0 +1,56 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "parallax/oci/manifest.hpp"
+#include "parallax/oci/reference.hpp"
+#include "parallax/store/store.hpp"
+
+namespace brolga::parallax {
+
+struct StoredImage {
+    Store store;
+    ImageRecord record;
+};
+
+/// Looks through the stores in order. It reads a fixed few files in each, and writes nothing.
+class Search {
+public:
+    struct Named {
+        NameRecord record;
+        /// Nothing if it is stored only for other platforms, or if a given name has lost its image.
+        std::optional<StoredImage> image;
+    };
+
+    /// A store that cannot be used is passed over, with a warning.
+    explicit Search(const Options& options);
+
+    const std::vector<Store>& stores() const { return stores_; }
+    const Platform& platform() const { return platform_; }
+    /// Takes in a store that may have been made or changed since, by any node.
+    void refresh(const Store& store, const std::string& digest = {});
+
+    /// As `parse_source`, but the start of a stored digest means that digest, unless it is also a
+    /// stored name.
+    SourceName interpret(const std::string& text, const std::string& pinned_digest) const;
+
+    /// The image for our platform, by its own digest or its index's.
+    std::optional<StoredImage> by_digest(const std::string& digest) const;
+    /// The same for every platform, once each.
+    std::vector<StoredImage> every_platform(const std::string& digest) const;
+    std::optional<Named> by_name(const SourceName& source) const;
+
+private:
+    std::optional<StoredImage> by_manifest(const std::string& digest) const;
+    std::optional<std::string> index(const std::string& digest) const;
+    std::vector<Descriptor> images_in(const std::string& digest) const;
+    std::optional<Named> first_of(const std::vector<std::string>& names) const;
+
+    const Options& options_;
+    Platform platform_;
+    std::vector<Store> stores_;
+};
+
+}  // namespace brolga::parallax

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+
+#include "parallax/layers/file_tree.hpp"
+#include "parallax/squashfs/data_writer.hpp"
+#include "parallax/squashfs/library.hpp"
+
+namespace brolga::parallax {
+
+/// One SquashFS file: room for the superblock, then the data, then everything that describes it.
+class ImageWriter {
+public:
+    /// Refuses settings that cannot be used.
+    ImageWriter(int fd, const ConvertSettings& settings, Pulse pulse);
+
+    /// For a `DataWriter`, or for copied pieces, to append to.
+    DataMap& map() { return map_; }
+
+    /// Writes the tables and the superblock, once every file of `tree` has its data in `map`.
+    /// Leaves out device nodes, which an unprivileged mount could not open.
+    ConvertResult finish(const Tree& tree);
+
+private:
+    int fd_;
+    Pulse pulse_;
+    SqfsFile file_;
+    SqfsObject<sqfs_compressor_t> compressor_;
+    sqfs_super_t super_{};
+    DataMap map_;
+};
+
+/// The entry for `embedded_config_path`, with its data written.
+Entry store_config(const std::string& json, Catalog& catalog, DataWriter& writer);
+
+}  // namespace brolga::parallax
