@@ -14,8 +14,8 @@
 #include "guest/guest.hpp"
 #include "parallax/fuse/command.hpp"
 #include "parallax/image_file/image_file.hpp"
-#include "runtime/namespaces.hpp"
-#include "runtime/request.hpp"
+#include "runtime/common/request.hpp"
+#include "runtime/keeper/mounts/namespaces.hpp"
 
 namespace brolga::ctl::doctor {
 

@@ -14,7 +14,7 @@
 #include "hooks/hooks.hpp"
 #include "hooks/offer.hpp"
 #include "parallax/store/store.hpp"
-#include "runtime/image_options.hpp"
+#include "runtime/common/image_options.hpp"
 
 namespace brolga::ctl::doctor {
 

@@ -10,10 +10,10 @@
 #include "ctl/table.hpp"
 #include "hooks/oci.hpp"
 #include "hooks/selection.hpp"
-#include "runtime/bindings.hpp"
-#include "runtime/container.hpp"
-#include "runtime/namespaces.hpp"
-#include "runtime/plan.hpp"
+#include "runtime/common/container.hpp"
+#include "runtime/common/mounts.hpp"
+#include "runtime/common/plan.hpp"
+#include "runtime/keeper/mounts/namespaces.hpp"
 
 namespace brolga::ctl {
 

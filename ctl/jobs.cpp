@@ -1,6 +1,6 @@
 // ps, attach and save: the subcommands that reach into running jobs.
 
-#include "runtime/jobs.hpp"
+#include "runtime/jobs/slurm_jobs.hpp"
 
 #include <fmt/core.h>
 
@@ -12,8 +12,8 @@
 #include "ctl/json.hpp"
 #include "ctl/table.hpp"
 #include "join/save_target.hpp"
-#include "runtime/save/output_file.hpp"
-#include "runtime/supervisor.hpp"
+#include "runtime/results/output_file.hpp"
+#include "runtime/supervisor/supervisor.hpp"
 
 namespace brolga::ctl {
 namespace {

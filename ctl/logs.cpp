@@ -1,4 +1,4 @@
-#include "runtime/pod/logs.hpp"
+#include "runtime/common/pod_logs.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -12,7 +12,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "ctl/command.hpp"
-#include "runtime/jobs.hpp"
+#include "runtime/jobs/slurm_jobs.hpp"
 
 namespace brolga::ctl {
 namespace {

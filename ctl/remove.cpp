@@ -15,7 +15,7 @@
 #include "parallax/pull/sync_list.hpp"
 #include "parallax/upkeep/removal.hpp"
 #include "parallax/upkeep/scrub.hpp"
-#include "runtime/pod/logs.hpp"
+#include "runtime/common/pod_logs.hpp"
 
 // "rmi", "gc" and "sync", which take images out of a store under the same rules.
 namespace brolga::ctl {

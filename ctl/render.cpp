@@ -11,7 +11,7 @@
 #include "edf/edf.hpp"
 #include "edf/template.hpp"
 #include "edf/values.hpp"
-#include "runtime/unasked_mounts.hpp"
+#include "runtime/keeper/mounts/unasked.hpp"
 
 namespace brolga::ctl {
 

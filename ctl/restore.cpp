@@ -10,8 +10,8 @@
 #include "base/text.hpp"
 #include "ctl/stores.hpp"
 #include "join/save_target.hpp"
-#include "runtime/save/changes_file.hpp"
-#include "runtime/save/output_file.hpp"
+#include "runtime/results/changes_file.hpp"
+#include "runtime/results/output_file.hpp"
 
 namespace brolga::ctl {
 namespace {

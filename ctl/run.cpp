@@ -2,10 +2,10 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "ctl/command.hpp"
-#include "runtime/plan.hpp"
-#include "runtime/pod/logs.hpp"
-#include "runtime/submission.hpp"
-#include "runtime/supervisor.hpp"
+#include "runtime/common/plan.hpp"
+#include "runtime/common/pod_logs.hpp"
+#include "runtime/submit/submission.hpp"
+#include "runtime/supervisor/supervisor.hpp"
 
 namespace brolga::ctl {
 namespace {

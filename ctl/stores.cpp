@@ -9,7 +9,7 @@
 #include "base/report.hpp"
 #include "base/text.hpp"
 #include "parallax/pull/search.hpp"
-#include "runtime/image_options.hpp"
+#include "runtime/common/image_options.hpp"
 
 namespace brolga::ctl {
 

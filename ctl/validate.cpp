@@ -17,9 +17,9 @@
 #include "hooks/cdi.hpp"
 #include "hooks/selection.hpp"
 #include "parallax/oci/reference.hpp"
-#include "runtime/image_options.hpp"
-#include "runtime/request.hpp"
-#include "runtime/unasked_mounts.hpp"
+#include "runtime/common/image_options.hpp"
+#include "runtime/common/request.hpp"
+#include "runtime/keeper/mounts/unasked.hpp"
 
 namespace brolga::ctl {
 

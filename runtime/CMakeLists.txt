@@ -1,4 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp pod/*.cpp save/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/helper/main\\.cpp$")
 add_library(brolga_runtime STATIC ${sources})
 brolga_precompile(brolga_runtime)
 target_link_libraries(brolga_runtime PUBLIC brolga_edf brolga_pod brolga_parallax brolga_hooks brolga_join)

@@ -8,13 +8,13 @@
 #include "base/text.hpp"
 #include "edf/slurm_variables.hpp"
 #include "join/save_target.hpp"
-#include "runtime/holder.hpp"
-#include "runtime/jobs.hpp"
-#include "runtime/layer_directory.hpp"
-#include "runtime/save/output_file.hpp"
-#include "runtime/save/save.hpp"
-#include "runtime/submission.hpp"
-#include "runtime/supervisor.hpp"
+#include "runtime/holder/holder.hpp"
+#include "runtime/jobs/slurm_jobs.hpp"
+#include "runtime/results/output_file.hpp"
+#include "runtime/results/save.hpp"
+#include "runtime/submit/submission.hpp"
+#include "runtime/supervisor/layer_directory.hpp"
+#include "runtime/supervisor/supervisor.hpp"
 
 namespace brolga::runtime {
 namespace {

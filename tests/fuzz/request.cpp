@@ -1,5 +1,5 @@
 // SLURM_BROLGA_REQUEST, which any user can set.
-#include "runtime/request.hpp"
+#include "runtime/common/request.hpp"
 
 #include "edf/edf.hpp"
 #include "tests/fuzz/fuzz.hpp"

@@ -2,7 +2,7 @@
 #include <filesystem>
 
 #include "base/atomic_file.hpp"
-#include "runtime/pod/logs.hpp"
+#include "runtime/common/pod_logs.hpp"
 
 using namespace brolga;
 using namespace brolga::runtime;

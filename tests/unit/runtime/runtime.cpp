@@ -4,9 +4,9 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "edf/edf.hpp"
-#include "runtime/bindings.hpp"
-#include "runtime/host_commands.hpp"
-#include "runtime/request.hpp"
+#include "runtime/common/mounts.hpp"
+#include "runtime/common/request.hpp"
+#include "runtime/relay/host_commands.hpp"
 
 using namespace brolga;
 using namespace brolga::runtime;

@@ -8,7 +8,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "join/export_list.hpp"
-#include "runtime/slurm_paths.hpp"
+#include "runtime/relay/slurm_paths.hpp"
 
 using namespace brolga;
 using namespace brolga::runtime;

@@ -1,0 +1,81 @@
+#include "runtime/common/plan.hpp"
+
+#include "runtime/common/account.hpp"
+#include "runtime/common/image_options.hpp"
+
+namespace brolga::runtime {
+
+namespace {
+
+/// The job's variables, and those about the user that --export may have dropped.
+Variables user_variables(const join::Step& step) {
+    Variables variables = step.variables;
+    if (!variables.contains("HOME") || !variables.contains("USER")) {
+        const Account account = own_account();
+        variables.insert({{"HOME", account.home}, {"USER", account.name}});
+    }
+    return variables;
+}
+
+edf::Environment with_site(const edf::Environment& requested, const join::Step& step,
+                           const edf::Site& site) {
+    return edf::apply_site(requested, site, {user_variables(step), step.directory});
+}
+
+edf::Environment resolve_and_check(edf::Environment environment, const join::Step& step,
+                                   const edf::Site& site, const Variables& image) {
+    edf::Environment resolved = edf::resolve(std::move(environment), step.variables, image);
+    edf::check(resolved, site, edf::Place::node);
+    return resolved;
+}
+
+parallax::HeldImage find_image(const Request& request, const join::Step& step,
+                               const edf::Site& site, const std::function<void()>& before_import,
+                               bool outlasts_step) {
+    const std::string source = edf::resolve_image(request.environment, site, step.variables);
+    Variables variables = user_variables(step);
+    for (const auto& [name, value] : request.store_variables) {
+        variables[name] = value;
+    }
+    parallax::Options options = image_options(site, variables);
+    options.pin_token = request.pin;
+    // Slurm's special steps have the highest numbers, and last as long as their job.
+    const bool is_whole_job = outlasts_step || step.step >= join::interactive_step;
+    options.launch = {value_or(step.variables, "SLURM_CLUSTER_NAME"), step.job,
+                      is_whole_job ? std::nullopt : std::optional(step.step)};
+    options.job_may_run_again = step.step == join::batch_step;
+    if (!request.pull.empty()) {
+        options.pull = parallax::parse_pull_policy(request.pull);
+    }
+    return parallax::acquire(source, request.digest, options, before_import);
+}
+
+}  // namespace
+
+join::Step local_step(const Request& request) {
+    edf::Context context = edf::current_context();
+    return {.request = encode(request),
+            .site_directory = edf::default_site_directory(context.variables),
+            .variables = std::move(context.variables),
+            .directory = std::move(context.directory)};
+}
+
+Plan make_plan(const Request& request, const join::Step& step, const edf::Site& site,
+               const std::function<void()>& before_import, bool outlasts_step) {
+    Plan plan{.request = request};
+    // First, as a refusal should not cost an import.
+    edf::Environment environment = with_site(plan.request.environment, step, site);
+    if (plan.request.environment.image) {
+        plan.held = find_image(plan.request, step, site, before_import, outlasts_step);
+    }
+    plan.environment =
+        resolve_and_check(std::move(environment), step, site, plan.image().config.env);
+    return plan;
+}
+
+edf::Environment resolve_environment(const edf::Environment& requested, const join::Step& step,
+                                     const edf::Site& site, const Variables& image) {
+    return resolve_and_check(with_site(requested, step, site), step, site, image);
+}
+
+}  // namespace brolga::runtime

@@ -1,0 +1,407 @@
+#include "runtime/keeper/container/launch.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/mount.h>
+
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "base/layout.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "edf/annotations.hpp"
+#include "edf/slurm_variables.hpp"
+#include "guest/guest.hpp"
+#include "join/ending.hpp"
+#include "parallax/common/resources.hpp"
+#include "runtime/keeper/container/hook_log.hpp"
+#include "runtime/keeper/container/root_setup.hpp"
+#include "runtime/keeper/container/variables.hpp"
+#include "runtime/keeper/mounts/device_directory.hpp"
+#include "runtime/keeper/mounts/namespaces.hpp"
+#include "runtime/keeper/mounts/read_only.hpp"
+#include "runtime/keeper/mounts/unasked.hpp"
+
+namespace brolga::runtime {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+/// A companion is no rank of the step, and nothing that a job's script has changed is about it.
+join::Step for_companion(join::Step step) {
+    std::erase_if(step.variables, [](const auto& entry) {
+        const std::string& name = entry.first;
+        return edf::is_rank_variable(name) || name.starts_with("SLURM_BROLGA_");
+    });
+    return step;
+}
+
+}  // namespace
+
+Launch::Launch(const Assignment& assignment, const Plan& plan, Filesystems& filesystems, Role role)
+    : assignment_(assignment),
+      step_(role == Role::main ? assignment.step : for_companion(assignment.step)),
+      site_(assignment.site),
+      plan_(plan),
+      filesystems_(filesystems),
+      role_(role),
+      run_{.account = own_account(),
+           .remap_root = plan.request.remap_root,
+           .writable = plan.environment.writable.value},
+      container_{.keeper = getpid(), .request = step_.request, .image = plan.image()} {
+    if (role == Role::main) {
+        make_temporary_directory(step_);
+    }
+    choose_mounts(role == Role::main ? unasked_mounts(step_, plan.environment.mounts, site_)
+                                     : Mounts());
+    hooks::load_gpu_modules();
+}
+
+void Launch::choose_mounts(Mounts unasked) {
+    mounts_ = unasked_ = std::move(unasked);
+    mounts_.insert(mounts_.end(), plan_.environment.mounts.begin(), plan_.environment.mounts.end());
+    container_.mounts = mounts_ = effective_mounts(mounts_);
+    if (role_ == Role::main && !assignment_.held) {
+        const Mounts own = step_mounts(step_, mounts_);
+        mounts_.insert(mounts_.end(), own.begin(), own.end());
+        mounts_ = effective_mounts(mounts_);
+    }
+}
+
+void Launch::share(const std::string& target, const std::string& source,
+                   const std::string& manifest) {
+    for (const edf::Mount& mount : mounts_) {
+        if (mount.target == target && mount.origin.file == manifest && !mount.origin.from_site) {
+            staged_[target] = {source, target, mount.flags};
+        }
+    }
+}
+
+void Launch::prepare(const std::string& directory) {
+    container_.directory = run_.directory = directory;
+    container_.root = run_.root = Filesystems::root_in(directory);
+    run_.variables = podman_variables(plan_, step_, run_.account.home);
+    const std::string& workdir = plan_.image().config.workdir;
+    run_.working_directory = workdir.starts_with('/') ? workdir : "/";
+    install_guest();
+    wire_hooks(true);
+    if (foreign_.change_container) {
+        run_.device_directory = directory + "/dev";
+        for (Binding& device :
+             make_device_directory(run_.device_directory, foreign_.device_paths)) {
+            if (std::none_of(mounts_.begin(), mounts_.end(), [&](const edf::Mount& mount) {
+                    return mount.target != "/dev" && is_within(device.target, mount.target);
+                })) {
+                run_.bindings.push_back(std::move(device));
+            }
+        }
+    }
+    stage_mounts();
+}
+
+/// Those that are not ready yet.
+void Launch::stage_mounts() {
+    std::vector<Binding> fresh;
+    for (const edf::Mount& mount : mounts_) {
+        if (!staged_.contains(mount.target)) {
+            fresh.push_back(stage(mount, mounts_, run_.directory, filesystems_));
+        }
+    }
+    seal_read_only(fresh, run_.directory);
+    for (const Binding& binding : fresh) {
+        staged_[binding.target] = binding;
+    }
+}
+
+/// Podman has been told of the unasked mounts before anyone could see the image. It is rare that
+/// one would hide something, and then Podman starts afresh.
+void Launch::spare_images_files() {
+    const Fd root = open_file(run_.root, O_PATH | O_DIRECTORY);
+    Mounts fitting = unasked_mounts(step_, plan_.environment.mounts, site_, root.get());
+    if (std::equal(fitting.begin(), fitting.end(), unasked_.begin(), unasked_.end(),
+                   [](const auto& one, const auto& other) { return one.target == other.target; })) {
+        return;
+    }
+    choose_mounts(std::move(fitting));
+    stage_mounts();
+    if (gate_) {
+        podman_.stop();
+        forget_podman_state(run_);
+        spawn_podman();
+    }
+}
+
+void Launch::start(const std::string& layer) {
+    // Podman loads for longer than the mount takes, so it goes first. For a read-only root it
+    // cannot: its mounts then depend on what the image holds.
+    if (run_.writable) {
+        spawn_podman();
+    }
+    filesystems_.mount_root(plan_.image(), run_.directory, layer);
+    layer_ = {.root = run_.root, .upper = Filesystems::upper_in(run_.directory, layer)};
+    if (!unasked_.empty()) {
+        spare_images_files();
+    }
+    furnish();
+    if (!run_.writable) {
+        spawn_podman();
+    }
+    gate_.reset();
+    // On one CPU, it would only take time from Podman.
+    if (!features_.empty() && parallax::allowed_cpus() > 1) {
+        reader_ = fork_process([&] {
+            hooks::read_ahead(hooked_);
+            return 0;
+        });
+    }
+}
+
+void Launch::spawn_podman() {
+    run_.direct_output = plan_.environment.switched_on("com.pyxis.entrypoint_log");
+    PodmanRun run = run_;
+    for (const edf::Mount& mount : mounts_) {
+        run.bindings.push_back(staged_.at(mount.target));
+    }
+    Command command = podman_command(run, site_);
+    log::debug(shell_words(command.argv));
+    podman_output_ = make_memory_file();
+    Pipe input = make_pipe();
+    command.fds = {{0, input.read.get()}, {1, podman_output_.get()}, {2, podman_output_.get()}};
+    podman_ = spawn(command);
+    gate_ = std::move(input.write);
+}
+
+void Launch::await() {
+    const bool reported = wait_readable({listener_.get(), podman_.fd()}, Deadline::never()) == 0;
+    anchor_ = reported ? wire::accept_own(listener_.get()) : Fd();
+    const auto report = anchor_ ? wire::receive(anchor_.get(), Deadline::never()) : std::nullopt;
+    const std::string said(trim(read_tail(podman_output_.get(), 64 << 10)));
+    if (!report && restart_without_cdi(said)) {
+        return await();
+    }
+    relay_hook_log(hook_log_);
+    if (!report) {
+        explain_failure(said);
+    }
+    if (!said.empty() && (log::verbose() || run_.direct_output)) {
+        fmt::print(stderr, "{}\n", said);
+    }
+    container_.anchor = wire::peer_of(anchor_.get()).pid;
+    container_.additions = find_additions(
+        plan_, step_, run_.variables, join::unpack_variables(report->words[0]), run_.account.home);
+    if (!hooked_.use_cdi) {
+        log::warn(
+            "Podman cannot read this node's CDI file for its GPUs, so the driver is used "
+            "without it; \"brolga doctor\" says more");
+    }
+    reader_ = {};
+    listener_.reset();
+    podman_output_.reset();
+    warn_of_pmix_as_root();
+}
+
+join::Ticket Launch::admit(const Variables& added) {
+    container_.additions.set.insert(added.begin(), added.end());
+    join::Ticket ticket = make_ticket(plan_.environment, step_, container_);
+    container_.variables = step_.variables;
+    join::changes_for(ticket, step_.variables).apply_to(container_.variables);
+    container_.working_directory = ticket.directory;
+    guard_results(ticket.directory);
+    return ticket;
+}
+
+void Launch::stop(Deadline deadline) {
+    anchor_.reset();
+    podman_.wait(deadline);
+}
+
+void Launch::furnish() {
+    const Fd root = open_file(run_.root, O_PATH | O_DIRECTORY);
+    Mounts asked_for = mounts_;
+    std::erase_if(asked_for, [](const edf::Mount& mount) { return mount.origin.file.empty(); });
+    for (edf::Mount& mount : asked_for) {
+        // A pod's volume may be a single file.
+        mount.kind = edf::Mount::Kind::bind;
+        mount.source = staged_.at(mount.target).source;
+    }
+    check_targets(root.get(), asked_for);
+    add_account(root.get(), run_.account, run_.variables["HOME"]);
+    for (const std::string& path : add_scratch_directories(root.get(), run_.variables)) {
+        if (!run_.writable && !is_under_mount(path, mounts_)) {
+            // A bind of the layer's own directory stays writable when the root does not.
+            const Fd directory = open_in_root(root.get(), path, O_PATH);
+            run_.bindings.push_back(
+                {fs::read_symlink(fmt::format("/proc/self/fd/{}", directory.get())), path});
+        }
+    }
+    if (role_ == Role::main && step_.job != 0 && site_.runtime.slurm_commands) {
+        add_slurm_commands(root.get());
+    }
+    make_directories_in_root(root.get(), run_.working_directory);
+}
+
+void Launch::install_guest() {
+    const auto outside = [&](const char* path) { return run_.directory + path; };
+    fs::create_directory(outside(guest::directory));
+    // A copy, so that an upgrade of Brolga does not change a running container.
+    fs::copy_file(installed_path("libexec/brolga/brolga-guest"), outside(guest::program));
+    listener_ = wire::make_socket();
+    if (!wire::listen_on(listener_.get(), outside(guest::anchor_socket)) ||
+        (role_ == Role::main &&
+         !wire::listen_on(assignment_.host_socket, outside(guest::host_socket)))) {
+        throw SystemError("cannot make the container's sockets");
+    }
+    run_.bindings.push_back({outside(guest::directory), guest::directory, {"ro"}});
+
+    const parallax::ImageConfig& config = plan_.image().config;
+    run_.command = config.launcher;
+    if (runs_entrypoint()) {
+        run_.command.insert(run_.command.end(), config.entrypoint.begin(), config.entrypoint.end());
+    }
+    run_.command.insert(run_.command.end(), {guest::program, "anchor"});
+}
+
+bool Launch::runs_entrypoint() const {
+    const auto& entrypoint = plan_.image().config.entrypoint;
+    return plan_.environment.entrypoint.value && !entrypoint.empty() && !entrypoint[0].empty();
+}
+
+void Launch::wire_hooks(bool use_cdi) {
+    hooked_ = describe_for_hooks(plan_.environment, site_, run_.variables);
+    hooked_.state_directory = run_.directory + "/hooks";
+    hooked_.root = run_.root;
+    hooked_.use_cdi = use_cdi;
+    fs::create_directory(hooked_.state_directory);
+    hooks::Wiring wiring = hooks::wire(hooked_);
+
+    // Podman and the OCI runtime take orders from annotations, which are not the user's to
+    // give.
+    run_.annotations = hooked_.annotations;
+    std::erase_if(run_.annotations, [](const auto& entry) {
+        return entry.first.starts_with("run.oci.") || entry.first.starts_with("io.podman.") ||
+               entry.first.starts_with("io.brolga.");
+    });
+    run_.devices = hooked_.devices = std::move(wiring.devices);
+    run_.hook_output = hooked_.state_directory + "/output";
+    write_file(run_.hook_output, "");
+    const OwnHooks own{hooked_.state_directory + "/runtime.d", run_.directory + guest::program};
+    log_precreate_hooks(site_.podman.hooks_dirs, own, run_.hook_output);
+    run_.hooks_directories = site_.podman.hooks_dirs;
+    run_.hooks_directories.insert(run_.hooks_directories.end(),
+                                  {own.directory, wiring.hooks_directory});
+    foreign_ = survey_hooks(run_.hooks_directories, run_.devices);
+    if (foreign_.change_container && !run_.writable) {
+        make_read_only_after_hooks(own, run_.root);
+        run_.hook_makes_read_only = true;
+    }
+    std::erase_if(run_.hooks_directories, [](const auto& path) { return !fs::exists(path); });
+    if (run_.hooks_directories.empty()) {
+        // Given none, Podman would fall back on its default.
+        run_.hooks_directories.push_back(run_.directory + guest::directory);
+    }
+    features_ = std::move(wiring.features);
+    hook_log_ = std::move(wiring.log_file);
+}
+
+/// Only Podman knows whether it can read a CDI file, and asking it would delay every launch.
+bool Launch::restart_without_cdi(const std::string& output) {
+    if (!hooked_.use_cdi || unknown_cdi_devices(output).empty()) {
+        return false;
+    }
+    const std::vector<std::string> tried = run_.devices;
+    wire_hooks(false);
+    if (run_.devices == tried) {
+        return false;
+    }
+    podman_.wait(Deadline::after(site_.timeouts.stop));
+    spawn_podman();
+    gate_.reset();
+    return true;
+}
+
+void Launch::warn_of_pmix_as_root() const {
+    if (run_.remap_root && run_.variables.contains("PMIX_NAMESPACE") &&
+        value_or(run_.variables, "SLURM_NODEID") == "0" &&
+        hooks::image_has_library(hooked_, {"libpmix", "libopen-pal"})) {
+        log::warn(
+            "MPI_Init will fail in this step, as Slurm's PMIx server refuses a task that calls "
+            "itself root; run MPI programs without --container-remap-root");
+    }
+}
+
+void Launch::explain_failure(const std::string& output) {
+    const int status = podman_.wait(Deadline::after(site_.timeouts.stop)).value_or(-1);
+    refuse_unknown_cdi_devices(output, plan_.environment);
+    std::string shown;
+    for (const std::string& text :
+         {read_tail(open_file(run_.hook_output, O_RDONLY).get(), 4000),
+          output.substr(output.size() - std::min<size_t>(output.size(), 4000))}) {
+        if (!trim(text).empty()) {
+            shown += fmt::format("{}\n{}", shown.empty() ? ":" : "", trim(text));
+        }
+    }
+    if (podman_.fatal_signal() != 0) {
+        const Error end = join::unexpected_end("Podman", podman_);
+        throw Error(end.what() + shown, end.hint());
+    }
+    // Podman's own failures are 125 to 127.
+    if (runs_entrypoint() && status >= 0 && status < 125) {
+        throw Error(fmt::format("the image's entrypoint ({}) ended with status {} without "
+                                "running its arguments{}",
+                                shell_words(plan_.image().config.entrypoint), status, shown),
+                    "set entrypoint = false, or end the entrypoint with: exec \"$@\"");
+    }
+    throw Error(
+        fmt::format("Podman could not start the container (exit status {}){}", status, shown),
+        "\"brolga run -v EDF\" shows Podman's command line");
+}
+
+/// Sees to it that a write which would have lasted in a bare step fails, or is kept at the end.
+void Launch::guard_results(const std::string& working_directory) {
+    const std::string home = value_or(run_.variables, "HOME");
+    std::set<std::string> places{working_directory, run_.account.home};
+    // Who points HOME at /tmp does not mean to keep it.
+    if (home.starts_with('/') && home != "/tmp") {
+        places.insert(home);
+    }
+    if (run_.working_directory != "/") {
+        places.insert(run_.working_directory);
+    }
+    std::set<std::string> own = places;
+    own.insert(value_or(run_.variables, "TMPDIR", "/tmp"));
+    std::set<std::string> hosts = host_data_directories();
+    for (std::set<std::string>* paths : {&own, &hosts}) {
+        std::erase_if(*paths, [&](const auto& path) { return is_under_mount(path, mounts_); });
+    }
+    places.insert(hosts.begin(), hosts.end());
+
+    const Fd image = open_file(Filesystems::image_in(run_.directory), O_PATH);
+    const std::vector<StandIn> stand_ins =
+        run_.writable ? choose_stand_ins(hosts, own, image.get()) : std::vector<StandIn>();
+    finish_mounts(stand_ins);
+    if (!plan_.environment.switched_on(edf::disposable_annotation)) {
+        layer_.places = std::move(places);
+        settle_layer(layer_, runs_entrypoint());
+    }
+    write_ledger(run_.directory, {layer_});
+}
+
+/// Not through Podman, as hooks may have to write where the stand-ins go.
+void Launch::finish_mounts(const std::vector<StandIn>& stand_ins) const {
+    const Fd inside = open_namespace(container_.anchor, "mnt");
+    const Fd outside = open_namespace(getpid(), "mnt");
+    enter_namespace(inside.get());
+    // Rootless Podman always covers /sys/kernel, where programs look for huge pages.
+    if (!is_under_mount("/sys/kernel", mounts_)) {
+        umount2("/sys/kernel", MNT_DETACH | UMOUNT_NOFOLLOW);
+    }
+    const Fd root = open_file("/", O_PATH);
+    for (const StandIn& stand_in : stand_ins) {
+        add_stand_in(root.get(), stand_in);
+    }
+    enter_namespace(outside.get());
+}
+
+}  // namespace brolga::runtime

@@ -1,0 +1,108 @@
+#include "runtime/keeper/mounts/filesystems.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+
+#include <array>
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "base/layout.hpp"
+#include "base/log.hpp"
+#include "base/mount_point.hpp"
+#include "base/text.hpp"
+#include "join/ending.hpp"
+#include "parallax/fuse/command.hpp"
+#include "runtime/keeper/mounts/kernel_mount.hpp"
+
+namespace brolga::runtime {
+
+namespace {
+
+/// The kernel's overlay marks directories with these. tmpfs has them only from Linux 6.6.
+bool has_user_attributes(const std::string& directory) {
+    return setxattr(directory.c_str(), "user.brolga", "", 0, 0) == 0;
+}
+
+/// What a server said as it failed. Our own speaks as we do, and its hint would be a second one.
+std::string complaint(const std::string& program, int output) {
+    constexpr std::string_view label = "error: ";
+    const std::string said(trim(read_tail(output, 2000)));
+    return said.starts_with(label) ? said.substr(label.size(), said.find('\n') - label.size())
+                                   : program + ": " + said;
+}
+
+}  // namespace
+
+void Filesystems::serve(std::vector<std::string> argv, const std::string& target,
+                        const std::string& subject) {
+    const std::string program = argv[0];
+    // A self-contained installation brings its own.
+    const auto found = find_program(program, installed_path("libexec/brolga:").append(system_path));
+    if (!found) {
+        throw Error(fmt::format("cannot mount {}: {} is not installed", subject, quote(program)),
+                    "an admin must install it; \"brolga doctor\" checks a node");
+    }
+    argv[0] = *found;
+    log::debug(shell_words(argv));
+    const Fd output = make_memory_file();
+    const Fd mounts = open_file("/proc/self/mounts", O_RDONLY);
+    // Signals that Slurm sends to a whole step must not take its files away.
+    Process process =
+        spawn({.argv = std::move(argv),
+               .fds = {{1, shows_damage_ ? STDERR_FILENO : output.get()}, {2, output.get()}},
+               .directory = "/",
+               .die_with_parent = true,
+               .prepare = block_signals});
+    const Deadline deadline = Deadline::after(site_.timeouts.start);
+    while (!is_mount_point(target)) {
+        std::array<pollfd, 2> watched{{{mounts.get(), POLLPRI, 0}, {process.fd(), POLLIN, 0}}};
+        const int events = poll(watched.data(), watched.size(), deadline.poll_timeout());
+        if (process.wait(Deadline::after({})) && process.fatal_signal() != 0) {
+            throw join::unexpected_end("the FUSE process for " + subject, process);
+        }
+        if (events == 0 || watched[1].revents != 0) {
+            throw Error(
+                fmt::format("cannot mount {}: {}", subject, complaint(program, output.get())),
+                access("/dev/fuse", R_OK | W_OK) != 0
+                    ? "an admin must give users access to /dev/fuse"
+                    : "the file may be damaged: \"brolga verify\" checks a store");
+        }
+    }
+    servers_.push_back({std::move(process), subject});
+}
+
+void Filesystems::mount_image(const parallax::Image& image, const std::string& target) {
+    std::filesystem::create_directories(target);
+    if (step_ != nullptr && mount_through_kernel(image, target, *step_, site_)) {
+        return;
+    }
+    serve(parallax::fuse::mount_command(site_.runtime.squashfuse, image, target), target,
+          quote(image.name));
+}
+
+std::string Filesystems::mount_root(const parallax::Image& image, const std::string& directory,
+                                    const std::string& layer) {
+    std::string root = root_in(directory);
+    const std::string upper = upper_in(directory, layer);
+    const std::string work = (layer.empty() ? directory : layer) + "/work";
+    for (const std::string& path : {root, upper, work}) {
+        std::filesystem::create_directory(path);
+    }
+    mount_image(image, image_in(directory));
+
+    const std::string options =
+        fmt::format("lowerdir={},upperdir={},workdir={}", image_in(directory), upper, work);
+    // The layer is thrown away, so it need never be synced.
+    if (!has_user_attributes(work) || mount("overlay", root.c_str(), "overlay", 0,
+                                            (options + ",userxattr,volatile").c_str()) != 0) {
+        serve({"fuse-overlayfs", "-f", "-o", options, root}, root, "the writable layer");
+    }
+    return root;
+}
+
+}  // namespace brolga::runtime

@@ -1,0 +1,213 @@
+#include "runtime/keeper/named/join.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "parallax/pull/admission.hpp"
+#include "runtime/common/image_options.hpp"
+#include "runtime/common/plan.hpp"
+#include "runtime/holder/holder.hpp"
+#include "runtime/keeper/mounts/unasked.hpp"
+#include "runtime/keeper/named/step_view.hpp"
+
+namespace brolga::runtime {
+
+namespace {
+
+/// The names and images of a pod's other containers.
+std::vector<std::string> companions_of(const Request& request) {
+    std::vector<std::string> companions;
+    if (request.pod) {
+        for (const pod::Member& member : request.pod->members) {
+            const auto& image = member.environment.image;
+            companions.push_back(member.name + " " + (image ? image->value : ""));
+        }
+    }
+    return companions;
+}
+
+/// What takes effect only when a container starts.
+std::set<std::string> start_settings(const edf::Environment& environment) {
+    std::set<std::string> settings;
+    if (environment.entrypoint.value) {
+        settings.insert("entrypoint");
+    }
+    for (const auto& device : environment.devices) {
+        settings.insert(device.value);
+    }
+    for (const auto& [key, setting] : environment.annotations) {
+        settings.insert(key + "=" + setting.value);
+    }
+    return settings;
+}
+
+/// The step's environment. One that names no image builds on the container's own.
+edf::Environment step_environment(const Request& request, const Request& first,
+                                  const Container& container) {
+    const edf::Environment& own = request.environment;
+    const bool asks_other_mode =
+        !own.writable.origin.file.empty() && own.writable.value != first.environment.writable.value;
+    if (asks_other_mode) {
+        throw Error(fmt::format("a later step cannot change whether the root is writable in the "
+                                "container named {}",
+                                quote(request.name)),
+                    "give that option to the first step that uses the name");
+    }
+    if (request.pod && (!first.pod || companions_of(request) != companions_of(first))) {
+        throw Error(fmt::format("the container named {} does not have this pod's containers",
+                                quote(request.name)),
+                    "use another name for another pod");
+    }
+    if (own.image) {
+        if (first.environment.image && own.image->value != first.environment.image->value) {
+            throw Error(fmt::format("the container named {} is running the image {}",
+                                    quote(request.name), quote(container.image.name)),
+                        "use another name for another image");
+        }
+        if (const auto has = start_settings(first.environment), wants = start_settings(own);
+            !std::includes(has.begin(), has.end(), wants.begin(), wants.end())) {
+            log::warn(
+                fmt::format("the container named {} keeps the entrypoint, devices and "
+                            "annotations that it was started with",
+                            quote(request.name)));
+        }
+        return own;
+    }
+    edf::Environment merged = first.environment;
+    merged.workdir = own.workdir ? own.workdir : merged.workdir;
+    merged.mounts.insert(merged.mounts.end(), own.mounts.begin(), own.mounts.end());
+    for (const auto& [name, setting] : own.env) {
+        merged.env[name] = setting;
+    }
+    return merged;
+}
+
+void admit_image(const parallax::Image& image, const parallax::Options& options) {
+    const std::string& source = image.digest.empty() ? image.name : image.digest;
+    const std::filesystem::path allowed = parallax::acquire(source, "", options).image.path;
+    // By directory, as a repair gives the site's file another name.
+    if (allowed.parent_path() != std::filesystem::path(image.path).parent_path()) {
+        parallax::refuse_foreign_image(image.path.empty() ? image.name : image.path, options);
+    }
+}
+
+/// The container may be older than the site's rule, or than a change of its keys.
+void admit(const Container& container, const join::Step& step, const edf::Site& site) {
+    const parallax::Options options = image_options(site, {});
+    if (options.admission == parallax::Admission::any || container.image.name.empty()) {
+        return;
+    }
+    admit_image(container.image, options);
+    for (const parallax::Image& image : container.companion_images) {
+        admit_image(image, options);
+    }
+    // Its SquashFS mounts are images too.
+    resolve_environment(decode_request(container.request).environment, step, site,
+                        container.image.config.env);
+}
+
+/// What the first step's entrypoint or hooks did to a variable does not beat this step's --export.
+void yield_to_exports(join::Changes& additions, const Variables& first, const Variables& job) {
+    std::erase_if(additions.set, [&](const auto& entry) {
+        const std::string carrier = join::exported_prefix + entry.first;
+        return job.contains(carrier) && value_or(job, carrier) != value_or(first, carrier);
+    });
+}
+
+/// What the step asks for, on top of the unasked mounts that it gets in this container.
+Mounts wanted_mounts(const Mounts& own, const Container& container, const Assignment& assignment) {
+    Mounts containers = container.mounts;
+    std::erase_if(containers, is_unasked);
+    Mounts asked = containers;
+    asked.insert(asked.end(), own.begin(), own.end());
+    const Fd root =
+        open_file(fmt::format("/proc/{}/root{}", container.keeper, container.root), O_PATH);
+    make_temporary_directory(assignment.step);
+    Mounts wanted = unasked_mounts(assignment.step, asked, assignment.site, root.get());
+    // An unasked mount must not hide the container's own.
+    std::erase_if(containers,
+                  [&](const edf::Mount& mount) { return !is_under_mount(mount.target, wanted); });
+    wanted.insert(wanted.end(), containers.begin(), containers.end());
+    wanted.insert(wanted.end(), own.begin(), own.end());
+    wanted = effective_mounts(wanted);
+
+    // The container's unasked mounts cannot be taken away from one step, so they are covered.
+    Mounts covers;
+    for (const edf::Mount& present : container.mounts) {
+        for (edf::Mount mount : own) {
+            const bool is_inner = is_within(mount.target, present.target);
+            if (is_unasked(present) && mount.kind == edf::Mount::Kind::umount &&
+                (is_inner || is_within(present.target, mount.target))) {
+                mount.target = is_inner ? mount.target : present.target;
+                std::error_code absent;
+                if (std::filesystem::is_directory(mount.target, absent) &&
+                    !is_under_mount(mount.target, covers) &&
+                    !is_under_mount(mount.target, wanted)) {
+                    covers.push_back(mount);
+                }
+            }
+        }
+    }
+    wanted.insert(wanted.begin(), covers.begin(), covers.end());
+    return wanted;
+}
+
+}  // namespace
+
+void visit_named_container(const Assignment& assignment) {
+    const join::Step& step = assignment.step;
+    const Request& request = assignment.request;
+    const Container container =
+        find_named_container(assignment, request.name, request.environment.image.has_value());
+    admit(container, step, assignment.site);
+
+    assignment.record("joins", request.name);
+    assignment.record("image", container.image.name);
+    assignment.record("digest", container.image.digest);
+    assignment.report_phase("adding the step's mounts", assignment.site.timeouts.start);
+    const Request first = decode_request(container.request);
+    const edf::Environment resolved =
+        resolve_environment(step_environment(request, first, container), step, assignment.site,
+                            container.image.config.env);
+    Mounts added =
+        missing_mounts(wanted_mounts(resolved.mounts, container, assignment), container.mounts);
+    Container view = container;
+    std::erase_if(view.mounts,
+                  [&](const edf::Mount& mount) { return is_under_mount(mount.target, added); });
+    view.mounts.insert(view.mounts.end(), added.begin(), added.end());
+    const Mounts own = step_mounts(step, view.mounts);
+    added.insert(added.end(), own.begin(), own.end());
+
+    yield_to_exports(view.additions, container.variables, step.variables);
+    hooks::renew_step_variables(
+        describe_for_hooks(resolved, assignment.site,
+                           starting_variables(resolved, step.variables, container.image)),
+        view.additions.set);
+
+    const StepRelay relay(assignment);
+    Filesystems filesystems(assignment.site);
+    filesystems.show_damage(true);
+    const bool as_root = request.remap_root || (first.remap_root && !request.own_ids);
+    const Ids ids = as_root ? Ids() : Ids{getuid(), getgid()};
+    enter_step_view(container, added,
+                    as_root != first.remap_root ? std::optional(ids) : std::nullopt, relay,
+                    filesystems);
+    view.anchor = getpid();
+
+    const join::Ticket ticket = make_ticket(resolved, step, view);
+    view.variables = step.variables;
+    join::changes_for(ticket, step.variables).apply_to(view.variables);
+    view.working_directory = ticket.directory;
+    relay.serve(view);
+    assignment.report_ready(ticket, container, false);
+    assignment.watch(container, filesystems.servers());
+}
+
+}  // namespace brolga::runtime

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/relay/step_relay.hpp"
+
+// A step sees a named container through a copy of its mount namespace, so that what the step adds
+// is its own, and ends with it.
+namespace brolga::runtime {
+
+struct Ids {
+    uid_t uid = 0;
+    gid_t gid = 0;
+};
+
+/// Those of `wanted` that have to be added to a container that has `present`.
+Mounts missing_mounts(const Mounts& wanted, const Mounts& present);
+
+/// Leaves this process in such a copy, which also has `mounts` and the relay's socket. It has the
+/// ids of the container's first step, or else `other_ids`.
+void enter_step_view(const Container& container, const Mounts& mounts,
+                     const std::optional<Ids>& other_ids, const StepRelay& relay,
+                     Filesystems& filesystems);
+
+}  // namespace brolga::runtime

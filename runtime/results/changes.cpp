@@ -1,0 +1,200 @@
+#include "runtime/results/changes.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "runtime/keeper/container/root_setup.hpp"
+#include "runtime/keeper/mounts/filesystems.hpp"
+
+namespace brolga::runtime {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+using Names = std::set<std::string>;
+
+Names names_in(const std::string& directory) {
+    Names names;
+    std::error_code error;
+    for (fs::directory_iterator entry(directory, error), end; !error && entry != end;
+         entry.increment(error)) {
+        names.insert(entry->path().filename());
+    }
+    if (error && error != std::errc::no_such_file_or_directory) {
+        throw SystemError("cannot list " + quote(directory), error.value());
+    }
+    return names;
+}
+
+bool is_real_directory(const std::string& path) {
+    std::error_code absent;
+    return fs::is_directory(fs::symlink_status(path, absent));
+}
+
+std::optional<std::string> read_in(const std::string& root, const std::string& path) {
+    const Fd file = open_in_root(open_file(root, O_PATH).get(), path, O_RDONLY | O_NONBLOCK);
+    return file ? std::optional(read_all(file.get(), size_t{1} << 30, path)) : std::nullopt;
+}
+
+std::string account_name(const std::string& line) {
+    return line.substr(0, line.find(':'));
+}
+
+/// Takes out of `now` the accounts that `furnished` added to `original`, and puts back those that
+/// they displaced.
+std::string undo_accounts(const std::string& original, const std::string& furnished,
+                          const std::string& now) {
+    std::vector<std::string> lines = split(now, '\n');
+    const std::vector<std::string> before = split(original, '\n');
+    const std::vector<std::string> after = split(furnished, '\n');
+    const Names originals(before.begin(), before.end());
+    const Names furnishings(after.begin(), after.end());
+    std::vector<std::string> displaced;
+    std::copy_if(before.begin(), before.end(), std::back_inserter(displaced),
+                 [&](const std::string& line) { return !furnishings.contains(line); });
+    const auto named_as = [](const std::string& line) {
+        return [name = account_name(line)](const auto& each) { return account_name(each) == name; };
+    };
+    for (const std::string& line : after) {
+        if (!originals.contains(line)) {
+            // An edit to an account that the image has too, such as root's, is the user's.
+            const bool is_images = std::any_of(displaced.begin(), displaced.end(), named_as(line));
+            std::erase_if(lines, [&](const std::string& each) {
+                return is_images ? each == line : named_as(line)(each);
+            });
+        }
+    }
+    for (const std::string& line : displaced) {
+        if (std::none_of(lines.begin(), lines.end(), named_as(line))) {
+            const auto place = std::find(before.begin(), before.end(), line) - before.begin();
+            lines.insert(lines.begin() + std::min(place, std::ssize(lines)), line);
+        }
+    }
+    return lines.empty() ? "" : joined(lines, "\n") + "\n";
+}
+
+class Finder {
+public:
+    Finder(const Container& container, const Baseline& baseline, const Variables& variables)
+        : baseline_(baseline),
+          root_(container.root),
+          lower_(Filesystems::image_in(container.directory)) {
+        for (const char* path : {"/tmp", "/var/tmp"}) {
+            add_resolved(private_, path);
+        }
+        for (const Variables* each : {&container.variables, &variables}) {
+            add_resolved(private_, value_or(*each, "TMPDIR"));
+            add_resolved(homes_, value_or(*each, "HOME"));
+        }
+        // Under --container-remap-root, programs that ask /etc/passwd put their secrets there.
+        for (const std::string& name : names_in(root_ + "/root")) {
+            if (name.starts_with('.')) {
+                homes_.insert("/root/" + name);
+            }
+        }
+        private_.insert(homes_.begin(), homes_.end());
+    }
+
+    Changes find() {
+        const hooks::Residue residue = hooks::residue_in(root_);
+        private_.insert(residue.added.begin(), residue.added.end());
+        changes_.any = visit("", true, false) || !changes_.removed.empty();
+        changes_.cleaned = residue.restored;
+        for (const auto& [file, furnished] : baseline_.accounts) {
+            // useradd and its kin keep the previous version under the second name.
+            for (const std::string& path : {file, file + "-"}) {
+                if (const auto now = read_in(root_, path)) {
+                    changes_.cleaned[path] =
+                        undo_accounts(read_in(lower_, file).value_or(""), furnished, *now);
+                }
+            }
+        }
+        return std::move(changes_);
+    }
+
+private:
+    void add_resolved(Names& directories, const std::string& path) const {
+        const Fd directory = open_in_root(open_file(root_, O_PATH).get(), path, O_PATH);
+        if (path.starts_with('/') && directory) {
+            const std::string found =
+                fs::read_symlink(fmt::format("/proc/self/fd/{}", directory.get()));
+            if (found.size() > root_.size()) {
+                directories.insert(found.substr(root_.size()));
+            }
+        }
+    }
+
+    bool is_as_furnished(const std::string& path, const std::string& state) const {
+        const auto before = baseline_.states.find(path);
+        return before != baseline_.states.end() && before->second == state;
+    }
+
+    /// Gives whether the directory holds anything to save. Of a private one, only removals count.
+    bool visit(const std::string& directory, bool is_in_image, bool is_private) {
+        const std::map<std::string, std::string> states = layer_states(baseline_.upper + directory);
+        const Names present = names_in(root_ + directory);
+        const Names images = is_in_image ? names_in(lower_ + directory) : Names();
+        for (const std::string& name : images) {
+            const std::string path = fmt::format("{}/{}", directory, name);
+            if (!present.contains(name) && !is_as_furnished(path, "removed")) {
+                changes_.removed.push_back(path);
+            }
+        }
+        bool holds_changes = false;
+        for (const std::string& name : present) {
+            const std::string path = fmt::format("{}/{}", directory, name);
+            const auto state = states.find(name);
+            if (state != states.end() && is_changed(path, state->second, images.contains(name),
+                                                    is_private || private_.contains(path))) {
+                holds_changes = true;
+            } else if (!is_private) {
+                changes_.left_out.push_back(path);
+            }
+        }
+        return holds_changes;
+    }
+
+    bool is_changed(const std::string& path, const std::string& state, bool is_in_image,
+                    bool is_private) {
+        const bool differs =
+            !is_as_furnished(path, state) && !is_untouched_mount_point(root_ + path);
+        if (!is_directory_state(state)) {
+            if (differs && std::any_of(homes_.begin(), homes_.end(),
+                                       [&](const auto& home) { return is_within(path, home); })) {
+                changes_.in_home = path;
+            }
+            return differs && !is_private;
+        }
+        const bool was_directory = is_in_image && is_real_directory(lower_ + path);
+        const bool holds_changes = visit(path, was_directory, is_private);
+        std::error_code gone;
+        // The layer has a copy of every directory above one that was written to.
+        const bool is_copy = was_directory && fs::status(lower_ + path, gone).permissions() ==
+                                                  fs::status(root_ + path, gone).permissions();
+        return !is_private && (holds_changes || (differs && !is_copy));
+    }
+
+    const Baseline& baseline_;
+    std::string root_;
+    std::string lower_;
+    Names homes_;
+    Names private_;
+    Changes changes_;
+};
+
+}  // namespace
+
+Changes find_changes(const Container& container, const Baseline& baseline,
+                     const Variables& variables) {
+    return Finder(container, baseline, variables).find();
+}
+
+}  // namespace brolga::runtime

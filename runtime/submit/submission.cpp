@@ -1,0 +1,325 @@
+#include "runtime/submit/submission.hpp"
+
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "edf/template.hpp"
+#include "join/protocol.hpp"
+#include "parallax/pull/acquire.hpp"
+#include "parallax/store/marks.hpp"
+#include "parallax/upkeep/job_queue.hpp"
+#include "runtime/common/image_options.hpp"
+#include "runtime/common/pod_logs.hpp"
+
+namespace brolga::runtime {
+
+namespace {
+
+constexpr const char* expanded_variable = "SLURM_EDF_EXPANDED";
+
+struct Option {
+    explicit Option(const std::string& text)
+        : name(text.substr(0, text.find('='))),
+          value(text.substr(std::min(name.size() + 1, text.size()))) {}
+
+    std::string name;
+    std::string value;
+};
+
+std::optional<std::string> last_value(const std::vector<std::string>& options,
+                                      const std::vector<std::string_view>& names) {
+    std::optional<std::string> value;
+    for (const std::string& text : options) {
+        if (const Option option(text); std::count(names.begin(), names.end(), option.name) > 0) {
+            value = option.value;
+        }
+    }
+    return value;
+}
+
+std::optional<std::string> named_edf(const std::vector<std::string>& options) {
+    return last_value(options, {"environment", "edf"});
+}
+
+void mount_home(edf::Environment& environment, bool wanted, const edf::Context& context,
+                const edf::Origin& origin) {
+    const std::string home = value_or(context.variables, "HOME");
+    if (!home.starts_with('/')) {
+        throw Error(origin.file + " needs HOME, which is not set");
+    }
+    std::erase_if(environment.mounts, [&](const edf::Mount& mount) {
+        return mount.source == edf::escape(home) && mount.target == mount.source;
+    });
+    environment.mounts.push_back(
+        {.kind = wanted ? edf::Mount::Kind::bind : edf::Mount::Kind::umount,
+         .source = wanted ? edf::escape(home) : "umount",
+         .target = edf::escape(home),
+         .origin = origin});
+}
+
+void apply_option(Request& request, const Option& option, const edf::Context& context) {
+    edf::Environment& environment = request.environment;
+    const edf::Origin origin{.file = "--" + option.name};
+    const bool on = !option.name.starts_with("no-");
+    const std::string name = on ? option.name : option.name.substr(3);
+    if (name == "container-image") {
+        edf::set_image(environment, option.value, context, origin);
+    } else if (name == "container-mounts") {
+        for (const std::string& mount : split(option.value, ',')) {
+            edf::add_mount(environment, mount, context, origin);
+        }
+    } else if (name == "container-workdir") {
+        edf::set_workdir(environment, option.value, origin);
+    } else if (name == "container-env") {
+        for (const std::string& variable : split(option.value, ',')) {
+            if (const auto own = context.variables.find(variable); own != context.variables.end()) {
+                edf::set_variable(environment, variable, own->second, origin);
+            }
+        }
+    } else if (name == "environment-name" || name == "container-name") {
+        // Pyxis's ":exec" asks for a running container, which a named one always is here.
+        request.name = option.value.ends_with(":exec") || option.value.ends_with(":no_exec")
+                           ? option.value.substr(0, option.value.rfind(':'))
+                           : option.value;
+        check_container_name(request.name);
+    } else if (name == "pull") {
+        set_pull_policy(request, option.value);
+    } else if (name == "container-writable" || name == "container-readonly") {
+        environment.writable = {name == "container-writable", origin};
+    } else if (name == "container-entrypoint") {
+        environment.entrypoint = {on, origin};
+    } else if (name == "container-entrypoint-log") {
+        environment.annotations["com.pyxis.entrypoint_log"] = {"true", origin};
+    } else if (name == "container-mount-home") {
+        mount_home(environment, on, context, origin);
+    } else if (name == "container-remap-root") {
+        request.remap_root = on;
+        request.own_ids = !on;
+    }
+}
+
+void pin_image(Request& request, const Submission& submission, const edf::Site& site,
+               const edf::Environment& with_site) {
+    const auto source = edf::submitted_image(request.environment, site);
+    if (!source) {
+        return;
+    }
+    parallax::Options options = image_options(site, submission.context.variables);
+    options.job_may_queue =
+        !submission.context.variables.contains("SLURM_JOB_ID") || submission.is_job;
+    // A job that srun makes has one step and is never requeued, so its start can end its pin.
+    // So can the end of srun, which is our parent.
+    request.pin =
+        options.job_may_queue && !submission.is_job ? parallax::make_pin_token(getppid()) : "";
+    if (submission.is_job) {
+        request.pin = parallax::make_job_pin_token(getppid(), parallax::own_cluster());
+    }
+    options.pin_token = request.pin;
+    if (!request.pull.empty()) {
+        options.pull = parallax::parse_pull_policy(request.pull);
+    }
+    parallax::Pin pin;
+    try {
+        pin = parallax::pin(*source, options);
+    } catch (const parallax::ImageNotFound& missing) {
+        if (!submission.has_dependency) {
+            throw;
+        }
+        log::warn(fmt::format("{}; the job it depends on may yet make it", missing.what()));
+        return;
+    }
+    request.digest = pin.digest;
+    if (pin.state == parallax::Pin::State::unreachable) {
+        log::warn(
+            fmt::format("cannot check the image {} from here, so the job will look it up "
+                        "when it starts: {}",
+                        quote(*source), pin.problem));
+    } else if (pin.state == parallax::Pin::State::in_registry && site.images.import_at_submission) {
+        const parallax::HeldImage held = parallax::acquire(*source, pin.digest, options);
+        pin.config = held.image.config;
+        // The nodes could not import it again.
+        if (!options.import_store.empty()) {
+            parallax::pin(held.image.digest, options);
+        }
+        request.pull = "never";
+    }
+    if (pin.config) {
+        edf::check_image_variables(with_site, pin.config->env);
+    } else {
+        edf::log_warnings(edf::unconfirmed_variables(request.environment));
+    }
+}
+
+void check_request(Request& request, const Submission& submission, const edf::Site& site) {
+    const edf::Environment with_site =
+        edf::apply_site(request.environment, site, submission.context);
+    edf::Findings findings = edf::inspect(with_site, site, edf::Place::submission);
+    if (submission.has_dependency && with_site.image) {
+        // An earlier job may make the image file, and the node checks again.
+        const std::string place = with_site.image->origin.to_string() + ":";
+        std::erase_if(findings.errors, [&](const Error& error) {
+            return std::string_view(error.what()).starts_with(place) &&
+                   with_site.image->value.starts_with('/') &&
+                   !std::filesystem::exists(with_site.image->value);
+        });
+    }
+    // A step that only names a container adds to an environment that is not known here.
+    if (with_site.image || request.name.empty()) {
+        edf::log_warnings(findings.warnings);
+    }
+    if (!findings.errors.empty()) {
+        throw ErrorList(std::move(findings.errors));
+    }
+    if (request.digest.empty()) {
+        pin_image(request, submission, site, with_site);
+    }
+}
+
+void check_pod(Request& request, const Submission& submission, const edf::Site& site) {
+    for (pod::Member& member : request.pod->members) {
+        Request own = request_for(member, request);
+        check_request(own, submission, site);
+        member.digest = own.digest;
+        member.pin = own.pin;
+        member.pull = own.pull;
+    }
+    request.pod->log_directory = pod_log_directory(submission.context.variables);
+    // Otherwise a job's script and its steps would each start the sidecars, on the same ports.
+    if (submission.is_job && request.name.empty()) {
+        request.name = "pod";
+    }
+}
+
+/// Options that describe a container are a mistake where there will be none.
+void refuse_orphan_options(const Request& request, const std::vector<std::string>& options) {
+    if (request.environment.image || !request.name.empty()) {
+        return;
+    }
+    for (const std::string& text : options) {
+        if (const Option option(text);
+            option.name.starts_with("container-") || option.name == "pull") {
+            throw Error("--" + option.name + " needs an image",
+                        "add --container-image, or --environment with an EDF that names one");
+        }
+    }
+}
+
+std::string save_path(const std::string& given, const edf::Context& context) {
+    const auto path = (std::filesystem::path(context.directory) / given).lexically_normal();
+    if (given.empty() || access(path.parent_path().c_str(), W_OK) != 0) {
+        throw SystemError("--container-save: cannot write to " +
+                          quote(path.parent_path().string()));
+    }
+    if (path.has_filename() && std::filesystem::is_directory(path)) {
+        throw Error("--container-save: " + quote(path.string()) + " is a directory",
+                    "name a file, or end the path with \"/\"");
+    }
+    return path;
+}
+
+/// So that the job's own sruns and commands find the same stores, whatever --export drops.
+void pass_on_stores(const Variables& chosen_by, join::Changes& changes) {
+    for (const auto& [name, value] : chosen_by) {
+        changes.set[store_variable_prefix + name] = value;
+    }
+}
+
+join::Changes on_the_host(const Submission& submission) {
+    join::Changes changes{.unset = {join::named_variable, join::save_variable, expanded_variable}};
+    try {
+        if (submission.is_job) {
+            const edf::Site site = edf::load_site(submission.site_directory);
+            pass_on_stores(store_variables(site, submission.context.variables), changes);
+        }
+    } catch (const Error& error) {
+        // A job on the host must not depend on the site's configuration.
+        log::debug(error.what());
+    }
+    if (submission.options.empty()) {
+        changes.unset.emplace_back(join::request_variable);
+    } else {
+        changes.set[join::request_variable] = join::host_request;
+    }
+    return changes;
+}
+
+}  // namespace
+
+Request apply_options(Request request, const std::vector<std::string>& options,
+                      const edf::Context& context, const edf::Site& site) {
+    if (const auto name = named_edf(options)) {
+        request = request_for(pod::load(*name, context, site));
+    } else if (last_value(options, {"container-image"})) {
+        request.name.clear();
+        request.pod.reset();
+    }
+    if (last_value(options, {"container-image", "pull"})) {
+        request.digest.clear();
+    }
+    for (const std::string& option : options) {
+        apply_option(request, Option(option), context);
+    }
+    return request;
+}
+
+join::Changes submit(Submission submission) {
+    const std::string inherited_text =
+        value_or(submission.context.variables, join::request_variable, join::host_request);
+    Request request;
+    if (inherited_text != join::host_request && !named_edf(submission.options)) {
+        request = decode_request(inherited_text);
+    }
+    if (submission.is_job) {
+        // A new job never reuses the enclosing one's request, only its options.
+        if (submission.options.empty() && !request.job_options.empty()) {
+            submission.options = request.job_options;
+            submission.context.directory = request.job_directory;
+        }
+        request = {};
+    }
+    if (submission.options.empty() || named_edf(submission.options) == join::host_request) {
+        if (last_value(submission.options, {"container-image"})) {
+            throw Error("--environment=none asks for the host, but --container-image for an image");
+        }
+        return on_the_host(submission);
+    }
+
+    const edf::Site site = edf::load_site(submission.site_directory);
+    request = apply_options(std::move(request), submission.options, submission.context, site);
+    refuse_orphan_options(request, submission.options);
+    if (request.pod) {
+        // Refuses one that is too large, before any of its images is pinned or imported.
+        encode(request);
+    }
+    check_request(request, submission, site);
+    if (request.pod) {
+        check_pod(request, submission, site);
+    }
+    request.store_variables = store_variables(site, submission.context.variables);
+    // A step that only adds to its job's environment hands on the job's options.
+    if (submission.is_job || request.job_options.empty()) {
+        request.job_options = submission.options;
+        std::erase_if(request.job_options, [&](const std::string& option) {
+            return !submission.is_job && Option(option).name == "container-save";
+        });
+        request.job_directory = submission.context.directory;
+    }
+
+    join::Changes changes{.set = {{join::request_variable, encode(request)},
+                                  {expanded_variable, expanded_edf(request.environment)}},
+                          .unset = {join::named_variable, join::save_variable}};
+    pass_on_stores(request.store_variables, changes);
+    if (!request.name.empty()) {
+        changes.set[join::named_variable] = request.name;
+    }
+    if (const auto path = last_value(submission.options, {"container-save"})) {
+        changes.set[join::save_variable] = save_path(*path, submission.context);
+    }
+    return changes;
+}
+
+}  // namespace brolga::runtime

@@ -1,0 +1,381 @@
+#include "runtime/supervisor/supervisor.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <thread>
+
+#include "base/error.hpp"
+#include "base/report.hpp"
+#include "base/text.hpp"
+#include "join/ending.hpp"
+#include "join/lifeline.hpp"
+#include "runtime/jobs/slurm_jobs.hpp"
+#include "runtime/keeper/mounts/namespaces.hpp"
+#include "runtime/relay/host_commands.hpp"
+#include "runtime/results/leftovers.hpp"
+#include "runtime/results/output_file.hpp"
+#include "runtime/results/save.hpp"
+#include "runtime/supervisor/crash_report.hpp"
+#include "runtime/supervisor/launch_record.hpp"
+#include "runtime/supervisor/layer_directory.hpp"
+
+namespace brolga::runtime {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+class Supervisor {
+public:
+    Supervisor(Supervision& supervision, const edf::Site& site, LaunchRecord& record)
+        : task_(supervision),
+          site_(site),
+          record_(record),
+          layer_(site.runtime.writable_dir),
+          host_socket_(wire::make_socket()) {}
+    Supervisor(const Supervisor&) = delete;
+    Supervisor& operator=(const Supervisor&) = delete;
+
+    ~Supervisor() {
+        try {
+            stop();
+        } catch (const std::exception& error) {
+            report_error(error);
+        }
+    }
+
+    /// False if the step ended first.
+    bool start() {
+        fork_keeper();
+        std::string activity = "starting";
+        auto limit = site_.timeouts.start;
+        // proctrack/linuxproc signals us but not the waiting tasks, which still have slurmstepd's
+        // name.
+        const Fd cancelled = catch_signals({SIGTERM});
+        while (true) {
+            const auto event = wait_readable(
+                {cancelled.get(), task_.lifeline.get(), channel_.get()}, Deadline::after(limit));
+            if (!event) {
+                throw Error(fmt::format("gave up after {} s while {}", limit.count(), activity),
+                            "an admin can look for what hangs, or raise Brolga's [timeouts]");
+            }
+            if (*event == 0) {
+                throw Error("cancelled while " + activity);
+            }
+            if (*event == 1) {
+                return false;
+            }
+            wire::Message message = hear_keeper();
+            const wire::Words& words = message.words;
+            if (words[0] == "phase") {
+                activity = words.at(1);
+                limit = std::chrono::seconds(parse_number<long>(words.at(2)).value_or(0));
+            } else if (words[0] == "importing") {
+                importing_ = true;
+            } else if (words[0] == "record") {
+                record_.add(words.at(1), words.at(2));
+            } else if (words[0] == "holding") {
+                importing_ = false;
+                image_marks_.push_back(words.at(1));
+            } else if (words[0] == "reading") {
+                retired_images_.push_back(words.at(1));
+            } else if (words[0] == "isolated") {
+                user_namespace_ = std::move(message.fds.at(0));
+            } else {
+                join::expect(words, "ready", 3);
+                ticket_ = join::decode_ticket(join::unpack_words(words[1]));
+                description_ = words[2];
+                graceful_ = !words[3].empty();
+                return true;
+            }
+        }
+    }
+
+    void serve() {
+        wire::send(task_.asker.get(), task_.held ? description() : join::encode(ticket_));
+        task_.asker.reset();
+        if (task_.held) {
+            // The step that lent us its stderr cannot end while we have it open.
+            dup2(open_file("/dev/null", O_WRONLY).get(), STDERR_FILENO);
+        }
+        if (ticket_.pid == 0) {
+            return;
+        }
+        record_.send(site_.runtime.syslog_socket, "started");
+        if (task_.saver) {
+            save_.emplace(unpack_container(description_), task_.step,
+                          requested_save_path(task_.step),
+                          save_label(task_.step.job, task_.step.step));
+        }
+        while (serve_next_event()) {
+            reap_orphans();
+        }
+        keep_results();
+        // A task was killed before it could ask.
+        if (save_) {
+            save_->finish(false);
+        }
+        if (graceful_) {
+            shutdown(channel_.get(), SHUT_WR);
+            keeper_.wait(Deadline::after(site_.timeouts.stop));
+        }
+    }
+
+    bool has_lost_files() const { return has_lost_files_; }
+
+private:
+    /// False once the container is no longer wanted.
+    bool serve_next_event() {
+        const Fd terminated = catch_signals({SIGTERM});
+        // The first that is ready is served, and any user can keep the listener ready: it is last.
+        enum Event : size_t { keeper, lifeline, saver, termination, host_command, inquiry, time };
+        switch (wait_readable(
+                    {channel_.get(), task_.lifeline.get(), task_.saver.get(), terminated.get(),
+                     user_namespace_ ? host_socket_.get() : -1, task_.listener.get()},
+                    next_keeping_)
+                    .value_or(time)) {
+        case keeper:
+            join::check_answer(hear_keeper().words);
+            return true;
+        case saver:
+            answer_saver();
+            return true;
+        case termination:
+            if (signalfd_siginfo caught{};
+                read(terminated.get(), &caught, sizeof caught) > 0 && save_) {
+                save_->keep_changes_from_now();
+            }
+            // Most steps end at once, and then once is enough.
+            pause_ = 250ms;
+            next_keeping_ = Deadline::after(pause_);
+            return true;
+        case time:
+            keep_results_so_far();
+            return true;
+        case host_command:
+            run_host_command();
+            return true;
+        case inquiry:
+            if (const Fd connection = wire::accept_own(task_.listener.get())) {
+                wire::send(connection.get(), description());
+            }
+            return true;
+        default:
+            return false;
+        }
+    }
+
+    void archive() {
+        keep_leftovers(task_.step, unpack_container(description_), ticket_.directory, [&] {
+            if (!std::exchange(has_asked_for_time_, true)) {
+                join::ask_for_time(task_.lifeline.get());
+            }
+        });
+    }
+
+    /// The SIGKILL that ends a step's grace time ends us too.
+    void keep_results_so_far() {
+        try {
+            archive();
+        } catch (const std::exception& error) {
+            report_error(error);
+        }
+        pause_ *= 2;
+        next_keeping_ = pause_ < 10min ? Deadline::after(pause_) : Deadline::never();
+    }
+
+    void keep_results() {
+        try {
+            archive();
+        } catch (const std::exception& error) {
+            report_error(error);
+            has_lost_files_ = true;
+            // Its tasks have ended, so there is no other way to fail it.
+            if (task_.step.job != 0 && !task_.held) {
+                cancel_step(task_.step.job, task_.step.step);
+            }
+        }
+    }
+
+    void answer_saver() {
+        const Fd saver = std::move(task_.saver);
+        const auto request = wire::receive(saver.get(), Deadline::after(10s));
+        if (!request || !save_) {
+            return;
+        }
+        try {
+            save_->finish(request->words[0] == "succeeded");
+            wire::send(saver.get(), {"saved"});
+        } catch (const std::exception& error) {
+            wire::send(saver.get(), join::failure(error));
+        }
+        save_.reset();
+    }
+
+    void fork_keeper() {
+        join::SocketPair sockets = join::make_socket_pair();
+        keeper_ = fork_process([&] {
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+            setpgid(0, 0);
+            block_signals();
+            for (Fd* fd :
+                 {&sockets.ours, &task_.asker, &task_.lifeline, &task_.listener, &task_.saver}) {
+                fd->reset();
+            }
+            try {
+                const Request request =
+                    task_.request ? std::move(*task_.request) : decode_request(task_.step.request);
+                task_.keeper({task_.step, request, site_, task_.held, layer_.path(),
+                              host_socket_.get(), sockets.theirs.get()});
+            } catch (const std::exception& error) {
+                wire::send(sockets.theirs.get(), join::failure(error));
+            }
+            return 0;
+        });
+        channel_ = std::move(sockets.ours);
+    }
+
+    wire::Message hear_keeper() {
+        auto message = wire::receive(channel_.get(), Deadline::after(10s));
+        if (!message) {
+            throw join::unexpected_end("the process that keeps the container", keeper_);
+        }
+        return std::move(*message);
+    }
+
+    wire::Words description() const { return {"container", description_}; }
+
+    void run_host_command() {
+        const Fd connection = wire::accept_own(host_socket_.get());
+        if (!connection) {
+            return;
+        }
+        fork_process([&] {
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+            serve_host_command(connection.get(), task_.step, unpack_container(description_),
+                               site_.runtime.slurm_commands);
+            return 0;
+        }).release();
+    }
+
+    /// Leaves the keeper to its own owner.
+    void reap_orphans() const {
+        siginfo_t child{};
+        while (waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0 && child.si_pid != 0 &&
+               child.si_pid != keeper_.pid()) {
+            waitpid(std::exchange(child.si_pid, 0), nullptr, 0);
+        }
+    }
+
+    /// Podman's state is in memory that goes with the namespaces, so its own clean-up is not
+    /// needed.
+    void stop() {
+        save_.reset();
+        if (importing_) {
+            keeper_.signal(SIGTERM);
+            wait_readable({keeper_.fd()}, Deadline::after(2s));
+        }
+        if (keeper_.pid() > 0 && !graceful_) {
+            kill(-keeper_.pid(), SIGKILL);
+        }
+        if (user_namespace_) {
+            kill_namespace(user_namespace_.get(), Deadline::after(site_.timeouts.stop));
+        }
+        keeper_.stop();
+        // A keeper that is killed cannot let go of its images itself.
+        for (const std::string& mark : image_marks_) {
+            unlink(mark.c_str());
+        }
+        for (const std::string& path : retired_images_) {
+            remove_if_unused(path);
+        }
+        reap_orphans();
+    }
+
+    Supervision& task_;
+    const edf::Site& site_;
+    LaunchRecord& record_;
+    LayerDirectory layer_;
+    Fd host_socket_;
+    Process keeper_;
+    Fd channel_;
+    Fd user_namespace_;
+    join::Ticket ticket_;
+    std::string description_;
+    std::vector<std::string> image_marks_;
+    /// The names that the container's image files get if a save replaces them.
+    std::vector<std::string> retired_images_;
+    std::optional<Save> save_;
+    Deadline next_keeping_ = Deadline::never();
+    std::chrono::milliseconds pause_{};
+    bool has_asked_for_time_ = false;
+    bool importing_ = false;
+    bool graceful_ = false;
+    bool has_lost_files_ = false;
+};
+
+/// To the task that is waiting for the container, or else on the step's stderr.
+void tell_step(const std::exception& error, const Supervision& supervision) {
+    if (supervision.asker) {
+        wire::send(supervision.asker.get(), join::failure(error));
+        return;
+    }
+    // When Slurm kills a step, our turn comes a moment after the keeper's, and there is nothing to
+    // say.
+    std::this_thread::sleep_for(100ms);
+    const std::string node = join::node_name(supervision.step.variables);
+    fmt::print(stderr, "brolga: {}: {}", node, describe(error));
+}
+
+/// To the step, and to whoever else is waiting for the container.
+void report(const std::exception& error, const Supervision& supervision) {
+    const wire::Words failure = join::failure(error);
+    // Only as many as can be waiting already, since any user can keep connecting.
+    for (int answered = 0;
+         answered <= SOMAXCONN && wait_readable({supervision.listener.get()}, Deadline::after(0s));
+         ++answered) {
+        wire::send(wire::accept_own(supervision.listener.get()).get(), failure);
+    }
+    tell_step(error, supervision);
+}
+
+}  // namespace
+
+int supervise(Supervision supervision) {
+    // Only the lifeline ends a container: not the terminal, nor signals sent to the whole step.
+    block_signals();
+    setsid();
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    report_own_crash([&](int signal) {
+        tell_step(join::ended_by_signal("Brolga's helper", signal), supervision);
+    });
+    int status = 0;
+    try {
+        const edf::Site site = edf::load_site(supervision.step.site_directory);
+        LaunchRecord record(supervision.step);
+        Supervisor supervisor(supervision, site, record);
+        try {
+            if (supervisor.start()) {
+                supervisor.serve();
+                status = supervisor.has_lost_files() ? 1 : 0;
+            } else {
+                record.send(site.runtime.syslog_socket, "cancelled");
+            }
+        } catch (const std::exception& error) {
+            record.send(site.runtime.syslog_socket, "failed", error.what());
+            // Before the clean-up, which kills the tasks and so ends the step's output.
+            report(error, supervision);
+        }
+    } catch (const std::exception& error) {
+        report(error, supervision);
+    }
+    join::say_done(supervision.lifeline.get());
+    return status;
+}
+
+}  // namespace brolga::runtime
