@@ -49,7 +49,7 @@ INCLUDES = {name: re.findall(r'#include "(.*)"', text) for name, text in SOURCES
 def test_every_folder_of_code_has_its_rule():
     with_code = {path.relative_to(PROJECT).parts[0] for depth in ("*", "*/*")
                  for path in PROJECT.glob(f"{depth}/*.[ch]pp")}
-    assert {name for name in with_code if name != "tests" and not name.startswith("build")} \
+    assert {name for name in with_code if not name.startswith(("tests", "cmake", "build"))} \
         == MAY_INCLUDE.keys()
 
 
