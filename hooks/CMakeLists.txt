@@ -1,4 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+brolga_sources(sources)
+list(FILTER sources EXCLUDE REGEX "/programs/[^/]*$")
 add_library(brolga_hooks STATIC ${sources})
 brolga_precompile(brolga_hooks)
 target_link_libraries(brolga_hooks PUBLIC brolga_base
@@ -16,4 +17,4 @@ set_target_properties(brolga-ssh-session PROPERTIES PREFIX "")
 target_compile_options(brolga-ssh-session PRIVATE -fno-exceptions)
 brolga_place(brolga-ssh-session libexec/brolga)
 add_dependencies(brolga-hook brolga-ssh-session)
-brolga_place_files(share/brolga self_check.py)
+brolga_place_files(share/brolga programs/self_check.py)

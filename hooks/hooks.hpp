@@ -5,11 +5,13 @@
 #include <vector>
 
 #include "base/variables.hpp"
+#include "hooks/actions/gpu_modules.hpp"
+#include "hooks/injection/registration.hpp"
 
 // What the runtime needs from the hooks to start a container.
 namespace brolga::hooks {
 
-struct Launch {
+struct PlannedContainer {
     /// The site's configuration directory.
     std::string site_directory;
     /// A private directory that lasts as long as the container.
@@ -28,7 +30,7 @@ struct Launch {
 };
 
 /// What to add to Podman's command line.
-struct Wiring {
+struct PodmanSetup {
     /// Holds the OCI hook definitions for this launch; empty if no feature is on.
     std::string hooks_directory;
     /// The names of those that are.
@@ -39,32 +41,19 @@ struct Wiring {
     std::string log_file;
 };
 
-/// Has NVIDIA's set-user-id helper load the module that CUDA would load through it, and that it
-/// cannot from inside a user namespace. Call it before entering one.
-void load_gpu_modules();
-
 /// Whether the image has a library with one of these stems, such as "libpmix".
-bool image_has_library(const Launch& launch, const std::vector<std::string>& stems);
+bool image_has_library(const PlannedContainer& planned, const std::vector<std::string>& stems);
 
 /// Works out which features are on. Throws if one that was asked for is unknown to this node.
-Wiring wire(const Launch& launch);
+PodmanSetup set_up_hooks(const PlannedContainer& planned);
 
 /// For a process of its own, while Podman starts: reads what the hook would read, and then waits to
 /// do the hook's work with that at hand. Without it, the hook does the same by itself.
-void read_ahead(const Launch& launch) noexcept;
+void read_ahead(const PlannedContainer& planned) noexcept;
 
 /// For a later step in a running container. `added` is what the hooks set for the first step; the
 /// variables among them that describe a step are replaced by this one's. Throws if the step has
 /// GPUs that it could not use there.
-void renew_step_variables(const Launch& launch, Variables& added);
-
-/// What the hooks left in a container's root, which an image saved from it must not keep.
-struct Residue {
-    std::vector<std::string> added;
-    /// The contents that changed files should have again.
-    std::map<std::string, std::string> restored;
-};
-
-Residue residue_in(const std::string& root);
+void renew_step_variables(const PlannedContainer& planned, Variables& added);
 
 }  // namespace brolga::hooks

@@ -6,9 +6,9 @@
 #include <filesystem>
 
 #include "base/error.hpp"
-#include "hooks/actions.hpp"
-#include "hooks/oci.hpp"
-#include "hooks/ssh.hpp"
+#include "hooks/actions/actions.hpp"
+#include "hooks/actions/ssh.hpp"
+#include "hooks/oci/stages.hpp"
 
 namespace brolga::hooks {
 namespace {
@@ -20,8 +20,8 @@ void run_stage(const std::string& stage, const HookSettings& settings, const Nam
     if (stage == "precreate") {
         std::optional<std::string> edited = precreate_ahead(settings, input);
         if (!edited) {
-            Survey survey{Catalogue::of_site(settings.site_directory)};
-            edited = precreate(settings, input, survey);
+            ReadCache cache{Catalogue::of_site(settings.site_directory)};
+            edited = precreate(settings, input, cache);
         }
         write_all(STDOUT_FILENO, *edited, "Podman");
     } else if (stage == "ssh") {

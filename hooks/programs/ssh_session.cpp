@@ -2,7 +2,7 @@
 // their keys are not in their home (which may be the real one, mounted), and a session starts with
 // the job's variables and directory. It uses the C library alone, as nothing else is at hand.
 
-#include "hooks/programs/ssh_session.hpp"
+#include "hooks/actions/ssh_session.hpp"
 
 #include <grp.h>
 #include <pwd.h>

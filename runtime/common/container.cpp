@@ -176,9 +176,10 @@ Variables starting_variables(const edf::Environment& resolved, const Variables& 
     return variables;
 }
 
-hooks::Launch describe_for_hooks(const edf::Environment& resolved, const edf::Site& site,
-                                 Variables variables) {
-    hooks::Launch launch{.site_directory = site.directory, .variables = std::move(variables)};
+hooks::PlannedContainer describe_for_hooks(const edf::Environment& resolved, const edf::Site& site,
+                                           Variables variables) {
+    hooks::PlannedContainer launch{.site_directory = site.directory,
+                                   .variables = std::move(variables)};
     launch.site_hooks_directories = site.podman.hooks_dirs;
     for (const auto& [key, setting] : resolved.annotations) {
         launch.annotations[key] = setting.value;

@@ -42,8 +42,8 @@ Variables starting_variables(const edf::Environment& resolved, const Variables& 
                              const parallax::Image& image);
 
 /// All of a launch that the hooks need but its directories.
-hooks::Launch describe_for_hooks(const edf::Environment& resolved, const edf::Site& site,
-                                 Variables variables);
+hooks::PlannedContainer describe_for_hooks(const edf::Environment& resolved, const edf::Site& site,
+                                           Variables variables);
 
 /// How a step's tasks enter a container. Throws if the working directory is not there.
 join::Ticket make_ticket(const edf::Environment& resolved, const join::Step& step,

@@ -6,7 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "hooks/programs/ssh_session.hpp"
+#include "hooks/actions/ssh_session.hpp"
 #include "join/ending.hpp"
 #include "runtime/keeper/keeper.hpp"
 #include "runtime/keeper/mounts/namespaces.hpp"

@@ -1,5 +1,5 @@
 // A program or library in an image.
-#include "hooks/elf.hpp"
+#include "hooks/binaries/elf.hpp"
 
 #include "tests/fuzz/fuzz.hpp"
 

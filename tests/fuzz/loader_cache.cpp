@@ -1,5 +1,5 @@
 // An image's /etc/ld.so.cache, and the one that the hook writes from it.
-#include "hooks/loader_cache.hpp"
+#include "hooks/binaries/loader_cache.hpp"
 
 #include "tests/fuzz/fuzz.hpp"
 

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fd.hpp"
-#include "hooks/cdi.hpp"
+#include "hooks/selection/cdi.hpp"
 
 namespace brolga::runtime {
 

@@ -274,7 +274,7 @@ void Launch::wire_hooks(bool use_cdi) {
     hooked_.root = run_.root;
     hooked_.use_cdi = use_cdi;
     fs::create_directory(hooked_.state_directory);
-    hooks::Wiring wiring = hooks::wire(hooked_);
+    hooks::PodmanSetup wiring = hooks::set_up_hooks(hooked_);
 
     // Podman and the OCI runtime take orders from annotations, which are not the user's to
     // give.

@@ -78,7 +78,7 @@ private:
     std::vector<std::string> features_;
     std::string hook_log_;
     /// What our hook is told, if any feature is on.
-    hooks::Launch hooked_;
+    hooks::PlannedContainer hooked_;
     ForeignHooks foreign_;
     /// Reads ahead for the hook.
     Process reader_;

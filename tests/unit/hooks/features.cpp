@@ -5,9 +5,9 @@
 #include "base/atomic_file.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "hooks/actions.hpp"
+#include "hooks/actions/actions.hpp"
 #include "hooks/hooks.hpp"
-#include "hooks/selection.hpp"
+#include "hooks/selection/selector.hpp"
 
 using namespace brolga;
 using namespace brolga::hooks;
@@ -23,10 +23,10 @@ struct Site {
         write_file(directory.path() + "/features.d/" + name + ".toml", text);
     }
 
-    Wiring wired(const Annotations& annotations) const {
-        return wire({.site_directory = directory.path(),
-                     .state_directory = directory.path(),
-                     .annotations = annotations});
+    PodmanSetup set_up(const Annotations& annotations) const {
+        return set_up_hooks({.site_directory = directory.path(),
+                             .state_directory = directory.path(),
+                             .annotations = annotations});
     }
 };
 
@@ -41,7 +41,7 @@ Variables step(unsigned long job, unsigned long number, int node) {
 
 TEST_CASE("every shipped feature is sound, and is found under each of its names") {
     Catalogue catalogue = Catalogue::of_site("/nonexistent");
-    Tree host("/");
+    RootFs host("/");
     const Annotations none;
     REQUIRE(catalogue.all().size() > 10);
     for (const Feature* feature : catalogue.all()) {
@@ -69,27 +69,27 @@ TEST_CASE("a site's file overrides a shipped one key by key") {
 TEST_CASE("a launch gets a hook only if a feature is on, and no needless poststop stage") {
     const Site site;
     site.add("broken", "not TOML");  // Nor is anything parsed that the launch does not name.
-    CHECK(site.wired({}).hooks_directory.empty());
-    CHECK(site.wired({{"org.example.note", "x"}}).hooks_directory.empty());
-    CHECK(site.wired({{"pytorch.enabled", "true"}, {"com.hooks.pytorch.enabled", "false"}})
+    CHECK(site.set_up({}).hooks_directory.empty());
+    CHECK(site.set_up({{"org.example.note", "x"}}).hooks_directory.empty());
+    CHECK(site.set_up({{"pytorch.enabled", "true"}, {"com.hooks.pytorch.enabled", "false"}})
               .hooks_directory.empty());
-    const Wiring wiring = site.wired({{"pytorch.enabled", "true"}});
-    CHECK(Tree(wiring.hooks_directory).list("/") == Names{"brolga.json"});
-    CHECK_THROWS_WITH(site.wired({{"broken.enabled", "true"}}), Contains("broken.toml:1"));
+    const PodmanSetup setup = site.set_up({{"pytorch.enabled", "true"}});
+    CHECK(RootFs(setup.hooks_directory).list("/") == Names{"brolga.json"});
+    CHECK_THROWS_WITH(site.set_up({{"broken.enabled", "true"}}), Contains("broken.toml:1"));
 }
 
 TEST_CASE("slips in annotations are refused") {
     const Site site;
-    CHECK_THROWS_WITH(site.wired({{"pytorch.enabled", "yes"}}), Contains("is \"yes\""));
-    CHECK_THROWS_WITH(site.wired({{"com.hooks.pytroch.enabled", "true"}}), Contains("pytroch"));
-    CHECK_THROWS_WITH(site.wired({{"ssh.prot", "22"}}), Contains("ssh.prot"));
+    CHECK_THROWS_WITH(site.set_up({{"pytorch.enabled", "yes"}}), Contains("is \"yes\""));
+    CHECK_THROWS_WITH(site.set_up({{"com.hooks.pytroch.enabled", "true"}}), Contains("pytroch"));
+    CHECK_THROWS_WITH(site.set_up({{"ssh.prot", "22"}}), Contains("ssh.prot"));
 }
 
 TEST_CASE("features that need each other do not loop") {
     const Site site;
     site.add("hen", "needs = ['egg']");
     site.add("egg", "needs = ['hen']");
-    CHECK(!site.wired({{"hen.enabled", "true"}}).hooks_directory.empty());
+    CHECK(!site.set_up({{"hen.enabled", "true"}}).hooks_directory.empty());
 }
 
 TEST_CASE("a faulty feature file is refused with its place") {

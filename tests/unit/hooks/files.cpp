@@ -6,7 +6,7 @@
 #include "base/atomic_file.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
-#include "hooks/image.hpp"
+#include "hooks/binaries/image_libraries.hpp"
 
 using namespace brolga;
 using namespace brolga::hooks;
@@ -53,7 +53,7 @@ std::string damage(std::string bytes, size_t within, std::mt19937& random) {
 }  // namespace
 
 TEST_CASE("an ELF file is read as binutils read it") {
-    Tree host("/");
+    RootFs host("/");
     const Binary library = host.system_library("libstdc++.so.6").value_or(Binary());
     REQUIRE(library.elf);
     CHECK(library.elf->soname == "libstdc++.so.6");
@@ -91,7 +91,7 @@ TEST_CASE("an ELF file is read as binutils read it") {
 }
 
 TEST_CASE("a damaged ELF file is refused or read within its bounds") {
-    Tree host("/");
+    RootFs host("/");
     const std::string whole =
         read_file(host.system_library("libdl.so.2").value_or(Binary()).path, any_size);
     CHECK(Elf::parse(whole));

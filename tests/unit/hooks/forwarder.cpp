@@ -1,11 +1,11 @@
-#include "hooks/forwarder.hpp"
+#include "hooks/binaries/forwarder.hpp"
 
 #include <catch2/catch.hpp>
 
 #include "base/atomic_file.hpp"
 #include "base/process.hpp"
-#include "hooks/machine.hpp"
-#include "hooks/tree.hpp"
+#include "hooks/binaries/machine.hpp"
+#include "hooks/binaries/root_fs.hpp"
 
 using namespace brolga;
 using namespace brolga::hooks;
@@ -28,7 +28,7 @@ TEST_CASE("a program that is linked to a forwarder runs on the library behind it
               "real"},
              "int table[3] = {1, 2, 4}; int old() { return 8; } int sum() { return table[0]; }");
         const std::string real = directory.path() + "/real";
-        const Binary library = Tree("/").binary(real).value_or(Binary());
+        const Binary library = RootFs("/").binary(real).value_or(Binary());
         REQUIRE(library.elf);
         write_file(directory.path() + "/libalias.so",
                    make_forwarder("libalias.so", {real}, *library.elf));

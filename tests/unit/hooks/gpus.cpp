@@ -2,8 +2,8 @@
 #include <random>
 
 #include "base/error.hpp"
-#include "hooks/cdi.hpp"
-#include "hooks/cuda.hpp"
+#include "hooks/actions/cuda.hpp"
+#include "hooks/selection/cdi.hpp"
 
 using namespace brolga;
 using namespace brolga::hooks;
