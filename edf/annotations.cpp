@@ -1,8 +1,14 @@
 #include "edf/annotations.hpp"
 
 #include <algorithm>
+#include <filesystem>
+#include <set>
 
+#include "base/fd.hpp"
+#include "base/layout.hpp"
 #include "base/text.hpp"
+#include "edf/document.hpp"
+#include "edf/limits.hpp"
 
 namespace brolga::edf {
 
@@ -10,37 +16,51 @@ namespace {
 
 constexpr std::string_view hooks_prefix = "com.hooks.";
 
-constexpr std::string_view pytorch_switch = "com.pyxis.pytorch_remap_vars";
+using Words = std::vector<std::string>;
 
+/// What a feature's file says about its annotations. hooks/ reads the rest, and reports any faults.
 struct Feature {
-    std::vector<std::string> names;
-    /// Beside "enabled", "variant" and "abi", which all have.
-    std::vector<std::string> options;
+    Words names;
+    /// Whole keys that stand for NAME.enabled.
+    Words switches;
+    Words options{"enabled", "variant", "abi"};
 };
 
-/// Those in hooks/features, with which a test compares them.
+Feature read_feature(const std::filesystem::path& file) {
+    Feature feature{.names = {file.stem()}};
+    Faults ignored;
+    const Node document = parse_document(read_file(file, limits::file_bytes), file, ignored);
+    for (const Node& list : document.children) {
+        for (const Node& entry : list.children) {
+            if (list.key == "aliases" || list.key == "switches") {
+                (list.key == "aliases" ? feature.names : feature.switches).push_back(entry.text);
+            } else if (list.key == "options" && entry.key != "abi") {
+                feature.options.push_back(entry.key);
+            }
+        }
+    }
+    return feature;
+}
+
 const std::vector<Feature>& features() {
-    static const std::vector<Feature> all{
-        {{"amd", "rocm", "amdgpu"}},
-        {{"aws_ofi_nccl"}},
-        {{"cxi", "slingshot"}},
-        {{"dcgm"}},
-        {{"efa"}},
-        {{"gdrcopy"}},
-        {{"glibc"}},
-        {{"infiniband", "ib", "roce", "verbs"}},
-        {{"libfabric", "ofi"}},
-        {{"mpi"}, {"type"}},
-        {{"mps", "nvidia_cuda_mps"}, {"program"}},
-        {{"nccl", "rccl"}},
-        {{"netstack"}, {"name", "source", "version"}},
-        {{"nvidia", "cuda", "gpu"}, {"cdi_version", "compat"}},
-        {{"pytorch"}},
-        {{"slurm"}},
-        {{"ssh"}, {"address", "authorize_ssh_key", "port", "program"}},
-        {{"ucx"}},
-        {{"xpmem"}}};
+    static const std::vector<Feature> all = [] {
+        std::set<std::filesystem::path> files;
+        std::error_code absent;
+        for (const auto& entry :
+             std::filesystem::directory_iterator(installed_path("share/brolga/features"), absent)) {
+            if (entry.path().extension() == ".toml") {
+                files.insert(entry);
+            }
+        }
+        std::vector<Feature> read;
+        std::transform(files.begin(), files.end(), std::back_inserter(read), read_feature);
+        return read;
+    }();
     return all;
+}
+
+bool has(const Words& words, std::string_view word) {
+    return std::find(words.begin(), words.end(), word) != words.end();
 }
 
 std::string_view feature_of(std::string_view key) {
@@ -51,30 +71,29 @@ std::string_view feature_of(std::string_view key) {
 }  // namespace
 
 std::vector<std::string> spellings(std::string_view key) {
-    std::string_view name = key == pytorch_switch ? "pytorch.enabled" : key;
-    name.remove_prefix(name.starts_with(hooks_prefix) ? hooks_prefix.size() : 0);
+    std::string name(key.substr(key.starts_with(hooks_prefix) ? hooks_prefix.size() : 0));
+    Feature meant{.names = {std::string(feature_of(name))}};
+    for (const Feature& feature : features()) {
+        name = has(feature.switches, key) ? feature.names[0] + ".enabled" : name;
+        meant = has(feature.names, feature_of(name)) ? feature : meant;
+    }
     if (std::count(name.begin(), name.end(), '.') != 1) {
         return {std::string(key)};
     }
-    std::vector<std::string> names{std::string(feature_of(name))};
-    for (const Feature& feature : features()) {
-        if (std::count(feature.names.begin(), feature.names.end(), names[0]) > 0) {
-            names = feature.names;
-        }
-    }
-    std::vector<std::string> keys;
-    for (const std::string& each : names) {
-        keys.push_back(each + std::string(name.substr(name.find('.'))));
+    Words keys;
+    for (const std::string& each : meant.names) {
+        keys.push_back(each + name.substr(name.find('.')));
         keys.push_back(std::string(hooks_prefix) + keys.back());
     }
-    if (name == "pytorch.enabled") {
-        keys.emplace_back(pytorch_switch);
+    if (name.ends_with(".enabled")) {
+        keys.insert(keys.end(), meant.switches.begin(), meant.switches.end());
     }
     return keys;
 }
 
 const Setting<std::string>* find_annotation(const Table& annotations, std::string_view key) {
-    for (const std::string& spelling : spellings(key)) {
+    // Most launches have none, and need not read the features' files.
+    for (const std::string& spelling : annotations.empty() ? Words() : spellings(key)) {
         if (const auto found = annotations.find(spelling); found != annotations.end()) {
             return &found->second;
         }
@@ -98,8 +117,7 @@ const std::vector<std::string>& known_annotations() {
     static const std::vector<std::string> keys = [] {
         std::vector<std::string> all{"com.pyxis.entrypoint_log", "com.sarus.perfmon",
                                      disposable_annotation};
-        for (Feature feature : features()) {
-            feature.options.insert(feature.options.end(), {"enabled", "variant", "abi"});
+        for (const Feature& feature : features()) {
             for (const std::string& option : feature.options) {
                 const std::vector<std::string> each = spellings(feature.names[0] + "." + option);
                 all.insert(all.end(), each.begin(), each.end());
@@ -112,7 +130,7 @@ const std::vector<std::string>& known_annotations() {
 
 std::optional<Slip> annotation_slip(std::string_view key) {
     const std::vector<std::string>& known = known_annotations();
-    if (std::find(known.begin(), known.end(), key) != known.end()) {
+    if (has(known, key)) {
         return std::nullopt;
     }
     // Comparing is slow, and pointless unless the feature or the option is right.

@@ -25,7 +25,7 @@ TEST_CASE("The shipped configuration and the manual have every key, with its def
     }
 }
 
-TEST_CASE("edf/annotations.cpp knows every name of every shipped feature") {
+TEST_CASE("Every name of every shipped feature is a known annotation") {
     const auto& known = known_annotations();
     for (const auto& file : std::filesystem::directory_iterator("hooks/features")) {
         const std::string name = file.path().stem();
