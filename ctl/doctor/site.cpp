@@ -10,7 +10,7 @@
 
 #include "base/text.hpp"
 #include "ctl/doctor/doctor.hpp"
-#include "hooks/hooks.hpp"
+#include "hooks/keeper/setup.hpp"
 #include "hooks/selection/cdi.hpp"
 #include "hooks/selection/host_parts.hpp"
 #include "parallax/store/store.hpp"

@@ -136,7 +136,11 @@ void explain(const edf::Context& context, const edf::Site& site) {
     }
     hooks::Catalogue catalogue = hooks::Catalogue::of_site(site.directory);
     hooks::check_annotations(catalogue, request.annotations, site.podman.hooks_dirs);
-    request.devices = hooks::devices_with_cdi(catalogue, request);
+    hooks::RootFs nodes_root("/");
+    request.devices =
+        hooks::devices_with_cdi(hooks::Selector(catalogue, nodes_root, request.annotations)
+                                    .select(request.variables, request.devices),
+                                request.devices);
 
     runtime::isolate();
     runtime::Filesystems filesystems(site);

@@ -10,7 +10,7 @@ namespace brolga::hooks {
 
 namespace {
 
-/// The image's copies of all of an offer's libraries, each with what the host's lacks of it.
+/// The image's copies of all of a feature's libraries, each with what the host's lacks of it.
 std::vector<Gap> compare_copies(const HostParts& host_parts, const std::string& abi,
                                 ImageLibraries& image, Names& copies) {
     std::vector<Gap> gaps;

@@ -2,10 +2,10 @@
 
 #include "base/error.hpp"
 #include "base/wire.hpp"
-#include "hooks/hooks.hpp"
+#include "hooks/keeper/setup.hpp"
 #include "hooks/oci/handover.hpp"
 #include "hooks/selection/cdi.hpp"
-#include "hooks/selection/selector.hpp"
+#include "hooks/selection/site_hooks.hpp"
 
 namespace brolga::hooks {
 
@@ -41,7 +41,7 @@ void read_ahead(const PlannedContainer& planned) noexcept try {
     ReadCache cache{Catalogue::of_site(planned.site_directory)};
     rehearse(planned, cache);
     // Such a hook may change the root before ours runs.
-    if (site_hook_mentions("precreate", planned.site_hooks_directories)) {
+    if (site_hook_has_stage("precreate", planned.site_hooks_directories)) {
         cache.image.reset();
     }
     wait_readable({listener.get()}, Deadline::never());

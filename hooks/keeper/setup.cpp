@@ -1,51 +1,13 @@
-// Setting the hooks up for a container, before Podman runs them.
-
 #include <filesystem>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "hooks/actions/actions.hpp"
-#include "hooks/hooks.hpp"
+#include "hooks/keeper/setup.hpp"
 #include "hooks/oci/handover.hpp"
 #include "hooks/selection/selector.hpp"
 
 namespace brolga::hooks {
-
-namespace {
-
-using nlohmann::json;
-
-std::string definition(const std::string& stage, const HookSettings& settings, const json& when) {
-    const json text{{"version", "1.0.0"},
-                    {"hook", hook_call(stage, settings)},
-                    {"when", when},
-                    {"stages", json::array({stage})}};
-    return to_text(text, 2) + "\n";
-}
-
-Names with_cdi(const std::vector<Choice>& choices, Names devices) {
-    for (const Choice& choice : choices) {
-        const CdiStatus cdi = find_cdi(*choice.feature);
-        if (has_cdi_device(*choice.feature, devices) && cdi.is_broken) {
-            throw Error(cdi.fault,
-                        "an admin must generate the CDI file again; without the entry in "
-                        "\"devices\", Brolga finds the driver itself");
-        }
-        if (!has_cdi_device(*choice.feature, devices) && cdi.usable) {
-            devices.push_back(choice.feature->cdi);
-        }
-    }
-    return devices;
-}
-
-}  // namespace
-
-Names devices_with_cdi(Catalogue& catalogue, const ContainerConfig& container) {
-    RootFs host("/");
-    return with_cdi(Selector(catalogue, host, container.annotations)
-                        .select(container.variables, container.devices),
-                    container.devices);
-}
 
 PodmanSetup set_up_hooks(const PlannedContainer& planned) {
     PodmanSetup setup{.devices = planned.devices};
@@ -63,7 +25,7 @@ PodmanSetup set_up_hooks(const PlannedContainer& planned) {
         setup.features.push_back(choice.feature->name);
     }
     if (planned.use_cdi) {
-        setup.devices = with_cdi(choices, planned.devices);
+        setup.devices = devices_with_cdi(choices, planned.devices);
     }
     setup.hooks_directory = planned.state_directory + "/hooks.d";
     setup.log_file = log_file(planned.state_directory);
@@ -74,12 +36,13 @@ PodmanSetup set_up_hooks(const PlannedContainer& planned) {
 
     // The standard definition has the same file name, so this one overrides it.
     const HookSettings settings{planned.site_directory, planned.state_directory};
-    const json always{{"always", true}};
-    write_file(setup.hooks_directory + "/brolga.json", definition("precreate", settings, always));
+    const nlohmann::json always{{"always", true}};
+    write_file(setup.hooks_directory + "/brolga.json",
+               hook_definition("precreate", settings, always));
     if (std::any_of(choices.begin(), choices.end(),
                     [](const Choice& choice) { return choice.feature->action == "mps"; })) {
         write_file(setup.hooks_directory + "/brolga-stop.json",
-                   definition("poststop", settings, always));
+                   hook_definition("poststop", settings, always));
     }
     return setup;
 }
@@ -117,11 +80,6 @@ void renew_step_variables(const PlannedContainer& planned, Variables& added) {
             }
         }
     }
-}
-
-std::string standard_definition(const std::string& site_directory) {
-    const json switches{{R"(\.enabled$|^com\.pyxis\.)", "^(true|auto)$"}};
-    return definition("precreate", {site_directory, ""}, {{"annotations", switches}});
 }
 
 }  // namespace brolga::hooks

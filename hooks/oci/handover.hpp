@@ -37,4 +37,13 @@ inline nlohmann::json hook_call(const std::string& stage, const HookSettings& se
             {"timeout", hook_timeout_seconds}};
 }
 
+inline std::string hook_definition(const std::string& stage, const HookSettings& settings,
+                                   const nlohmann::json& when) {
+    const nlohmann::json text{{"version", "1.0.0"},
+                              {"hook", hook_call(stage, settings)},
+                              {"when", when},
+                              {"stages", Names{stage}}};
+    return to_text(text, 2) + "\n";
+}
+
 }  // namespace brolga::hooks

@@ -164,4 +164,9 @@ void tell_user(const HookSettings& settings, const std::string& lines) {
     write_all(file ? file.get() : STDERR_FILENO, lines, "the hooks' log");
 }
 
+std::string standard_definition(const std::string& site_directory) {
+    const json switches{{R"(\.enabled$|^com\.pyxis\.)", "^(true|auto)$"}};
+    return hook_definition("precreate", {site_directory, ""}, {{"annotations", switches}});
+}
+
 }  // namespace brolga::hooks

@@ -38,7 +38,4 @@ void tell_user(const HookSettings& settings, const std::string& lines);
 /// The definition, for a hooks.d directory, that makes the features work under plain Podman.
 std::string standard_definition(const std::string& site_directory);
 
-/// The request's devices, and the CDI devices through which the features that are on come.
-Names devices_with_cdi(Catalogue& catalogue, const ContainerConfig& container);
-
 }  // namespace brolga::hooks

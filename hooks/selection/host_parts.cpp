@@ -274,28 +274,28 @@ std::optional<std::string> find_host_program(const std::string& name, const Name
 CdiStatus find_cdi(const Feature& feature) {
     const std::vector<CdiFile>& files = cdi_files_for(feature.cdi);
     const std::string name = feature.cdi.substr(feature.cdi.find('=') + 1);
-    CdiStatus host_parts;
+    CdiStatus status;
     // Podman takes an earlier file if it cannot read a later one, so each must be sound.
     for (const CdiFile& file : files) {
         if (const std::string fault = cdi_fault(file, feature); !fault.empty()) {
-            host_parts.fault = fmt::format("{} {}", file.path, fault);
-            host_parts.is_broken = &file == &files.back();
+            status.fault = fmt::format("{} {}", file.path, fault);
+            status.is_broken = &file == &files.back();
         }
-        host_parts.usable = host_parts.usable || contains(file.all("name"), name);
+        status.usable = status.usable || contains(file.all("name"), name);
     }
     if (files.empty()) {
-        return host_parts;
+        return status;
     }
-    if (!host_parts.usable && host_parts.fault.empty()) {
-        host_parts.fault = fmt::format("{} has no device {}", files.back().path, quote(name));
+    if (!status.usable && status.fault.empty()) {
+        status.fault = fmt::format("{} has no device {}", files.back().path, quote(name));
     }
-    host_parts.usable = host_parts.fault.empty();
+    status.usable = status.fault.empty();
     for (const std::string& path : files.back().all("hostPath")) {
         if (!version_in(path).empty()) {
-            add_once(host_parts.directories, directory_of(path));
+            add_once(status.directories, directory_of(path));
         }
     }
-    return host_parts;
+    return status;
 }
 
 bool has_cdi_device(const Feature& feature, const Names& devices) {

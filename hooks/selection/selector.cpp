@@ -9,6 +9,7 @@
 #include "base/layout.hpp"
 #include "base/text.hpp"
 #include "hooks/selection/host_parts.hpp"
+#include "hooks/selection/site_hooks.hpp"
 
 namespace brolga::hooks {
 
@@ -237,16 +238,19 @@ Names usable_devices(RootFs& host, const Names& patterns) {
     return usable;
 }
 
-bool site_hook_mentions(const std::string& word, const Names& directories) {
-    RootFs host("/");
-    for (const std::string& directory : directories) {
-        for (const std::string& path : host.glob(directory + "/*.json")) {
-            if (host.read(path).value_or("").find(word) != std::string::npos) {
-                return true;
-            }
+Names devices_with_cdi(const std::vector<Choice>& choices, Names devices) {
+    for (const Choice& choice : choices) {
+        const CdiStatus cdi = find_cdi(*choice.feature);
+        if (has_cdi_device(*choice.feature, devices) && cdi.is_broken) {
+            throw Error(cdi.fault,
+                        "an admin must generate the CDI file again; without the entry in "
+                        "\"devices\", Brolga finds the driver itself");
+        }
+        if (!has_cdi_device(*choice.feature, devices) && cdi.usable) {
+            devices.push_back(choice.feature->cdi);
         }
     }
-    return false;
+    return devices;
 }
 
 void check_annotations(Catalogue& catalogue, const Annotations& annotations,
@@ -262,7 +266,7 @@ void check_annotations(Catalogue& catalogue, const Annotations& annotations,
             continue;
         }
         const bool is_ours = parts[1] == "enabled" || catalogue.find(parts[0]) != nullptr;
-        if (is_ours && !site_hook_mentions(parts[0], site_hooks_directories)) {
+        if (is_ours && !site_hook_knows(parts[0], site_hooks_directories)) {
             const auto meant = closest(key, known_annotations(catalogue.all()));
             throw Error(
                 fmt::format("no hook on {} knows the annotation {}", host_name(), quote(key)),

@@ -60,8 +60,8 @@ private:
 /// say in that.
 Names usable_devices(RootFs& host, const Names& patterns);
 
-/// Whether one of the site's own hook definitions has this text in it.
-bool site_hook_mentions(const std::string& word, const Names& directories);
+/// `devices`, and the CDI devices through which the chosen features come.
+Names devices_with_cdi(const std::vector<Choice>& choices, Names devices);
 
 /// Refuses annotations that look like ours but that neither a feature nor one of the site's own
 /// hook definitions knows: a slip there would silently cost the machine's speed.

@@ -5,7 +5,7 @@
 
 #include "base/wire.hpp"
 #include "edf/environment.hpp"
-#include "hooks/hooks.hpp"
+#include "hooks/keeper/setup.hpp"
 #include "join/protocol.hpp"
 #include "join/ticket.hpp"
 #include "parallax/oci/image.hpp"

@@ -21,11 +21,12 @@ MAY_INCLUDE = {
     "mounter": ["base/", "join/"],
     # "brolga doctor" reads plugstack.conf with the plugin's own parser, which knows no Slurm.
     "ctl": ["base/", "edf/", "pod/", "parallax/", "hooks/", "join/", "guest/guest.hpp", "runtime/",
-            "plugin/settings.hpp"],
+            "plugin/command_line/settings.hpp"],
 }
 
 # A file in one of these subfolders may include its own and earlier ones, and none lies beside them.
 SUBFOLDERS: dict[str, list[str]] = {
+    "hooks": ["binaries", "selection", "injection", "actions", "oci", "keeper", "programs"],
 }
 
 # These run inside containers, without Brolga's libraries.

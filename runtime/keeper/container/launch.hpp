@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "hooks/hooks.hpp"
+#include "hooks/keeper/setup.hpp"
 #include "runtime/common/plan.hpp"
 #include "runtime/keeper/container/foreign_hooks.hpp"
 #include "runtime/keeper/container/podman.hpp"

@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "hooks/actions/actions.hpp"
-#include "hooks/hooks.hpp"
+#include "hooks/keeper/setup.hpp"
 #include "hooks/selection/selector.hpp"
 
 using namespace brolga;
@@ -83,6 +83,20 @@ TEST_CASE("slips in annotations are refused") {
     CHECK_THROWS_WITH(site.set_up({{"pytorch.enabled", "yes"}}), Contains("is \"yes\""));
     CHECK_THROWS_WITH(site.set_up({{"com.hooks.pytroch.enabled", "true"}}), Contains("pytroch"));
     CHECK_THROWS_WITH(site.set_up({{"ssh.prot", "22"}}), Contains("ssh.prot"));
+}
+
+TEST_CASE("a site's own hook answers for an annotation only through its condition or its command") {
+    const TemporaryDirectory hooks;
+    Catalogue catalogue = Catalogue::of_site("/nonexistent");
+    const auto check = [&](const std::string& definition) {
+        write_file(hooks.path() + "/own.json", definition);
+        check_annotations(catalogue, {{"stage.enabled", "true"}}, {hooks.path()});
+    };
+    CHECK_NOTHROW(check(R"({"hook": {"path": "/opt/stage-in"}, "when": {"always": true}})"));
+    CHECK_NOTHROW(check(R"({"hook": {"path": "/h"}, "when": {"annotations": {"^stage": "."}}})"));
+    CHECK_THROWS_WITH(check(R"({"hook": {"path": "/h"}, "stages": ["prestart"]})"),
+                      Contains("knows the annotation"));
+    CHECK_THROWS_WITH(check("stage"), Contains("knows the annotation"));
 }
 
 TEST_CASE("features that need each other do not loop") {
