@@ -1,10 +1,5 @@
 brolga_sources(sources)
-# "brolga doctor" reads the arguments in plugstack.conf as the plugin does.
-add_executable(brolga ${sources} ../plugin/settings.cpp)
+add_executable(brolga ${sources})
 brolga_precompile(brolga)
-foreach(library runtime join edf parallax hooks base)
-  if(TARGET brolga_${library})
-    target_link_libraries(brolga PRIVATE brolga_${library})
-  endif()
-endforeach()
+target_link_libraries(brolga PRIVATE brolga_runtime brolga_plugin)
 brolga_place(brolga bin)

@@ -25,7 +25,7 @@ Fd checked(long result, const std::string& action) {
 Fd make_id_mapping(const Caller& caller) {
     Pipe entered = make_pipe();
     Pipe finished = make_pipe();
-    const Process holder = fork_process([&] {
+    const Process child = fork_process([&] {
         finished.write.reset();
         if (unshare(CLONE_NEWUSER) == 0) {
             entered.write.reset();
@@ -35,7 +35,7 @@ Fd make_id_mapping(const Caller& caller) {
     });
     entered.write.reset();
     wait_readable({entered.read.get()}, Deadline::never());
-    const std::string process = fmt::format("/proc/{}/", holder.pid());
+    const std::string process = fmt::format("/proc/{}/", child.pid());
     write_file(process + "uid_map", fmt::format("0 {} 1", caller.uid));
     write_file(process + "gid_map", fmt::format("0 {} 1", caller.gid));
     return open_file(process + "ns/user", O_RDONLY);

@@ -37,9 +37,9 @@ std::optional<LoopDevice> find_device(int file, const std::string& file_name) {
             continue;
         }
         LoopDevice device{"/dev/" + name};
-        device.hold.reset(open(device.path.c_str(), O_RDONLY | O_CLOEXEC));
+        device.fd.reset(open(device.path.c_str(), O_RDONLY | O_CLOEXEC));
         loop_info64 info{};
-        if (ioctl(device.hold.get(), LOOP_GET_STATUS64, &info) == 0 &&
+        if (ioctl(device.fd.get(), LOOP_GET_STATUS64, &info) == 0 &&
             info.lo_device == status.st_dev && info.lo_inode == status.st_ino &&
             label_for(file_name) == reinterpret_cast<const char*>(info.lo_file_name)) {
             return device;
@@ -67,9 +67,9 @@ LoopDevice make_device(int control, int file, const std::string& file_name) {
             throw SystemError("there is no free loop device");
         }
         LoopDevice device{fmt::format("/dev/loop{}", number)};
-        device.hold = open_file(device.path, O_RDONLY);
-        if (ioctl(device.hold.get(), LOOP_CONFIGURE, &config) == 0) {
-            read_further_ahead(device.hold.get());
+        device.fd = open_file(device.path, O_RDONLY);
+        if (ioctl(device.fd.get(), LOOP_CONFIGURE, &config) == 0) {
+            read_further_ahead(device.fd.get());
             return device;
         }
         if (errno != EBUSY || attempt == attempts) {

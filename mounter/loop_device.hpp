@@ -9,7 +9,7 @@ namespace brolga::mounter {
 /// A read-only block device. The kernel frees it once it is neither open nor mounted.
 struct LoopDevice {
     std::string path;
-    Fd hold;
+    Fd fd;
 };
 
 /// The device for an image file. All of a node's jobs get the same one, and so one page cache.

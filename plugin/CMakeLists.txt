@@ -8,7 +8,7 @@ function(brolga_spank_plugin name directory)
     LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   target_include_directories(${name} SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
   # Every srun and slurmstepd loads the plugin. Slurm's own symbols come from that process.
-  target_link_libraries(${name} PRIVATE brolga_join brolga_embedded_fmt ${CMAKE_DL_LIBS})
+  target_link_libraries(${name} PRIVATE brolga_plugin brolga_embedded_fmt ${CMAKE_DL_LIBS})
   target_link_options(${name} PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   brolga_place(${name} lib/slurm)

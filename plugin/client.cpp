@@ -18,8 +18,8 @@
 #include "join/save_target.hpp"
 #include "join/ticket.hpp"
 #include "plugin/guard.hpp"
-#include "plugin/options.hpp"
 #include "plugin/pyxis.hpp"
+#include "plugin/registration.hpp"
 #include "plugin/save_option.hpp"
 #include "plugin/slurm_options.hpp"
 
@@ -64,16 +64,6 @@ bool is_sbatch() {
     return spank_context() == S_CTX_ALLOCATOR && !is_called("salloc");
 }
 
-bool replaces_image(const std::string& option) {
-    return option.starts_with("environment=") || option.starts_with("edf=") ||
-           option.starts_with("container-image=");
-}
-
-bool asks_for_host(const std::vector<std::string>& options) {
-    const auto last = std::find_if(options.rbegin(), options.rend(), replaces_image);
-    return last != options.rend() && (*last == "environment=none" || *last == "edf=none");
-}
-
 /// An EDF may be only for its variables, and then there is no container to enter.
 bool has_image(const Variables& variables) {
     return value_or(variables, "SLURM_EDF_EXPANDED").starts_with("image = ") ||
@@ -85,40 +75,22 @@ bool inherits_export_list() {
     return spank_context() == S_CTX_LOCAL && slurm_option("export") == variable("SLURM_EXPORT_ENV");
 }
 
-bool has_option(const std::vector<std::string>& options, const std::string& name) {
-    return std::any_of(options.begin(), options.end(),
-                       [&](const std::string& option) { return option.starts_with(name + "="); });
-}
-
-/// Puts the options that Pyxis's variables stand for before those that were given.
-void add_pyxis_variables(std::vector<std::string>& options, const Settings& settings) {
+void spend_pyxis_variables(GivenOptions& options, const Settings& settings) {
     Variables variables = inherits_export_list()
                               ? Variables()
                               : join::parse_export_list(slurm_option("export")).values;
     variables.merge(current_variables());
-    const bool variables_ask = !value_or(variables, "PYXIS_CONTAINER_IMAGE").empty() ||
-                               !value_or(variables, "PYXIS_CONTAINER_NAME").empty();
-    const bool names_edf = has_option(options, "environment") || has_option(options, "edf");
-    if (!pyxis::variables_are_ours(settings)) {
-        if (variables_ask && !names_edf && !takes_option("container-image")) {
-            throw Error(
-                "PYXIS_CONTAINER_IMAGE or PYXIS_CONTAINER_NAME asks for a container, but "
-                "this site has turned Pyxis's options off",
-                "unset it, and name an EDF with --" + settings.option);
+    if (pyxis::variables_are_ours(settings)) {
+        if (add_pyxis_variables(options, variables)) {
+            unset_all(join::pyxis_prefix);
         }
-        return;
+    } else if (variables_ask_for_container(variables) && !names_edf(options) &&
+               !takes_option("container-image")) {
+        throw Error(
+            "PYXIS_CONTAINER_IMAGE or PYXIS_CONTAINER_NAME asks for a container, but "
+            "this site has turned Pyxis's options off",
+            "unset it, and name an EDF with --" + settings.option);
     }
-    // On their own, as from a profile, the other variables ask for no container.
-    if (!variables_ask && !has_option(options, "container-image") &&
-        !has_option(options, "container-name")) {
-        return;
-    }
-    std::vector<std::string> implied = options_in_variables(names_edf ? Variables() : variables);
-    std::erase_if(implied, [&](const std::string& option) {
-        return has_option(options, option.substr(0, option.find('=')));
-    });
-    options.insert(options.begin(), implied.begin(), implied.end());
-    unset_all(join::pyxis_prefix);
 }
 
 /// Tells the nodes what --export gives, which the image and the EDF would otherwise replace.
@@ -159,7 +131,7 @@ void drop_unexported_changes() {
 }
 
 /// Has the helper check the options, and gives the changes to the job's variables.
-join::Changes ask_helper(const std::vector<std::string>& options, const Settings& settings) {
+join::Changes ask_helper(const GivenOptions& options, const Settings& settings) {
     const bool is_job = spank_context() == S_CTX_ALLOCATOR;
     const bool dependent = !slurm_option("dependency").empty();
     join::SocketPair sockets = join::make_socket_pair();
@@ -196,8 +168,7 @@ void note_directory() {
     }
 }
 
-void submit_first_component(spank_t spank, const std::vector<std::string>& options,
-                            const Settings& settings) {
+void submit_first_component(spank_t spank, const GivenOptions& options, const Settings& settings) {
     const bool is_job = spank_context() == S_CTX_ALLOCATOR;
     if (!options.empty() || (is_job && !variable(join::request_variable).empty())) {
         const join::Changes changes = ask_helper(options, settings);
@@ -235,8 +206,7 @@ void submit_first_component(spank_t spank, const std::vector<std::string>& optio
 }
 
 /// All components share one set of variables, so a later one that differs gets its own request.
-void submit_later_component(const std::vector<std::string>& options, unsigned group,
-                            const Settings& settings) {
+void submit_later_component(const GivenOptions& options, unsigned group, const Settings& settings) {
     const bool is_step = spank_context() == S_CTX_LOCAL;
     const bool in_plain_job =
         !variable("SLURM_JOB_ID").empty() && variable("SLURM_HET_SIZE").empty();
@@ -329,9 +299,9 @@ void forget_inherited_options() {
 
 void submit(spank_t spank, const Settings& settings) {
     const bool is_step = spank_context() == S_CTX_LOCAL;
-    std::vector<std::string> options = take_options();
+    GivenOptions options = take_options();
     if (components == 0) {
-        add_pyxis_variables(options, settings);
+        spend_pyxis_variables(options, settings);
     }
     if (!options.empty() && !asks_for_host(options)) {
         check_access(settings, "");

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plugin/settings.hpp"
+#include "plugin/command_line/settings.hpp"
 #include "plugin/spank.hpp"
 
 // The plugin inside srun, sbatch and salloc, where it runs as the user.

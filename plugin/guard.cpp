@@ -1,13 +1,10 @@
 #include "plugin/guard.hpp"
 
-#include <fmt/core.h>
-
 #include <cstdlib>
 
-#include "base/error.hpp"
-#include "base/text.hpp"
 #include "join/export_list.hpp"
 #include "join/protocol.hpp"
+#include "plugin/command_line/options.hpp"
 #include "plugin/slurm_options.hpp"
 
 namespace brolga::plugin::guard {
@@ -23,19 +20,12 @@ void require_feature(const Settings& settings) {
     if (settings.feature.empty()) {
         return;
     }
-    // Slurm reads "a|b&c" from left to right, and uses --prefer in place of --constraint if it can.
+    // Slurm uses --prefer in place of --constraint if it can.
     const auto extend = [&](const char* option) {
         const std::string given = slurm_option(option);
-        // With a count anywhere in it, Slurm no longer asks any feature of every node.
-        if (given.find('*') != std::string::npos) {
-            throw Error(fmt::format("--{}={} has a count, so Slurm could choose nodes that lack "
-                                    "the feature {} and cannot run containers",
-                                    option, given, quote(settings.feature)),
-                        "leave the count out, or use a heterogeneous job with a constraint for "
-                        "each component");
-        }
-        if (!("&" + given).ends_with("&" + settings.feature)) {
-            set_slurm_option(option, given + (given.empty() ? "" : "&") + settings.feature);
+        if (const std::string wanted = with_node_feature(option, given, settings.feature);
+            wanted != given) {
+            set_slurm_option(option, wanted);
         }
     };
     extend("constraint");

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plugin/settings.hpp"
+#include "plugin/command_line/settings.hpp"
 
 // A node without the plugin would run a container's work on its host. These keep jobs off such
 // nodes, and have Slurm fail there where `client::guard_prefix` cannot.

@@ -11,7 +11,7 @@
 #include "base/layout.hpp"
 #include "base/process.hpp"
 #include "plugin/client.hpp"
-#include "plugin/options.hpp"
+#include "plugin/registration.hpp"
 #include "plugin/step_state.hpp"
 
 namespace brolga::plugin::node {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/variables.hpp"
-#include "plugin/settings.hpp"
+#include "plugin/command_line/settings.hpp"
 #include "plugin/spank.hpp"
 
 // Sharing a plugstack.conf with Pyxis.

@@ -11,7 +11,7 @@
 #include "plugin/client.hpp"
 #include "plugin/guard.hpp"
 #include "plugin/node.hpp"
-#include "plugin/options.hpp"
+#include "plugin/registration.hpp"
 #include "plugin/slurm_options.hpp"
 #include "plugin/spank.hpp"
 

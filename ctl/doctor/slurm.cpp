@@ -14,7 +14,7 @@
 #include "base/layout.hpp"
 #include "base/text.hpp"
 #include "ctl/doctor/doctor.hpp"
-#include "plugin/settings.hpp"
+#include "plugin/command_line/settings.hpp"
 
 namespace brolga::ctl::doctor {
 

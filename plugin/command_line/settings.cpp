@@ -1,4 +1,4 @@
-#include "plugin/settings.hpp"
+#include "plugin/command_line/settings.hpp"
 
 #include <grp.h>
 #include <unistd.h>
