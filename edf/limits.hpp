@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-// Each is far above real use, and is listed in docs/edf.md.
+// Each is far above real use, and is listed in docs/reference/edf.md.
 namespace brolga::edf::limits {
 
 inline constexpr size_t file_bytes = 256 * 1024;

@@ -80,7 +80,7 @@ void registry(const std::string& name) {
     }
 }
 
-/// A new key needs a line here, and a place in packaging/brolga.toml and docs/configuration.md.
+/// A new key goes here, in packaging/brolga.toml and in docs/reference/configuration.md.
 std::vector<Key> keys_of(Site& site) {
     return {
         {"edf_dirs", &site.edf_dirs, absolute},
@@ -176,7 +176,7 @@ struct Show {
 [[noreturn]] void refuse_key(const std::string& name, const Node& node,
                              const std::vector<Key>& keys) {
     List names{"defaults"};
-    std::string elsewhere = "docs/configuration.md lists the keys";
+    std::string elsewhere = "docs/reference/configuration.md lists the keys";
     for (const Key& key : keys) {
         const size_t dot = key.name.find('.');
         names.insert(names.end(), {key.name, key.name.substr(0, dot)});

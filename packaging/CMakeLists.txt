@@ -22,7 +22,7 @@ if(BROLGA_WITH_SLURM)
   brolga_install_with_prefix(plugstack.conf share/brolga/plugstack.conf)
 endif()
 
-install(FILES ../README.md ../LICENSE DESTINATION share/doc/brolga)
+install(FILES ../README.md ../CHANGELOG.md ../LICENSE DESTINATION share/doc/brolga)
 install(DIRECTORY ../docs ../examples DESTINATION share/doc/brolga)
 
 include(Manual.cmake)

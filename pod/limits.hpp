@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-// Each is far above real use, and is listed in docs/pods.md.
+// Each is far above real use, and is listed in docs/reference/pods.md.
 namespace brolga::pod::limits {
 
 inline constexpr size_t file_bytes = 256 * 1024;

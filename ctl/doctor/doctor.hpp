@@ -9,7 +9,7 @@
 #include "base/process.hpp"
 #include "edf/site.hpp"
 
-// The checks of `brolga doctor`; docs/doctor.md lists them. None of them changes the node.
+// The checks of `brolga doctor` (docs/reference/command.md). None of them changes the node.
 namespace brolga::ctl::doctor {
 
 enum class Status { ok, skipped, warning, error };

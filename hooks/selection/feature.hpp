@@ -8,7 +8,7 @@
 #include "base/variables.hpp"
 #include "hooks/binaries/root_fs.hpp"
 
-// Features as their TOML files describe them; docs/hooks.md explains each key.
+// Features as their TOML files describe them; docs/reference/hooks.md explains each key.
 namespace brolga::hooks {
 
 using Annotations = std::map<std::string, std::string>;

@@ -10,7 +10,7 @@
 
 #include "base/error.hpp"
 
-// Flattening an image's layers into one SquashFS file, in one pass. See docs/conversion.md.
+// Flattening an image's layers into SquashFS in one pass. See docs/internals/storage.md.
 namespace brolga::parallax {
 
 /// A blob's bytes, from its start. It is read on one of the converter's own threads.

@@ -4,7 +4,7 @@
 #include "parallax/common/file_io.hpp"
 #include "parallax/convert/reuse.hpp"
 
-// An index is a checksum of the rest, then records in zstd frames. See docs/conversion.md.
+// An index is a checksum of the rest, then records in zstd frames. See docs/internals/storage.md.
 namespace brolga::parallax {
 
 namespace {

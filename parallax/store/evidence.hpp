@@ -8,7 +8,7 @@
 #include "parallax/trust/sbom.hpp"
 #include "parallax/trust/signature.hpp"
 
-// The signatures and SBOMs that a store keeps beside an image. See docs/store-format.md.
+// The signatures and SBOMs that a store keeps beside an image. See docs/internals/storage.md.
 namespace brolga::parallax {
 
 /// The signatures with which an image passed a policy, when it was asked for by one name.

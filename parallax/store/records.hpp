@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-// The two kinds of JSON file in a store. See docs/store-format.md.
+// The two kinds of JSON file in a store. See docs/internals/storage.md.
 namespace brolga::parallax {
 
 /// Under 1, a rebuilt image's file could hold bytes of layers that are not its own.

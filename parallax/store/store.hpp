@@ -11,7 +11,7 @@
 
 namespace brolga::parallax {
 
-/// The files of one store, as docs/store-format.md lays them out.
+/// The files of one store, as docs/internals/storage.md lays them out.
 ///
 /// Readers give nothing for an entry that is absent, unreadable or damaged, so that such an entry
 /// never hides a good copy or blocks an import. `verify` is what complains.

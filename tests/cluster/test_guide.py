@@ -10,7 +10,7 @@ from tests.support import host_image
 from .sandbox.layout import PROJECT
 
 SECTIONS = dict(section.split("\n", 1) for section in
-                (PROJECT / "docs/guide.md").read_text().split("\n## ")[1:])
+                (PROJECT / "docs/guides/user.md").read_text().split("\n## ")[1:])
 # What each section needs in the registry.
 IMAGES = {"A first job": ["busybox"], "An MPI simulation": ["mpi"], "PyTorch training": [],
           "Interactive work": ["busybox"], "A pod": ["mpi", "redis"],

@@ -28,7 +28,8 @@ def output(*argv):
 
 def guide(heading):
     """The code blocks of one section of the admin guide."""
-    section = (PROJECT / "docs/admin.md").read_text().split(f"# {heading}\n")[1].split("\n## ")[0]
+    page = (PROJECT / "docs/guides/admin.md").read_text()
+    section = page.split(f"# {heading}\n")[1].split("\n## ")[0]
     return re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
 
 
@@ -80,7 +81,7 @@ def test_both_packages_hold_every_product_and_name_the_release_of_slurm(cluster)
 @pytest.mark.slow
 def test_the_admin_guide_leads_from_the_deb_to_a_job_and_a_site_store(cluster, clean):
     shutil.copy(package("deb"), cluster.dir)
-    installing, trying, *_ = guide("From a package to a job")
+    installing, trying, *_ = guide("Installing")
     as_admin(clean, installing)
     stand_in_for_docker_hub(cluster, clean)
     assert "ID=busybox" in clean.run(["bash", "-ec", trying]).stdout

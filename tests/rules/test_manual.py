@@ -4,7 +4,10 @@ import re
 
 from tests.cluster.sandbox.layout import PROJECT
 
-PAGES = [PROJECT / "README.md", *(PROJECT / "docs").glob("*.md")]
+PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *(PROJECT / "docs").rglob("*.md")]
+SOURCES = [file for folder in PROJECT.iterdir()
+           if (folder / "CMakeLists.txt").exists() and folder.name != "tests"
+           for file in folder.rglob("*.?pp")]
 
 
 def prose(page):
@@ -30,16 +33,20 @@ def test_every_link_leads_somewhere():
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page for page in PAGES[1:] if f"({page.relative_to(PROJECT)})" not in readme] == []
+
+
+def test_the_pages_that_the_source_names_exist():
+    files = [PROJECT / "dev", *(PROJECT / "packaging").glob("*.*"), *SOURCES]
+    named = {page for file in files for page in re.findall(r"docs/[\w/-]+\.md", file.read_text())}
+    assert len(named) > 3
+    assert [page for page in named if not (PROJECT / page).exists()] == []
 
 
 def test_troubleshooting_quotes_real_messages():
-    files = [file for folder in PROJECT.iterdir()
-             if (folder / "CMakeLists.txt").exists() and folder.name != "tests"
-             for file in folder.rglob("*.?pp")]
     # A long message is several adjacent literals.
-    source = re.sub(r'"\s*\n\s*"', "", "\n".join(file.read_text() for file in files))
-    explained = prose(PROJECT / "docs/troubleshooting.md").split("\n## ", 1)[1]
+    source = re.sub(r'"\s*\n\s*"', "", "\n".join(file.read_text() for file in SOURCES))
+    explained = prose(PROJECT / "docs/guides/troubleshooting.md").split("\n## ", 1)[1]
     quoted = [text for cell in re.findall(r"^\| (`.*?`) \|", explained, re.MULTILINE)
               for text in re.findall(r"`(.*?)`", cell)]
     assert len(quoted) > 30

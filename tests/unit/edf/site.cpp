@@ -16,7 +16,7 @@ TEST_CASE("The shipped configuration and the manual have every key, with its def
     const Environment laid = apply_site({.image = {{"a"}}}, shipped, {});
     CHECK(serialise(laid) == serialise({.image = {{"a"}}}));
     const std::string file = read_file("packaging/brolga.toml", limits::file_bytes);
-    const std::string manual = read_file("docs/configuration.md", limits::file_bytes);
+    const std::string manual = read_file("docs/reference/configuration.md", limits::file_bytes);
     for (const auto& [name, value] : defaults) {
         const std::string key = split(name, '.').back();
         INFO(name);
