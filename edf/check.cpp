@@ -29,8 +29,8 @@ constexpr auto npos = std::string_view::npos;
 
 class Inspection {
 public:
-    Inspection(const Environment& environment, const Site& site, Place place)
-        : environment_(environment), site_(site), place_(place) {}
+    Inspection(const Environment& environment, const Site& site, Place place, bool image_may_come)
+        : environment_(environment), site_(site), place_(place), image_may_come_(image_may_come) {}
 
     Findings run() {
         bool image_refused = false;
@@ -94,8 +94,9 @@ private:
         while (end != npos && access(path->substr(0, end).c_str(), R_OK) != 0) {
             end = path == image ? npos : path->rfind(':', end - 1);
         }
-        if (path && end == npos) {
-            const int code = errno;
+        const int code = errno;
+        const bool is_awaited = image_may_come_ && path == image && code == ENOENT;
+        if (path && end == npos && !is_awaited) {
             refuse_placeholder("image", *path);
             throw Error(unusable("image", *path, code),
                         "check the path; \"brolga convert\" makes an image file");
@@ -283,6 +284,7 @@ private:
     const Environment& environment_;
     const Site& site_;
     Place place_;
+    bool image_may_come_;
     /// The mount that wins at each target.
     std::map<std::string, const Mount*> shown_;
     Faults errors_;
@@ -291,8 +293,9 @@ private:
 
 }  // namespace
 
-Findings inspect(const Environment& environment, const Site& site, Place place) {
-    Findings findings = Inspection(environment, site, place).run();
+Findings inspect(const Environment& environment, const Site& site, Place place,
+                 bool image_may_come) {
+    Findings findings = Inspection(environment, site, place, image_may_come).run();
     if (place != Place::node) {
         const std::vector<Error> advice = advise(environment);
         findings.warnings.insert(findings.warnings.end(), advice.begin(), advice.end());

@@ -81,8 +81,9 @@ std::vector<Error> unconfirmed_variables(const Environment& environment);
 /// A warning for each path that looks like a template's, such as "/users/<user>". For `render`:
 /// `check` looks at the filesystem instead, where such a name may be real.
 std::vector<Error> placeholders(const Environment& environment);
-/// What `check` reports, as a value.
-Findings inspect(const Environment& environment, const Site& site, Place place);
+/// What `check` reports, as a value. With `image_may_come`, an earlier job may yet make its file.
+Findings inspect(const Environment& environment, const Site& site, Place place,
+                 bool image_may_come = false);
 void log_warnings(const std::vector<Error>& warnings);
 
 /// Looks at the filesystem: mount sources, devices and an image file, and the site's allowed mount

@@ -35,7 +35,7 @@ bool Environment::switched_on(std::string_view annotation) const {
 }
 
 Error located(const Origin& origin, const std::string& message, const std::string& hint) {
-    std::string text = origin.file.empty() ? message : origin.to_string() + ": " + message;
+    std::string text = origin.is_default() ? message : origin.to_string() + ": " + message;
     if (!origin.text.empty()) {
         text += fmt::format("\n{:5} | {}", origin.line, origin.text);
     }

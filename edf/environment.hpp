@@ -31,6 +31,8 @@ struct Origin {
     /// Whether it is a variable that the site does not let a job replace.
     bool locked = false;
 
+    /// Whether nobody has set the value.
+    bool is_default() const { return file.empty(); }
     /// "train.toml:7", or `file` alone if there is no line.
     std::string to_string() const;
 };

@@ -134,7 +134,7 @@ private:
 
     std::string path_hint(const std::string& path, const Origin& origin) const {
         const fs::path beside = (from_here(origin.file).parent_path() / path).lexically_normal();
-        if (!origin.file.empty() && is_there(beside)) {
+        if (!origin.is_default() && is_there(beside)) {
             return "a relative path starts from the current directory, not from the EDF's; did you "
                    "mean " +
                    quote(beside.string()) + "?";

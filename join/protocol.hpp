@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/variables.hpp"
-#include "base/wire.hpp"
+#include "join/message.hpp"
 
 // What the plugin and the helper program say to each other.
 namespace brolga::join {
@@ -79,30 +79,37 @@ struct Step {
     /// The whole command line.
     std::vector<std::string> arguments;
 };
+BROLGA_MESSAGE(Step, job, step, request, site_directory, variables, directory, command, task_prolog,
+               temporary_directory, arguments);
 
-wire::Words encode(const Step& step);
-Step decode_step(const wire::Words& words);
+/// One use of srun, sbatch or salloc. The answer is the `Changes` that carry its request to the
+/// nodes.
+struct Submit {
+    /// In the order given, as "name=value".
+    std::vector<std::string> options;
+    std::string site_directory;
+    /// sbatch or salloc, as opposed to srun.
+    bool is_job = false;
+    /// An earlier job may yet make the image.
+    bool has_dependency = false;
+};
+BROLGA_MESSAGE(Submit, options, site_directory, is_job, has_dependency);
+
+/// From the last task of a step that saves its container.
+struct SaveNow {
+    bool step_succeeded = false;
+};
+BROLGA_MESSAGE(SaveNow, step_succeeded);
+
+/// The answer to that.
+struct Saved {};
+BROLGA_MESSAGE(Saved);
 
 struct SocketPair {
     Fd ours;
     Fd theirs;
 };
 SocketPair make_socket_pair();
-
-/// An answer that carries a failure.
-wire::Words failure(const std::exception& error);
-/// Throws if `answer` is a failure.
-void check_answer(const wire::Words& answer);
-
-std::string pack_variables(const Variables& variables);
-Variables unpack_variables(std::string_view bytes);
-wire::Words unpack_words(std::string_view bytes);
-/// Throws unless `words` is a message of this `kind` with `count` more words.
-void expect(const wire::Words& words, std::string_view kind, size_t count);
-
-/// Unlike the names of variables, its keys may hold "=".
-std::string pack_table(const Variables& table);
-Variables unpack_table(std::string_view bytes);
 
 /// What Slurm calls this node, or else its host name.
 std::string node_name(const Variables& variables);

@@ -6,7 +6,6 @@
 #include "base/error.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
-#include "join/protocol.hpp"
 
 namespace brolga::join {
 
@@ -33,30 +32,6 @@ void Changes::apply_to(Variables& variables) const {
     for (const auto& [name, value] : set) {
         variables[name] = value;
     }
-}
-
-std::string pack_changes(const Changes& changes) {
-    return wire::pack({"changes", pack_variables(changes.set), wire::pack(changes.unset)});
-}
-
-Changes unpack_changes(std::string_view bytes) {
-    const wire::Words words = unpack_words(bytes);
-    expect(words, "changes", 2);
-    return {unpack_variables(words[1]), unpack_words(words[2])};
-}
-
-wire::Words encode(const Ticket& ticket) {
-    return {"ticket", std::to_string(ticket.pid), ticket.directory, pack_changes(ticket.changes),
-            wire::pack(ticket.placeholders)};
-}
-
-Ticket decode_ticket(const wire::Words& words) {
-    expect(words, "ticket", 4);
-    // An unreadable number must not turn into 0, which would mean the host.
-    return {.pid = parse_number<pid_t>(words[1]).value_or(-1),
-            .directory = words[2],
-            .changes = unpack_changes(words[3]),
-            .placeholders = unpack_words(words[4])};
 }
 
 std::string placeholder(std::string_view name) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/variables.hpp"
-#include "base/wire.hpp"
+#include "join/message.hpp"
 
 namespace brolga::join {
 
@@ -18,9 +18,7 @@ struct Changes {
     static Changes between(const Variables& before, const Variables& after);
     void apply_to(Variables& variables) const;
 };
-
-std::string pack_changes(const Changes& changes);
-Changes unpack_changes(std::string_view bytes);
+BROLGA_MESSAGE(Changes, set, unset);
 
 /// All that a task needs to enter a running container.
 struct Ticket {
@@ -31,9 +29,7 @@ struct Ticket {
     /// Task variables, such as SLURM_PROCID, whose placeholders may stand in the new values.
     std::vector<std::string> placeholders;
 };
-
-wire::Words encode(const Ticket& ticket);
-Ticket decode_ticket(const wire::Words& words);
+BROLGA_MESSAGE(Ticket, pid, directory, changes, placeholders);
 
 /// Stands for a task's own value of `name` until that task is known.
 std::string placeholder(std::string_view name);

@@ -140,16 +140,15 @@ join::Changes ask_helper(const GivenOptions& options, const Settings& settings) 
                             .fds = {{2, 2}, {join::question_fd, sockets.theirs.get()}},
                             .die_with_parent = true});
     sockets.theirs.reset();
-    wire::send(sockets.ours.get(), {"submit", settings.site_directory, is_job ? "job" : "step",
-                                    dependent ? "dependency" : "", wire::pack(options)});
+    wire::send(sockets.ours.get(),
+               join::encode(join::Submit{options, settings.site_directory, is_job, dependent}));
     // The helper keeps the site's time-outs, which include an import at submission.
     const auto answer = wire::receive(sockets.ours.get(), Deadline::after(24h));
     if (!answer) {
         throw join::unexpected_end("the process that checks the environment", helper);
     }
     helper.wait(Deadline::after(1s));
-    join::expect(answer->words, "variables", 1);
-    return join::unpack_changes(answer->words[1]);
+    return join::decode<join::Changes>(answer->words);
 }
 
 void apply(const join::Changes& changes) {

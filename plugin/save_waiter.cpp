@@ -52,12 +52,12 @@ Outcome pass_signals_until_end(pid_t command) {
 }
 
 void ask_for_save(int saver, bool step_failed) {
-    wire::send(saver, {step_failed ? "failed" : "succeeded"});
+    wire::send(saver, join::encode(join::SaveNow{!step_failed}));
     const auto answer = wire::receive(saver, Deadline::never());
     if (!answer) {
         throw Error("the container was stopped before it had been saved whole");
     }
-    join::check_answer(answer->words);
+    join::decode<join::Saved>(answer->words);
 }
 
 [[noreturn]] void end_as(int status) {

@@ -164,7 +164,7 @@ bool enter(spank_t spank, const Settings& settings) noexcept {
         if (!state.rendezvous) {
             throw Error("slurmstepd could not prepare the container", "see slurmd's log");
         }
-        const join::Ticket ticket = join::decode_ticket(state.rendezvous->answer(
+        const auto ticket = join::decode<join::Ticket>(state.rendezvous->answer(
             [&] { return lead(step, settings); }, Deadline::after(start_limit)));
         change_variables(spank, join::changes_for(ticket, step.variables));
         if (ticket.pid != 0) {

@@ -99,6 +99,11 @@ struct Pod {
     int grace_seconds = 30;
     /// Chosen at submission.
     std::string log_directory;
+
+    /// Whether a value is the manifest's own, and not an EDF's, an option's or the site's.
+    bool sets(const edf::Origin& origin) const {
+        return !origin.is_default() && !origin.from_site && origin.file == file;
+    }
 };
 
 /// What `--environment` names: an EDF, a manifest, or an EDF that names a manifest.

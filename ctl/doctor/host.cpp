@@ -14,8 +14,8 @@
 #include "guest/guest.hpp"
 #include "parallax/fuse/command.hpp"
 #include "parallax/image_file/image_file.hpp"
-#include "runtime/common/request.hpp"
-#include "runtime/keeper/mounts/namespaces.hpp"
+#include "runtime/common/toml_text.hpp"
+#include "runtime/keeper/process/namespaces.hpp"
 
 namespace brolga::ctl::doctor {
 

@@ -10,10 +10,12 @@
 #include "ctl/table.hpp"
 #include "hooks/oci/stages.hpp"
 #include "hooks/selection/selector.hpp"
-#include "runtime/common/container.hpp"
+#include "runtime/command/foreground.hpp"
 #include "runtime/common/mounts.hpp"
-#include "runtime/common/plan.hpp"
-#include "runtime/keeper/mounts/namespaces.hpp"
+#include "runtime/keeper/container/plan.hpp"
+#include "runtime/keeper/container/variables.hpp"
+#include "runtime/keeper/mounts/binding.hpp"
+#include "runtime/keeper/process/namespaces.hpp"
 
 namespace brolga::ctl {
 

@@ -27,7 +27,7 @@ struct {
 } options;
 
 std::string source_of(const edf::Origin& origin) {
-    return origin.file.empty() ? "default" : origin.to_string();
+    return origin.is_default() ? "default" : origin.to_string();
 }
 
 /// The environment's values, or else the same shape with each value's origin in its place.

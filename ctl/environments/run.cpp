@@ -2,10 +2,9 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "ctl/command.hpp"
-#include "runtime/common/plan.hpp"
+#include "edf/edf.hpp"
+#include "runtime/command/foreground.hpp"
 #include "runtime/common/pod_logs.hpp"
-#include "runtime/submit/submission.hpp"
-#include "runtime/supervisor/supervisor.hpp"
 
 namespace brolga::ctl {
 namespace {

@@ -1,7 +1,5 @@
 // ps, attach and save: the subcommands that reach into running jobs.
 
-#include "runtime/jobs/slurm_jobs.hpp"
-
 #include <fmt/core.h>
 
 #include <filesystem>
@@ -12,8 +10,9 @@
 #include "ctl/json.hpp"
 #include "ctl/table.hpp"
 #include "join/save_target.hpp"
+#include "runtime/command/foreground.hpp"
+#include "runtime/jobs/running_containers.hpp"
 #include "runtime/results/output_file.hpp"
-#include "runtime/supervisor/supervisor.hpp"
 
 namespace brolga::ctl {
 namespace {

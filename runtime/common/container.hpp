@@ -3,24 +3,41 @@
 #include <string>
 #include <vector>
 
-#include "base/wire.hpp"
-#include "edf/environment.hpp"
-#include "hooks/keeper/setup.hpp"
 #include "join/protocol.hpp"
 #include "join/ticket.hpp"
 #include "parallax/oci/image.hpp"
 #include "runtime/common/mounts.hpp"
 
+namespace brolga::edf {
+BROLGA_MESSAGE(Origin, file, line, text, from_site, locked);
+BROLGA_MESSAGE(Mount, kind, source, target, flags, origin);
+}  // namespace brolga::edf
+
+namespace brolga::parallax {
+BROLGA_MESSAGE(ImageConfig, env, entrypoint, command, workdir, launcher);
+BROLGA_MESSAGE(Image, name, digest, path, offset, owned_by_root, config);
+}  // namespace brolga::parallax
+
 namespace brolga::runtime {
+
+/// Where a container's parts are, in its keeper's mount namespace.
+struct ContainerPaths {
+    /// Private to the container, and in memory.
+    std::string directory;
+    /// The overlay, and the mounted image and the two writable directories that it is made of.
+    std::string root;
+    std::string image;
+    std::string upper;
+    std::string work;
+};
+BROLGA_MESSAGE(ContainerPaths, directory, root, image, upper, work);
 
 /// A running container, as its supervisor describes it to the user's other processes.
 struct Container {
-    /// The process whose namespaces tasks join, and the one that holds the mounts.
+    /// The process whose namespaces tasks join, and the one that owns the mounts.
     pid_t anchor = 0;
     pid_t keeper = 0;
-    /// In the keeper's mount namespace.
-    std::string directory;
-    std::string root;
+    ContainerPaths paths;
     /// The request that started it.
     std::string request;
     parallax::Image image;
@@ -30,23 +47,10 @@ struct Container {
     /// As its first task has them.
     Variables variables;
     std::string working_directory;
-    /// Those of a pod's other containers: only their names, digests and paths.
+    /// Those of a pod's other containers.
     std::vector<parallax::Image> companion_images;
 };
-
-std::string pack_container(const Container& container);
-Container unpack_container(std::string_view bytes);
-
-/// The variables that a step's container starts with, before any hook or entrypoint.
-Variables starting_variables(const edf::Environment& resolved, const Variables& job,
-                             const parallax::Image& image);
-
-/// All of a launch that the hooks need but its directories.
-hooks::PlannedContainer describe_for_hooks(const edf::Environment& resolved, const edf::Site& site,
-                                           Variables variables);
-
-/// How a step's tasks enter a container. Throws if the working directory is not there.
-join::Ticket make_ticket(const edf::Environment& resolved, const join::Step& step,
-                         const Container& container);
+BROLGA_MESSAGE(Container, anchor, keeper, paths, request, image, mounts, additions, variables,
+               working_directory, companion_images);
 
 }  // namespace brolga::runtime

@@ -51,9 +51,4 @@ Request decode_request(std::string_view text);
 
 void check_container_name(const std::string& name);
 
-/// `text` as a TOML string. It must be UTF-8.
-std::string toml_string(std::string_view text);
-/// The environment as an EDF with no bases and no variables, for SLURM_EDF_EXPANDED.
-std::string expanded_edf(const edf::Environment& environment);
-
 }  // namespace brolga::runtime

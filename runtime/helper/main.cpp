@@ -8,13 +8,14 @@
 #include "base/text.hpp"
 #include "edf/slurm_variables.hpp"
 #include "join/save_target.hpp"
+#include "runtime/command/foreground.hpp"
 #include "runtime/holder/holder.hpp"
-#include "runtime/jobs/slurm_jobs.hpp"
+#include "runtime/jobs/running_containers.hpp"
 #include "runtime/results/output_file.hpp"
 #include "runtime/results/save.hpp"
 #include "runtime/submit/submission.hpp"
 #include "runtime/supervisor/layer_directory.hpp"
-#include "runtime/supervisor/supervisor.hpp"
+#include "runtime/supervisor/slurm_step.hpp"
 
 namespace brolga::runtime {
 namespace {
@@ -34,14 +35,9 @@ int answer_submission(const Fd& plugin) {
         return 1;
     }
     try {
-        const Words& words = question->words;
-        join::expect(words, "submit", 4);
-        const join::Changes changes = submit({.options = join::unpack_words(words[4]),
-                                              .context = edf::current_context(),
-                                              .site_directory = words[1],
-                                              .is_job = words[2] == "job",
-                                              .has_dependency = !words[3].empty()});
-        wire::send(plugin.get(), {"variables", join::pack_changes(changes)});
+        const join::Changes changes =
+            submit({join::decode<join::Submit>(question->words), edf::current_context()});
+        wire::send(plugin.get(), join::encode(changes));
     } catch (const std::exception& error) {
         wire::send(plugin.get(), join::failure(error));
     }
@@ -50,7 +46,7 @@ int answer_submission(const Fd& plugin) {
 
 int attach(const Container& container, const Words& command) {
     Variables variables = container.variables;
-    // The visitor is no rank of the step's MPI job, and has a terminal of its own.
+    // The command is no rank of the step's MPI job, and has a terminal of its own.
     std::erase_if(variables, [](const auto& entry) { return edf::is_rank_variable(entry.first); });
     variables["TERM"] = value_or(current_variables(), "TERM", "dumb");
     return execute_inside({.pid = container.anchor, .directory = container.working_directory},
@@ -83,7 +79,7 @@ void sweep(const std::string& site_directory, uint32_t job, uint32_t step) {
 }
 
 /// The verbs that take a job, the kind and label of a container, and marked arguments.
-int visit(const Words& words) {
+int act_on_container(const Words& words) {
     const Container container =
         local_container(parse_job_id(words.at(1)), words.at(2), words.at(3));
     Words arguments;
@@ -117,7 +113,7 @@ int dispatch(const Words& words) {
     } else if (verb == "hold") {
         return hold(parse_job_id(words.at(1)), {words.begin() + 2, words.end()});
     } else if (verb == "attach" || verb == "save") {
-        return visit(words);
+        return act_on_container(words);
     } else {
         throw UsageError("brolga-helper is run by Brolga's Slurm plugin", "see \"brolga --help\"");
     }

@@ -6,12 +6,11 @@
 #include <csignal>
 #include <map>
 #include <set>
-#include <thread>
 
 #include "base/error.hpp"
-#include "base/layout.hpp"
 #include "base/text.hpp"
 #include "runtime/jobs/discovery.hpp"
+#include "runtime/jobs/holder_protocol.hpp"
 #include "runtime/jobs/slurm_jobs.hpp"
 #include "runtime/supervisor/supervisor.hpp"
 
@@ -20,9 +19,8 @@ namespace brolga::runtime {
 namespace {
 
 using namespace std::chrono_literals;
+using State = HolderAnswer::State;
 
-constexpr const char* task_label = "task";
-constexpr const char* launcher_label = "launcher";
 /// Each takes one of the job's step numbers.
 constexpr int most_launches = 10;
 
@@ -70,8 +68,8 @@ public:
             }
         }
         // The job is ending, but its steps may use their grace time, and need their files for it.
-        for (const Fd& visitor : visitors_) {
-            wait_readable({visitor.get()}, Deadline::after(visitor ? 24h : 0h));
+        for (const Fd& keeper : keepers_) {
+            wait_readable({keeper.get()}, Deadline::after(keeper ? 24h : 0h));
         }
         shutdown(lifeline_.ours.get(), SHUT_WR);
         for (auto& [name, supervisor] : supervisors_) {
@@ -84,7 +82,7 @@ private:
     void note_outcome(const std::string& name) {
         const auto entry = starting_.extract(name);
         const auto outcome = wire::receive(entry.mapped().get(), Deadline::after(5s));
-        if (outcome && outcome->words[0] == "container") {
+        if (outcome && join::is<Container>(outcome->words)) {
             const std::string line = *started_.insert(node_prefix_ + entry.key()).first + "\n";
             // It fails if srun has gone, and then there is nobody to tell.
             [[maybe_unused]] const ssize_t told = write(STDOUT_FILENO, line.data(), line.size());
@@ -94,35 +92,45 @@ private:
     void answer(Fd connection) {
         const auto message =
             connection ? wire::receive(connection.get(), Deadline::after(5s)) : std::nullopt;
-        if (!message || message->words.size() != 2 || message->fds.size() != 1) {
+        if (!message || message->fds.size() != 1) {
             return;
         }
-        std::erase_if(visitors_, [](const Fd& visitor) {
-            return !visitor || wait_readable({visitor.get()}, Deadline::after(0s));
+        ContainerWanted wanted;
+        try {
+            wanted = join::decode<ContainerWanted>(message->words);
+        } catch (const Error& error) {
+            wire::send(connection.get(), join::failure(error));
+            return;
+        }
+        const auto reply = [&](State state) {
+            wire::send(connection.get(), join::encode(HolderAnswer{state}));
+        };
+        std::erase_if(keepers_, [](const Fd& keeper) {
+            return !keeper || wait_readable({keeper.get()}, Deadline::after(0s));
         });
-        visitors_.push_back(open_process(wire::peer_of(connection.get()).pid));
+        keepers_.push_back(open_process(wire::peer_of(connection.get()).pid));
 
-        const std::string& name = message->words[0];
+        const std::string& name = wanted.name;
         Process& supervisor = supervisors_[name];
         const bool is_alive = supervisor.pid() > 0 && !supervisor.wait(Deadline::after(0s));
         const bool has_started = started_.contains(node_prefix_ + name);
-        if (has_started || is_alive || message->words[1].empty()) {
-            wire::send(connection.get(), {has_started ? "started" : "look"});
+        if (has_started || is_alive || !wanted.step) {
+            reply(has_started ? State::has_started : State::has_not_started);
             return;
         }
         Fd listener = advertise(job_, named_kind, name);
         starting_[name] = connect_to_own(job_, named_kind, name);
-        wire::send(connection.get(), {"starting"});
+        reply(State::starting_yours);
         supervisor = fork_process([&] {
             listener_.reset();
             lifeline_.ours.reset();
             dup2(message->fds[0].get(), STDERR_FILENO);
             close(message->fds[0].get());
-            supervise({.step = join::decode_step(join::unpack_words(message->words[1])),
+            supervise({.step = *wanted.step,
                        .asker = std::move(connection),
                        .lifeline = std::move(lifeline_.theirs),
                        .listener = std::move(listener),
-                       .held = true});
+                       .outlasts_step = true});
             return 0;
         });
     }
@@ -137,18 +145,8 @@ private:
     /// Every container that has ever run, as "NODE/NAME".
     std::set<std::string> started_;
     /// The keepers of the steps that are using the containers.
-    std::vector<Fd> visitors_;
+    std::vector<Fd> keepers_;
 };
-
-/// The holder step is launched beside ours, and nothing can signal its arrival.
-Fd wait_for_holder(uint32_t job) {
-    for (auto pause = 2ms;; pause = std::min(pause * 2, 100ms)) {
-        if (Fd connection = connect_to_own(job, holder_kind, task_label)) {
-            return connection;
-        }
-        std::this_thread::sleep_for(pause);
-    }
-}
 
 /// Runs one holder step to its end, and adds what it has started to `started`.
 void run_holder_step(const RunningJob& job, int role, std::set<std::string>& started) {
@@ -170,7 +168,7 @@ void run_holder_step(const RunningJob& job, int role, std::set<std::string>& sta
 }  // namespace
 
 int launch_holder(uint32_t job) {
-    const Fd role = claim(job, launcher_label);
+    const Fd role = claim(job, holder_launcher_label);
     if (!role) {
         return 0;
     }
@@ -188,53 +186,11 @@ int launch_holder(uint32_t job) {
     return 0;
 }
 
-void spawn_holder_launcher(uint32_t job, const Variables& variables) {
-    spawn_detached(
-        {.argv = {installed_path(join::helper_program), "start-holder", std::to_string(job)},
-         .env = variables});
-}
-
 int hold(uint32_t job, const std::vector<std::string>& lost) {
-    if (Fd listener = claim(job, task_label)) {
+    if (Fd listener = claim(job, holder_task_label)) {
         Holder(job, std::move(listener), lost).run();
     }
     return 0;
-}
-
-Container find_named_container(const Assignment& assignment, const std::string& name,
-                               bool may_start) {
-    const join::Step& step = assignment.step;
-    const edf::Site::Timeouts& timeouts = assignment.site.timeouts;
-    assignment.report_phase("waiting for srun to start the job's \"brolga-hold\" step",
-                            timeouts.start);
-    Fd connection =
-        may_start ? wait_for_holder(step.job) : connect_to_own(step.job, holder_kind, task_label);
-    bool has_started = false;
-    if (connection) {
-        wire::send(connection.get(), {name, may_start ? wire::pack(join::encode(step)) : ""},
-                   {STDERR_FILENO});
-        const auto answer = wire::receive(connection.get(), Deadline::never());
-        has_started = answer && answer->words[0] == "started";
-        if (!answer || answer->words[0] != "starting") {
-            connection = connect_to_own(step.job, named_kind, name);
-        }
-    }
-    if (!connection && !has_started) {
-        throw Error(fmt::format("the job has no container named {} on this node", quote(name)),
-                    "the first step to use a name on a node must also give an image");
-    }
-    // Its own supervisor keeps the time-outs, and tells us of a failure.
-    assignment.report_phase("waiting for the named container",
-                            timeouts.import + 4 * timeouts.start);
-    auto container =
-        connection ? read_description(connection.get(), Deadline::never()) : std::nullopt;
-    if (!container) {
-        throw Error(fmt::format("the container named {} was stopped, and its changes are lost",
-                                quote(name)),
-                    "it may have run out of memory, or the \"brolga-hold\" step was cancelled; "
-                    "use another name to start afresh");
-    }
-    return std::move(*container);
 }
 
 }  // namespace brolga::runtime

@@ -84,11 +84,7 @@ Fd connect_to_own(uint32_t job, const std::string& kind, const std::string& labe
 
 std::optional<Container> read_description(int connection, Deadline deadline) {
     const auto answer = wire::receive(connection, deadline);
-    if (!answer) {
-        return std::nullopt;
-    }
-    join::expect(answer->words, "container", 1);
-    return unpack_container(answer->words[1]);
+    return answer ? std::optional(join::decode<Container>(answer->words)) : std::nullopt;
 }
 
 }  // namespace brolga::runtime

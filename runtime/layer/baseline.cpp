@@ -19,24 +19,15 @@ constexpr size_t size_limit = size_t{1} << 30;
 constexpr std::string_view whiteout_prefix = ".wh.";
 
 std::string file_of(const Container& container) {
-    return container.directory + "/baseline";
+    return container.paths.directory + "/baseline";
 }
 
-/// A pod's containers each have a directory in the layer, named as their private one is.
-std::string upper_directory(const Container& container, const std::string& layer) {
-    const std::string members = Filesystems::upper_in(
-        container.directory, layer / fs::path(container.directory).filename());
-    return !layer.empty() && fs::exists(members)
-               ? members
-               : Filesystems::upper_in(container.directory, layer);
-}
-
-void add_states(Baseline& baseline, const std::string& directory) {
-    for (const auto& [name, state] : layer_states(baseline.upper + directory)) {
+void add_states(Baseline& baseline, const std::string& upper, const std::string& directory) {
+    for (const auto& [name, state] : layer_states(upper + directory)) {
         const std::string path = fmt::format("{}/{}", directory, name);
         baseline.states[path] = state;
         if (is_directory_state(state)) {
-            add_states(baseline, path);
+            add_states(baseline, upper, path);
         }
     }
 }
@@ -77,25 +68,20 @@ bool is_directory_state(const std::string& state) {
     return state.starts_with("directory");
 }
 
-void record_baseline(const Container& container, const std::string& layer,
-                     const std::string& image_file) {
-    Baseline baseline{.upper = upper_directory(container, layer)};
-    add_states(baseline, "");
-    const Fd root = open_file(container.root, O_PATH);
+void record_baseline(const Container& container, const std::string& image_file) {
+    Baseline baseline{.image_file = image_file};
+    add_states(baseline, container.paths.upper, "");
+    const Fd root = open_file(container.paths.root, O_PATH);
     for (const char* path : {"/etc/passwd", "/etc/group"}) {
         if (const Fd file = open_in_root(root.get(), path, O_RDONLY | O_NONBLOCK)) {
             baseline.accounts[path] = read_all(file.get(), size_limit, path);
         }
     }
-    write_file(file_of(container), wire::pack({"baseline", baseline.upper, image_file,
-                                               join::pack_table(baseline.states),
-                                               join::pack_table(baseline.accounts)}));
+    write_file(file_of(container), join::to_bytes(baseline));
 }
 
 Baseline read_baseline(const Container& container) {
-    const wire::Words words = join::unpack_words(read_file(file_of(container), size_limit));
-    join::expect(words, "baseline", 4);
-    return {words[1], words[2], join::unpack_table(words[3]), join::unpack_table(words[4])};
+    return join::from_bytes<Baseline>(read_file(file_of(container), size_limit));
 }
 
 }  // namespace brolga::runtime

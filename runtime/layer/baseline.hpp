@@ -10,8 +10,6 @@
 namespace brolga::runtime {
 
 struct Baseline {
-    /// The overlay's upper directory.
-    std::string upper;
     /// Opens the image's bytes, even if its file has been replaced.
     std::string image_file;
     /// What `layer_states` gave for each path, such as "/etc/passwd".
@@ -19,15 +17,15 @@ struct Baseline {
     /// The contents of /etc/passwd and /etc/group.
     Variables accounts;
 };
+BROLGA_MESSAGE(Baseline, image_file, states, accounts);
 
 /// Each name in a directory of the layer, with a word that differs once the file has been changed.
 /// For a directory, that is only its mode.
 std::map<std::string, std::string> layer_states(const std::string& directory);
 bool is_directory_state(const std::string& state);
 
-/// In the keeper, once the container is ready. `layer` is the assignment's.
-void record_baseline(const Container& container, const std::string& layer,
-                     const std::string& image_file);
+/// In the keeper, once the container is ready.
+void record_baseline(const Container& container, const std::string& image_file);
 /// In the keeper's namespaces.
 Baseline read_baseline(const Container& container);
 

@@ -5,6 +5,7 @@
 
 #include <filesystem>
 
+#include "base/fd_path.hpp"
 #include "base/text.hpp"
 
 namespace brolga::runtime {
@@ -35,10 +36,7 @@ std::optional<std::string> Caller::resolve(const std::string& path) const {
     if (!file) {
         return std::nullopt;
     }
-    const auto name = [](const Fd& fd) {
-        return fs::read_symlink(fmt::format("/proc/self/fd/{}", fd.get()));
-    };
-    const std::string resolved = absolute("/" / name(file).lexically_relative(name(top)));
+    const std::string resolved = absolute("/" / name_of(file).lexically_relative(name_of(top)));
     return is_hosts(resolved) ? std::nullopt : std::optional(resolved);
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/relay/host_commands.hpp"
 
 #include <fmt/core.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -12,6 +13,7 @@
 #include "edf/edf.hpp"
 #include "edf/slurm_variables.hpp"
 #include "runtime/common/request.hpp"
+#include "runtime/common/step_files.hpp"
 #include "runtime/relay/slurm_paths.hpp"
 
 namespace brolga::runtime {
@@ -142,7 +144,7 @@ Process start_host_command(const wire::Message& message, int connection, const j
     const wire::Words& words = message.words;
     const pid_t pid = wire::peer_of(connection).pid;
     const Caller caller{fmt::format("/proc/{}/root", pid), words.at(2),
-                        join::unpack_variables(words.at(1)), container.mounts};
+                        parse_variables(join::unpack_words(words.at(1))), container.mounts};
     Command command{
         .argv = join::unpack_words(words.at(0)),
         .env = variables_for_host(caller.variables, step.variables, container.variables),
@@ -175,6 +177,33 @@ Process start_host_command(const wire::Message& message, int connection, const j
     return spawn(command);
 }
 
+void answer_stand_in(int connection, const join::Step& step, const Container& container,
+                     bool allow_slurm_commands) {
+    auto message = wire::receive(connection, Deadline::after(60s));
+    if (!message) {
+        return;
+    }
+    Process process;
+    try {
+        process = start_host_command(*message, connection, step, container, allow_slurm_commands);
+    } catch (const std::exception& error) {
+        wire::send(connection, {"failure", describe(error)});
+        return;
+    }
+    message.reset();
+    while (wait_readable({process.fd(), connection}, Deadline::never()) == 1) {
+        const auto signal = wire::receive(connection, Deadline::after(5s));
+        if (!signal) {
+            return;
+        }
+        process.signal(parse_number<int>(signal->words[0]).value_or(0));
+    }
+    const int status = process.wait(Deadline::never()).value_or(1);
+    const int signal = process.fatal_signal();
+    wire::send(connection,
+               {signal != 0 ? "signal" : "exit", std::to_string(signal != 0 ? signal : status)});
+}
+
 }  // namespace
 
 Variables variables_for_host(Variables inside, const Variables& job, const Variables& container) {
@@ -203,31 +232,15 @@ Variables variables_for_host(Variables inside, const Variables& job, const Varia
     return inside;
 }
 
-void serve_host_command(int connection, const join::Step& step, const Container& container,
+void serve_host_command(int listener, const join::Step& step, const Container& container,
                         bool allow_slurm_commands) {
-    auto message = wire::receive(connection, Deadline::after(60s));
-    if (!message) {
-        return;
+    if (const Fd connection = wire::accept_own(listener)) {
+        fork_process([&] {
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+            answer_stand_in(connection.get(), step, container, allow_slurm_commands);
+            return 0;
+        }).release();
     }
-    Process process;
-    try {
-        process = start_host_command(*message, connection, step, container, allow_slurm_commands);
-    } catch (const std::exception& error) {
-        wire::send(connection, {"failure", describe(error)});
-        return;
-    }
-    message.reset();
-    while (wait_readable({process.fd(), connection}, Deadline::never()) == 1) {
-        const auto signal = wire::receive(connection, Deadline::after(5s));
-        if (!signal) {
-            return;
-        }
-        process.signal(parse_number<int>(signal->words[0]).value_or(0));
-    }
-    const int status = process.wait(Deadline::never()).value_or(1);
-    const int signal = process.fatal_signal();
-    wire::send(connection,
-               {signal != 0 ? "signal" : "exit", std::to_string(signal != 0 ? signal : status)});
 }
 
 }  // namespace brolga::runtime

@@ -9,9 +9,10 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/fd_path.hpp"
 #include "base/text.hpp"
-#include "runtime/keeper/container/root_setup.hpp"
-#include "runtime/keeper/mounts/filesystems.hpp"
+#include "hooks/injection/registration.hpp"
+#include "runtime/layer/mount_points.hpp"
 
 namespace brolga::runtime {
 
@@ -48,18 +49,18 @@ std::string account_name(const std::string& line) {
     return line.substr(0, line.find(':'));
 }
 
-/// Takes out of `now` the accounts that `furnished` added to `original`, and puts back those that
+/// Takes out of `now` the accounts that `at_start` has beyond `original`, and puts back those that
 /// they displaced.
-std::string undo_accounts(const std::string& original, const std::string& furnished,
+std::string undo_accounts(const std::string& original, const std::string& at_start,
                           const std::string& now) {
     std::vector<std::string> lines = split(now, '\n');
     const std::vector<std::string> before = split(original, '\n');
-    const std::vector<std::string> after = split(furnished, '\n');
+    const std::vector<std::string> after = split(at_start, '\n');
     const Names originals(before.begin(), before.end());
-    const Names furnishings(after.begin(), after.end());
+    const Names lines_at_start(after.begin(), after.end());
     std::vector<std::string> displaced;
     std::copy_if(before.begin(), before.end(), std::back_inserter(displaced),
-                 [&](const std::string& line) { return !furnishings.contains(line); });
+                 [&](const std::string& line) { return !lines_at_start.contains(line); });
     const auto named_as = [](const std::string& line) {
         return [name = account_name(line)](const auto& each) { return account_name(each) == name; };
     };
@@ -85,8 +86,9 @@ class Finder {
 public:
     Finder(const Container& container, const Baseline& baseline, const Variables& variables)
         : baseline_(baseline),
-          root_(container.root),
-          lower_(Filesystems::image_in(container.directory)) {
+          root_(container.paths.root),
+          lower_(container.paths.image),
+          upper_(container.paths.upper) {
         for (const char* path : {"/tmp", "/var/tmp"}) {
             add_resolved(private_, path);
         }
@@ -108,12 +110,12 @@ public:
         private_.insert(residue.added.begin(), residue.added.end());
         changes_.any = visit("", true, false) || !changes_.removed.empty();
         changes_.cleaned = residue.restored;
-        for (const auto& [file, furnished] : baseline_.accounts) {
+        for (const auto& [file, at_start] : baseline_.accounts) {
             // useradd and its kin keep the previous version under the second name.
             for (const std::string& path : {file, file + "-"}) {
                 if (const auto now = read_in(root_, path)) {
                     changes_.cleaned[path] =
-                        undo_accounts(read_in(lower_, file).value_or(""), furnished, *now);
+                        undo_accounts(read_in(lower_, file).value_or(""), at_start, *now);
                 }
             }
         }
@@ -124,27 +126,26 @@ private:
     void add_resolved(Names& directories, const std::string& path) const {
         const Fd directory = open_in_root(open_file(root_, O_PATH).get(), path, O_PATH);
         if (path.starts_with('/') && directory) {
-            const std::string found =
-                fs::read_symlink(fmt::format("/proc/self/fd/{}", directory.get()));
+            const std::string found = name_of(directory);
             if (found.size() > root_.size()) {
                 directories.insert(found.substr(root_.size()));
             }
         }
     }
 
-    bool is_as_furnished(const std::string& path, const std::string& state) const {
+    bool is_as_at_start(const std::string& path, const std::string& state) const {
         const auto before = baseline_.states.find(path);
         return before != baseline_.states.end() && before->second == state;
     }
 
     /// Gives whether the directory holds anything to save. Of a private one, only removals count.
     bool visit(const std::string& directory, bool is_in_image, bool is_private) {
-        const std::map<std::string, std::string> states = layer_states(baseline_.upper + directory);
+        const std::map<std::string, std::string> states = layer_states(upper_ + directory);
         const Names present = names_in(root_ + directory);
         const Names images = is_in_image ? names_in(lower_ + directory) : Names();
         for (const std::string& name : images) {
             const std::string path = fmt::format("{}/{}", directory, name);
-            if (!present.contains(name) && !is_as_furnished(path, "removed")) {
+            if (!present.contains(name) && !is_as_at_start(path, "removed")) {
                 changes_.removed.push_back(path);
             }
         }
@@ -165,7 +166,7 @@ private:
     bool is_changed(const std::string& path, const std::string& state, bool is_in_image,
                     bool is_private) {
         const bool differs =
-            !is_as_furnished(path, state) && !is_untouched_mount_point(root_ + path);
+            !is_as_at_start(path, state) && !is_untouched_mount_point(root_ + path);
         if (!is_directory_state(state)) {
             if (differs && std::any_of(homes_.begin(), homes_.end(),
                                        [&](const auto& home) { return is_within(path, home); })) {
@@ -185,6 +186,7 @@ private:
     const Baseline& baseline_;
     std::string root_;
     std::string lower_;
+    std::string upper_;
     Names homes_;
     Names private_;
     Changes changes_;

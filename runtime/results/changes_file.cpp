@@ -41,7 +41,7 @@ bool lies_in_any(std::string_view path, const Paths& paths) {
 
 void write_changes(const Container& container, const Baseline& baseline, const Changes& changes,
                    int out_fd) {
-    parallax::convert_directory(container.root, container.image.config, out_fd, {},
+    parallax::convert_directory(container.paths.root, container.image.config, out_fd, {},
                                 changes.left_out, changes.cleaned);
     const parallax::Image& image = container.image;
     struct stat base {};

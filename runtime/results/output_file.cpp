@@ -8,6 +8,7 @@
 
 #include "base/atomic_file.hpp"
 #include "base/error.hpp"
+#include "base/fd_path.hpp"
 #include "base/text.hpp"
 
 namespace brolga::runtime {
@@ -78,8 +79,8 @@ void OutputFile::publish(const std::string& path) {
     if (fsync(fd_.get()) != 0 && errno != EINVAL) {
         throw SystemError("cannot write to " + quote(path));
     }
-    if (!is_named_ && linkat(AT_FDCWD, fmt::format("/proc/self/fd/{}", fd_.get()).c_str(), AT_FDCWD,
-                             hidden_path_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+    if (!is_named_ && linkat(AT_FDCWD, path_of(fd_).c_str(), AT_FDCWD, hidden_path_.c_str(),
+                             AT_SYMLINK_FOLLOW) != 0) {
         throw SystemError("cannot create " + quote(path));
     }
     is_named_ = true;
@@ -121,7 +122,7 @@ ImageInUse use_image_file(const std::string& path) {
     lock_for_reading(file);
     struct stat status {};
     fstat(file.get(), &status);
-    const fs::path real = fs::read_symlink(fmt::format("/proc/self/fd/{}", file.get()));
+    const fs::path real = name_of(file);
     return {std::move(file), retired_path(real, status)};
 }
 

@@ -7,100 +7,20 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "edf/template.hpp"
 #include "join/protocol.hpp"
 #include "parallax/pull/acquire.hpp"
 #include "parallax/store/marks.hpp"
 #include "parallax/upkeep/job_queue.hpp"
 #include "runtime/common/image_options.hpp"
 #include "runtime/common/pod_logs.hpp"
+#include "runtime/common/toml_text.hpp"
+#include "runtime/submit/options.hpp"
 
 namespace brolga::runtime {
 
 namespace {
 
 constexpr const char* expanded_variable = "SLURM_EDF_EXPANDED";
-
-struct Option {
-    explicit Option(const std::string& text)
-        : name(text.substr(0, text.find('='))),
-          value(text.substr(std::min(name.size() + 1, text.size()))) {}
-
-    std::string name;
-    std::string value;
-};
-
-std::optional<std::string> last_value(const std::vector<std::string>& options,
-                                      const std::vector<std::string_view>& names) {
-    std::optional<std::string> value;
-    for (const std::string& text : options) {
-        if (const Option option(text); std::count(names.begin(), names.end(), option.name) > 0) {
-            value = option.value;
-        }
-    }
-    return value;
-}
-
-std::optional<std::string> named_edf(const std::vector<std::string>& options) {
-    return last_value(options, {"environment", "edf"});
-}
-
-void mount_home(edf::Environment& environment, bool wanted, const edf::Context& context,
-                const edf::Origin& origin) {
-    const std::string home = value_or(context.variables, "HOME");
-    if (!home.starts_with('/')) {
-        throw Error(origin.file + " needs HOME, which is not set");
-    }
-    std::erase_if(environment.mounts, [&](const edf::Mount& mount) {
-        return mount.source == edf::escape(home) && mount.target == mount.source;
-    });
-    environment.mounts.push_back(
-        {.kind = wanted ? edf::Mount::Kind::bind : edf::Mount::Kind::umount,
-         .source = wanted ? edf::escape(home) : "umount",
-         .target = edf::escape(home),
-         .origin = origin});
-}
-
-void apply_option(Request& request, const Option& option, const edf::Context& context) {
-    edf::Environment& environment = request.environment;
-    const edf::Origin origin{.file = "--" + option.name};
-    const bool on = !option.name.starts_with("no-");
-    const std::string name = on ? option.name : option.name.substr(3);
-    if (name == "container-image") {
-        edf::set_image(environment, option.value, context, origin);
-    } else if (name == "container-mounts") {
-        for (const std::string& mount : split(option.value, ',')) {
-            edf::add_mount(environment, mount, context, origin);
-        }
-    } else if (name == "container-workdir") {
-        edf::set_workdir(environment, option.value, origin);
-    } else if (name == "container-env") {
-        for (const std::string& variable : split(option.value, ',')) {
-            if (const auto own = context.variables.find(variable); own != context.variables.end()) {
-                edf::set_variable(environment, variable, own->second, origin);
-            }
-        }
-    } else if (name == "environment-name" || name == "container-name") {
-        // Pyxis's ":exec" asks for a running container, which a named one always is here.
-        request.name = option.value.ends_with(":exec") || option.value.ends_with(":no_exec")
-                           ? option.value.substr(0, option.value.rfind(':'))
-                           : option.value;
-        check_container_name(request.name);
-    } else if (name == "pull") {
-        set_pull_policy(request, option.value);
-    } else if (name == "container-writable" || name == "container-readonly") {
-        environment.writable = {name == "container-writable", origin};
-    } else if (name == "container-entrypoint") {
-        environment.entrypoint = {on, origin};
-    } else if (name == "container-entrypoint-log") {
-        environment.annotations["com.pyxis.entrypoint_log"] = {"true", origin};
-    } else if (name == "container-mount-home") {
-        mount_home(environment, on, context, origin);
-    } else if (name == "container-remap-root") {
-        request.remap_root = on;
-        request.own_ids = !on;
-    }
-}
 
 void pin_image(Request& request, const Submission& submission, const edf::Site& site,
                const edf::Environment& with_site) {
@@ -157,16 +77,8 @@ void pin_image(Request& request, const Submission& submission, const edf::Site& 
 void check_request(Request& request, const Submission& submission, const edf::Site& site) {
     const edf::Environment with_site =
         edf::apply_site(request.environment, site, submission.context);
-    edf::Findings findings = edf::inspect(with_site, site, edf::Place::submission);
-    if (submission.has_dependency && with_site.image) {
-        // An earlier job may make the image file, and the node checks again.
-        const std::string place = with_site.image->origin.to_string() + ":";
-        std::erase_if(findings.errors, [&](const Error& error) {
-            return std::string_view(error.what()).starts_with(place) &&
-                   with_site.image->value.starts_with('/') &&
-                   !std::filesystem::exists(with_site.image->value);
-        });
-    }
+    edf::Findings findings =
+        edf::inspect(with_site, site, edf::Place::submission, submission.has_dependency);
     // A step that only names a container adds to an environment that is not known here.
     if (with_site.image || request.name.empty()) {
         edf::log_warnings(findings.warnings);
@@ -191,20 +103,6 @@ void check_pod(Request& request, const Submission& submission, const edf::Site& 
     // Otherwise a job's script and its steps would each start the sidecars, on the same ports.
     if (submission.is_job && request.name.empty()) {
         request.name = "pod";
-    }
-}
-
-/// Options that describe a container are a mistake where there will be none.
-void refuse_orphan_options(const Request& request, const std::vector<std::string>& options) {
-    if (request.environment.image || !request.name.empty()) {
-        return;
-    }
-    for (const std::string& text : options) {
-        if (const Option option(text);
-            option.name.starts_with("container-") || option.name == "pull") {
-            throw Error("--" + option.name + " needs an image",
-                        "add --container-image, or --environment with an EDF that names one");
-        }
     }
 }
 
@@ -248,23 +146,6 @@ join::Changes on_the_host(const Submission& submission) {
 }
 
 }  // namespace
-
-Request apply_options(Request request, const std::vector<std::string>& options,
-                      const edf::Context& context, const edf::Site& site) {
-    if (const auto name = named_edf(options)) {
-        request = request_for(pod::load(*name, context, site));
-    } else if (last_value(options, {"container-image"})) {
-        request.name.clear();
-        request.pod.reset();
-    }
-    if (last_value(options, {"container-image", "pull"})) {
-        request.digest.clear();
-    }
-    for (const std::string& option : options) {
-        apply_option(request, Option(option), context);
-    }
-    return request;
-}
 
 join::Changes submit(Submission submission) {
     const std::string inherited_text =

@@ -15,12 +15,12 @@
 #include "join/ending.hpp"
 #include "join/lifeline.hpp"
 #include "runtime/jobs/slurm_jobs.hpp"
-#include "runtime/keeper/mounts/namespaces.hpp"
 #include "runtime/relay/host_commands.hpp"
 #include "runtime/results/leftovers.hpp"
 #include "runtime/results/output_file.hpp"
 #include "runtime/results/save.hpp"
 #include "runtime/supervisor/crash_report.hpp"
+#include "runtime/supervisor/kill_namespace.hpp"
 #include "runtime/supervisor/launch_record.hpp"
 #include "runtime/supervisor/layer_directory.hpp"
 
@@ -33,7 +33,7 @@ using namespace std::chrono_literals;
 class Supervisor {
 public:
     Supervisor(Supervision& supervision, const edf::Site& site, LaunchRecord& record)
-        : task_(supervision),
+        : supervision_(supervision),
           site_(site),
           record_(record),
           layer_(site.runtime.writable_dir),
@@ -52,65 +52,48 @@ public:
     /// False if the step ended first.
     bool start() {
         fork_keeper();
-        std::string activity = "starting";
-        auto limit = site_.timeouts.start;
         // proctrack/linuxproc signals us but not the waiting tasks, which still have slurmstepd's
         // name.
         const Fd cancelled = catch_signals({SIGTERM});
-        while (true) {
-            const auto event = wait_readable(
-                {cancelled.get(), task_.lifeline.get(), channel_.get()}, Deadline::after(limit));
+        while (!is_ready_) {
+            const auto event =
+                wait_readable({cancelled.get(), supervision_.lifeline.get(), channel_.get()},
+                              Deadline::after(activity_.limit));
             if (!event) {
-                throw Error(fmt::format("gave up after {} s while {}", limit.count(), activity),
+                throw Error(fmt::format("gave up after {} s while {}", activity_.limit.count(),
+                                        activity_.activity),
                             "an admin can look for what hangs, or raise Brolga's [timeouts]");
             }
             if (*event == 0) {
-                throw Error("cancelled while " + activity);
+                throw Error("cancelled while " + activity_.activity);
             }
             if (*event == 1) {
                 return false;
             }
             wire::Message message = hear_keeper();
-            const wire::Words& words = message.words;
-            if (words[0] == "phase") {
-                activity = words.at(1);
-                limit = std::chrono::seconds(parse_number<long>(words.at(2)).value_or(0));
-            } else if (words[0] == "importing") {
-                importing_ = true;
-            } else if (words[0] == "record") {
-                record_.add(words.at(1), words.at(2));
-            } else if (words[0] == "holding") {
-                importing_ = false;
-                image_marks_.push_back(words.at(1));
-            } else if (words[0] == "reading") {
-                retired_images_.push_back(words.at(1));
-            } else if (words[0] == "isolated") {
-                user_namespace_ = std::move(message.fds.at(0));
-            } else {
-                join::expect(words, "ready", 3);
-                ticket_ = join::decode_ticket(join::unpack_words(words[1]));
-                description_ = words[2];
-                graceful_ = !words[3].empty();
-                return true;
-            }
+            std::visit([&](auto&& each) { note(std::forward<decltype(each)>(each), message); },
+                       join::decode_any<KeeperEvent>(message.words));
         }
+        return true;
     }
 
     void serve() {
-        wire::send(task_.asker.get(), task_.held ? description() : join::encode(ticket_));
-        task_.asker.reset();
-        if (task_.held) {
+        wire::send(supervision_.asker.get(), supervision_.outlasts_step
+                                                 ? join::encode(ready_.container)
+                                                 : join::encode(ready_.ticket));
+        supervision_.asker.reset();
+        if (supervision_.outlasts_step) {
             // The step that lent us its stderr cannot end while we have it open.
             dup2(open_file("/dev/null", O_WRONLY).get(), STDERR_FILENO);
         }
-        if (ticket_.pid == 0) {
+        if (ready_.ticket.pid == 0) {
             return;
         }
         record_.send(site_.runtime.syslog_socket, "started");
-        if (task_.saver) {
-            save_.emplace(unpack_container(description_), task_.step,
-                          requested_save_path(task_.step),
-                          save_label(task_.step.job, task_.step.step));
+        if (supervision_.saver) {
+            save_.emplace(ready_.container, supervision_.step,
+                          requested_save_path(supervision_.step),
+                          save_label(supervision_.step.job, supervision_.step.step));
         }
         while (serve_next_event()) {
             reap_orphans();
@@ -120,7 +103,7 @@ public:
         if (save_) {
             save_->finish(false);
         }
-        if (graceful_) {
+        if (ready_.needs_graceful_stop) {
             shutdown(channel_.get(), SHUT_WR);
             keeper_.wait(Deadline::after(site_.timeouts.stop));
         }
@@ -129,16 +112,33 @@ public:
     bool has_lost_files() const { return has_lost_files_; }
 
 private:
+    void note(ActivityBegan event, wire::Message&) { activity_ = std::move(event); }
+    void note(ImportBegan, wire::Message&) { importing_ = true; }
+    void note(ImageMarked event, wire::Message&) {
+        importing_ = false;
+        image_marks_.push_back(std::move(event.mark));
+    }
+    void note(ImageFileOpened event, wire::Message&) {
+        retired_images_.push_back(std::move(event.retired_path));
+    }
+    void note(Isolated, wire::Message& message) { user_namespace_ = std::move(message.fds.at(0)); }
+    void note(const RecordField& event, wire::Message&) { record_.add(event.key, event.value); }
+    void note(Ready event, wire::Message&) {
+        ready_ = std::move(event);
+        is_ready_ = true;
+    }
+
     /// False once the container is no longer wanted.
     bool serve_next_event() {
         const Fd terminated = catch_signals({SIGTERM});
         // The first that is ready is served, and any user can keep the listener ready: it is last.
         enum Event : size_t { keeper, lifeline, saver, termination, host_command, inquiry, time };
-        switch (wait_readable(
-                    {channel_.get(), task_.lifeline.get(), task_.saver.get(), terminated.get(),
-                     user_namespace_ ? host_socket_.get() : -1, task_.listener.get()},
-                    next_keeping_)
-                    .value_or(time)) {
+        switch (
+            wait_readable({channel_.get(), supervision_.lifeline.get(), supervision_.saver.get(),
+                           terminated.get(), user_namespace_ ? host_socket_.get() : -1,
+                           supervision_.listener.get()},
+                          next_keeping_)
+                .value_or(time)) {
         case keeper:
             join::check_answer(hear_keeper().words);
             return true;
@@ -158,11 +158,12 @@ private:
             keep_results_so_far();
             return true;
         case host_command:
-            run_host_command();
+            serve_host_command(host_socket_.get(), supervision_.step, ready_.container,
+                               site_.runtime.slurm_commands);
             return true;
         case inquiry:
-            if (const Fd connection = wire::accept_own(task_.listener.get())) {
-                wire::send(connection.get(), description());
+            if (const Fd connection = wire::accept_own(supervision_.listener.get())) {
+                wire::send(connection.get(), join::encode(ready_.container));
             }
             return true;
         default:
@@ -171,9 +172,9 @@ private:
     }
 
     void archive() {
-        keep_leftovers(task_.step, unpack_container(description_), ticket_.directory, [&] {
+        keep_leftovers(supervision_.step, ready_.container, ready_.ticket.directory, [&] {
             if (!std::exchange(has_asked_for_time_, true)) {
-                join::ask_for_time(task_.lifeline.get());
+                join::ask_for_time(supervision_.lifeline.get());
             }
         });
     }
@@ -196,21 +197,21 @@ private:
             report_error(error);
             has_lost_files_ = true;
             // Its tasks have ended, so there is no other way to fail it.
-            if (task_.step.job != 0 && !task_.held) {
-                cancel_step(task_.step.job, task_.step.step);
+            if (supervision_.step.job != 0 && !supervision_.outlasts_step) {
+                cancel_step(supervision_.step.job, supervision_.step.step);
             }
         }
     }
 
     void answer_saver() {
-        const Fd saver = std::move(task_.saver);
+        const Fd saver = std::move(supervision_.saver);
         const auto request = wire::receive(saver.get(), Deadline::after(10s));
         if (!request || !save_) {
             return;
         }
         try {
-            save_->finish(request->words[0] == "succeeded");
-            wire::send(saver.get(), {"saved"});
+            save_->finish(join::decode<join::SaveNow>(request->words).step_succeeded);
+            wire::send(saver.get(), join::encode(join::Saved{}));
         } catch (const std::exception& error) {
             wire::send(saver.get(), join::failure(error));
         }
@@ -223,15 +224,17 @@ private:
             prctl(PR_SET_PDEATHSIG, SIGKILL);
             setpgid(0, 0);
             block_signals();
-            for (Fd* fd :
-                 {&sockets.ours, &task_.asker, &task_.lifeline, &task_.listener, &task_.saver}) {
+            for (Fd* fd : {&sockets.ours, &supervision_.asker, &supervision_.lifeline,
+                           &supervision_.listener, &supervision_.saver}) {
                 fd->reset();
             }
             try {
-                const Request request =
-                    task_.request ? std::move(*task_.request) : decode_request(task_.step.request);
-                task_.keeper({task_.step, request, site_, task_.held, layer_.path(),
-                              host_socket_.get(), sockets.theirs.get()});
+                const Request request = supervision_.request
+                                            ? std::move(*supervision_.request)
+                                            : decode_request(supervision_.step.request);
+                supervision_.keeper({supervision_.step, request, site_, supervision_.outlasts_step,
+                                     layer_.path(), host_socket_.get(),
+                                     SupervisorChannel(sockets.theirs.get())});
             } catch (const std::exception& error) {
                 wire::send(sockets.theirs.get(), join::failure(error));
             }
@@ -246,21 +249,6 @@ private:
             throw join::unexpected_end("the process that keeps the container", keeper_);
         }
         return std::move(*message);
-    }
-
-    wire::Words description() const { return {"container", description_}; }
-
-    void run_host_command() {
-        const Fd connection = wire::accept_own(host_socket_.get());
-        if (!connection) {
-            return;
-        }
-        fork_process([&] {
-            prctl(PR_SET_PDEATHSIG, SIGKILL);
-            serve_host_command(connection.get(), task_.step, unpack_container(description_),
-                               site_.runtime.slurm_commands);
-            return 0;
-        }).release();
     }
 
     /// Leaves the keeper to its own owner.
@@ -280,7 +268,7 @@ private:
             keeper_.signal(SIGTERM);
             wait_readable({keeper_.fd()}, Deadline::after(2s));
         }
-        if (keeper_.pid() > 0 && !graceful_) {
+        if (keeper_.pid() > 0 && !ready_.needs_graceful_stop) {
             kill(-keeper_.pid(), SIGKILL);
         }
         if (user_namespace_) {
@@ -297,7 +285,7 @@ private:
         reap_orphans();
     }
 
-    Supervision& task_;
+    Supervision& supervision_;
     const edf::Site& site_;
     LaunchRecord& record_;
     LayerDirectory layer_;
@@ -305,8 +293,8 @@ private:
     Process keeper_;
     Fd channel_;
     Fd user_namespace_;
-    join::Ticket ticket_;
-    std::string description_;
+    ActivityBegan activity_{"starting", site_.timeouts.start};
+    Ready ready_;
     std::vector<std::string> image_marks_;
     /// The names that the container's image files get if a save replaces them.
     std::vector<std::string> retired_images_;
@@ -315,7 +303,7 @@ private:
     std::chrono::milliseconds pause_{};
     bool has_asked_for_time_ = false;
     bool importing_ = false;
-    bool graceful_ = false;
+    bool is_ready_ = false;
     bool has_lost_files_ = false;
 };
 

@@ -6,7 +6,7 @@
 
 #include "base/fd.hpp"
 #include "join/protocol.hpp"
-#include "runtime/keeper/keeper.hpp"
+#include "runtime/keeper/pod/life_cycle.hpp"
 
 namespace brolga::runtime {
 
@@ -18,8 +18,9 @@ struct Supervision {
     Fd lifeline;
     /// On which the user's other processes ask about the container; may be empty.
     Fd listener;
-    bool held = false;
-    std::function<void(const Assignment&)> keeper = keep_container;
+    /// The container is a named one, so the asker gets its description in place of a ticket.
+    bool outlasts_step = false;
+    std::function<void(const KeeperInput&)> keeper = keep_containers;
     /// The step's, if the caller has decoded it already.
     std::optional<Request> request;
     /// On which the last task asks for the step's save; empty if it has none on this node.
@@ -30,19 +31,5 @@ struct Supervision {
 /// or file of it. The calling process stays in the host's namespaces, and is good for nothing else.
 /// Gives 1 if files that the step wrote could not be kept, and otherwise 0.
 int supervise(Supervision supervision);
-
-/// The node's side of a Slurm step: its own container, or a visit to a named one.
-void supervise_step(Fd question, Fd lifeline, Fd saver);
-
-/// Runs a command in a step's container from this process, with this terminal. An empty command is
-/// a shell. Gives its exit status.
-int run_in_container(const join::Step& step, const std::vector<std::string>& command);
-
-/// Waits for the command. The terminal signals it directly; what is sent to us is passed on.
-int wait_in_foreground(Process& command);
-
-/// Enters a container and replaces this process with the command, or a shell.
-int execute_inside(const join::Ticket& ticket, Variables variables,
-                   std::vector<std::string> command);
 
 }  // namespace brolga::runtime

@@ -37,7 +37,7 @@ def test_jobs_outlive_the_replacement_of_every_file(cluster):
 @pytest.mark.slow
 def test_the_jobs_of_the_previous_release_outlive_a_change_of_prefix(cluster):
     use(cluster, installation_of(releases.PREVIOUS))
-    across_an_upgrade(cluster, lambda: use(cluster, BUILD))
+    across_an_upgrade(cluster, lambda: use(cluster, BUILD), same_release=False)
     cluster.assert_clean()
 
 
@@ -46,8 +46,7 @@ def test_the_jobs_of_the_previous_release_outlive_an_upgrade_in_place(cluster):
     prefix = cluster.dir / "prefix"
     replace(prefix, installation_of(releases.PREVIOUS))
     use(cluster, prefix)
-    # The job's holder is still the old program, which cannot read the new feature files.
-    across_an_upgrade(cluster, lambda: replace(prefix, BUILD), starts_another=False)
+    across_an_upgrade(cluster, lambda: replace(prefix, BUILD), same_release=False)
     cluster.assert_clean()
 
 

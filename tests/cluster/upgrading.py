@@ -7,12 +7,14 @@ from .harness import Cluster
 from .sandbox.layout import LOGIN
 from .steps import appears
 
+OTHER_RELEASE = "another release"
+
 
 def across_an_upgrade(cluster: Cluster, upgrade: Callable[[], object], node: str = LOGIN,
-                      starts_another: bool = True) -> None:
+                      same_release: bool = True) -> None:
     """Calls `upgrade` while one job runs and another waits, and checks that both end well.
 
-    Unless `starts_another`, the running job must be refused a second named container.
+    Unless both are the `same_release`, the running job's named containers must be refused clearly.
     """
     cluster.env["EDF_IMAGESTORE"] = cluster.mkdir("store")
     image = cluster.push(cluster.load_image("busybox").extend(Env=["PATH=/bin:/usr/bin", "V=old"]))
@@ -23,9 +25,9 @@ def across_an_upgrade(cluster: Cluster, upgrade: Callable[[], object], node: str
     running = cluster.submit(f"""
 srun --environment-name=kept sh -c 'echo kept > /mark'
 touch started; until [ -e upgraded ]; do sleep 0.1; done
-srun --environment-name=kept --container-mounts={cluster.dir}:/more cat /mark
+srun --environment-name=kept --container-mounts={cluster.dir}:/more cat /mark || true
 srun sh -c 'echo fresh $WORLD_SIZE'
-srun --environment-name=later echo later 2>/dev/null || echo refused
+srun --environment-name=later echo later || true
 """, "-N2", f"--environment={edf}", node=node)
     queued = cluster.submit("srun sh -c 'echo $V $WORLD_SIZE'", "-N2", "--hold",
                             f"--environment={edf}", node=node)
@@ -37,12 +39,20 @@ srun --environment-name=later echo later 2>/dev/null || echo refused
 
     listed = json.loads(cluster.run(["brolga", "ps", "--json", running], node=node).stdout)
     assert sorted(each["name"] or each["step"] for each in listed) == ["batch", "kept", "kept"]
-    assert cluster.run(["brolga", "attach", running, "--name=kept", "--", "cat", "/mark"],
-                       node=node).stdout == "kept\n"
+    attached = cluster.run(["brolga", "attach", running, "--name=kept", "--", "cat", "/mark"],
+                           node=node, check=False)
     cluster.write("upgraded", "")
     cluster.run(["scontrol", "release", queued], node=node)
     ended = [cluster.wait(job) for job in (running, queued)]
-    last = "later\nlater\n" if starts_another else "refused\n"
-    assert [(job.state, job.output) for job in ended] == [
-        ("COMPLETED", "kept\nkept\nfresh 2\nfresh 2\n" + last),
-        ("COMPLETED", "old 2\nold 2\n")], ended
+    assert [job.state for job in ended] == ["COMPLETED", "COMPLETED"], ended
+    assert ended[1].output == "old 2\nold 2\n"
+    if same_release:
+        assert attached.stdout == "kept\n"
+        assert ended[0].output == "kept\nkept\nfresh 2\nfresh 2\nlater\nlater\n"
+    else:
+        assert attached.returncode != 0 and OTHER_RELEASE in attached.stderr
+        assert all(OTHER_RELEASE in each["image"] for each in listed)
+        lines = ended[0].output.splitlines()
+        assert lines.count("fresh 2") == 2 and not {"kept", "later"} & set(lines)
+        # Once for each node, in each of the two steps.
+        assert sum(OTHER_RELEASE in line for line in lines) == 4, lines

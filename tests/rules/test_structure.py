@@ -27,6 +27,9 @@ MAY_INCLUDE = {
 # A file in one of these subfolders may include its own and earlier ones, and none lies beside them.
 SUBFOLDERS: dict[str, list[str]] = {
     "hooks": ["binaries", "selection", "injection", "actions", "oci", "keeper", "programs"],
+    "runtime": ["common", "jobs", "submit", "relay", "layer", "results", "keeper", "supervisor",
+                "holder", "command", "helper"],
+    "runtime/keeper": ["process", "mounts", "container", "pod", "named"],
 }
 
 # These run inside containers, without Brolga's libraries.
@@ -47,6 +50,10 @@ SOURCES = {str(path.relative_to(PROJECT)): re.sub(r"//.*", "", path.read_text())
 INCLUDES = {name: re.findall(r'#include "(.*)"', text) for name, text in SOURCES.items()}
 
 
+def subfolder(path, folder):
+    return path.removeprefix(f"{folder}/").split("/")[0]
+
+
 def test_every_folder_of_code_has_its_rule():
     with_code = {path.relative_to(PROJECT).parts[0] for depth in ("*", "*/*")
                  for path in PROJECT.glob(f"{depth}/*.[ch]pp")}
@@ -63,14 +70,14 @@ def test_a_folder_includes_only_what_lies_below_it(folder):
 
 @pytest.mark.parametrize("folder", SUBFOLDERS)
 def test_every_file_lies_in_a_listed_subfolder(folder):
-    assert {name.split("/")[1] for name in SOURCES if name.startswith(f"{folder}/")} \
+    assert {subfolder(name, folder) for name in SOURCES if name.startswith(f"{folder}/")} \
         == set(SUBFOLDERS[folder])
 
 
 @pytest.mark.parametrize("folder", SUBFOLDERS)
 def test_a_subfolder_includes_only_earlier_ones(folder):
     def rank(path):
-        return SUBFOLDERS[folder].index(path.split("/")[1])
+        return SUBFOLDERS[folder].index(subfolder(path, folder))
 
     assert [(name, header) for name, headers in INCLUDES.items() for header in headers
             if name.startswith(f"{folder}/") and header.startswith(f"{folder}/")

@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "base/fd_path.hpp"
 #include "base/layout.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -15,13 +16,15 @@
 #include "guest/guest.hpp"
 #include "join/ending.hpp"
 #include "parallax/common/resources.hpp"
+#include "runtime/common/step_files.hpp"
 #include "runtime/keeper/container/hook_log.hpp"
 #include "runtime/keeper/container/root_setup.hpp"
+#include "runtime/keeper/container/ticket.hpp"
 #include "runtime/keeper/container/variables.hpp"
 #include "runtime/keeper/mounts/device_directory.hpp"
-#include "runtime/keeper/mounts/namespaces.hpp"
 #include "runtime/keeper/mounts/read_only.hpp"
 #include "runtime/keeper/mounts/unasked.hpp"
+#include "runtime/keeper/process/namespaces.hpp"
 
 namespace brolga::runtime {
 
@@ -40,10 +43,10 @@ join::Step for_companion(join::Step step) {
 
 }  // namespace
 
-Launch::Launch(const Assignment& assignment, const Plan& plan, Filesystems& filesystems, Role role)
-    : assignment_(assignment),
-      step_(role == Role::main ? assignment.step : for_companion(assignment.step)),
-      site_(assignment.site),
+Launch::Launch(const KeeperInput& input, const Plan& plan, Filesystems& filesystems, Role role)
+    : input_(input),
+      step_(role == Role::main ? input.step : for_companion(input.step)),
+      site_(input.site),
       plan_(plan),
       filesystems_(filesystems),
       role_(role),
@@ -63,30 +66,36 @@ void Launch::choose_mounts(Mounts unasked) {
     mounts_ = unasked_ = std::move(unasked);
     mounts_.insert(mounts_.end(), plan_.environment.mounts.begin(), plan_.environment.mounts.end());
     container_.mounts = mounts_ = effective_mounts(mounts_);
-    if (role_ == Role::main && !assignment_.held) {
+    if (role_ == Role::main && !input_.outlasts_step) {
         const Mounts own = step_mounts(step_, mounts_);
         mounts_.insert(mounts_.end(), own.begin(), own.end());
         mounts_ = effective_mounts(mounts_);
     }
 }
 
-void Launch::share(const std::string& target, const std::string& source,
-                   const std::string& manifest) {
+void Launch::share(const std::string& target, const std::string& source, const pod::Pod& pod) {
     for (const edf::Mount& mount : mounts_) {
-        if (mount.target == target && mount.origin.file == manifest && !mount.origin.from_site) {
+        if (mount.target == target && pod.sets(mount.origin)) {
             staged_[target] = {source, target, mount.flags};
         }
     }
 }
 
-void Launch::prepare(const std::string& directory) {
-    container_.directory = run_.directory = directory;
-    container_.root = run_.root = Filesystems::root_in(directory);
+void Launch::prepare(const std::string& directory, const std::string& layer) {
+    fs::create_directory(directory);
+    container_.paths = {.directory = directory,
+                        .root = directory + "/root",
+                        .image = directory + "/lower",
+                        .upper = layer + "/upper",
+                        .work = layer + "/work"};
+    run_.directory = directory;
+    layer_.root = run_.root = container_.paths.root;
+    layer_.upper = container_.paths.upper;
     run_.variables = podman_variables(plan_, step_, run_.account.home);
     const std::string& workdir = plan_.image().config.workdir;
     run_.working_directory = workdir.starts_with('/') ? workdir : "/";
     install_guest();
-    wire_hooks(true);
+    configure_hooks(true);
     if (foreign_.change_container) {
         run_.device_directory = directory + "/dev";
         for (Binding& device :
@@ -133,18 +142,17 @@ void Launch::spare_images_files() {
     }
 }
 
-void Launch::start(const std::string& layer) {
+void Launch::start() {
     // Podman loads for longer than the mount takes, so it goes first. For a read-only root it
     // cannot: its mounts then depend on what the image holds.
     if (run_.writable) {
         spawn_podman();
     }
-    filesystems_.mount_root(plan_.image(), run_.directory, layer);
-    layer_ = {.root = run_.root, .upper = Filesystems::upper_in(run_.directory, layer)};
+    filesystems_.mount_root(plan_.image(), container_.paths);
     if (!unasked_.empty()) {
         spare_images_files();
     }
-    furnish();
+    prepare_root();
     if (!run_.writable) {
         spawn_podman();
     }
@@ -189,8 +197,9 @@ void Launch::await() {
         fmt::print(stderr, "{}\n", said);
     }
     container_.anchor = wire::peer_of(anchor_.get()).pid;
-    container_.additions = find_additions(
-        plan_, step_, run_.variables, join::unpack_variables(report->words[0]), run_.account.home);
+    container_.additions =
+        find_additions(plan_, step_, run_.variables,
+                       parse_variables(join::unpack_words(report->words[0])), run_.account.home);
     if (!hooked_.use_cdi) {
         log::warn(
             "Podman cannot read this node's CDI file for its GPUs, so the driver is used "
@@ -202,12 +211,9 @@ void Launch::await() {
     warn_of_pmix_as_root();
 }
 
-join::Ticket Launch::admit(const Variables& added) {
+join::Ticket Launch::issue_ticket(const Variables& added) {
     container_.additions.set.insert(added.begin(), added.end());
     join::Ticket ticket = make_ticket(plan_.environment, step_, container_);
-    container_.variables = step_.variables;
-    join::changes_for(ticket, step_.variables).apply_to(container_.variables);
-    container_.working_directory = ticket.directory;
     guard_results(ticket.directory);
     return ticket;
 }
@@ -217,10 +223,10 @@ void Launch::stop(Deadline deadline) {
     podman_.wait(deadline);
 }
 
-void Launch::furnish() {
+void Launch::prepare_root() {
     const Fd root = open_file(run_.root, O_PATH | O_DIRECTORY);
     Mounts asked_for = mounts_;
-    std::erase_if(asked_for, [](const edf::Mount& mount) { return mount.origin.file.empty(); });
+    std::erase_if(asked_for, [](const edf::Mount& mount) { return mount.origin.is_default(); });
     for (edf::Mount& mount : asked_for) {
         // A pod's volume may be a single file.
         mount.kind = edf::Mount::Kind::bind;
@@ -232,8 +238,7 @@ void Launch::furnish() {
         if (!run_.writable && !is_under_mount(path, mounts_)) {
             // A bind of the layer's own directory stays writable when the root does not.
             const Fd directory = open_in_root(root.get(), path, O_PATH);
-            run_.bindings.push_back(
-                {fs::read_symlink(fmt::format("/proc/self/fd/{}", directory.get())), path});
+            run_.bindings.push_back({name_of(directory), path});
         }
     }
     if (role_ == Role::main && step_.job != 0 && site_.runtime.slurm_commands) {
@@ -250,7 +255,7 @@ void Launch::install_guest() {
     listener_ = wire::make_socket();
     if (!wire::listen_on(listener_.get(), outside(guest::anchor_socket)) ||
         (role_ == Role::main &&
-         !wire::listen_on(assignment_.host_socket, outside(guest::host_socket)))) {
+         !wire::listen_on(input_.host_socket, outside(guest::host_socket)))) {
         throw SystemError("cannot make the container's sockets");
     }
     run_.bindings.push_back({outside(guest::directory), guest::directory, {"ro"}});
@@ -268,13 +273,13 @@ bool Launch::runs_entrypoint() const {
     return plan_.environment.entrypoint.value && !entrypoint.empty() && !entrypoint[0].empty();
 }
 
-void Launch::wire_hooks(bool use_cdi) {
+void Launch::configure_hooks(bool use_cdi) {
     hooked_ = describe_for_hooks(plan_.environment, site_, run_.variables);
     hooked_.state_directory = run_.directory + "/hooks";
     hooked_.root = run_.root;
     hooked_.use_cdi = use_cdi;
     fs::create_directory(hooked_.state_directory);
-    hooks::PodmanSetup wiring = hooks::set_up_hooks(hooked_);
+    hooks::PodmanSetup setup = hooks::set_up_hooks(hooked_);
 
     // Podman and the OCI runtime take orders from annotations, which are not the user's to
     // give.
@@ -283,14 +288,14 @@ void Launch::wire_hooks(bool use_cdi) {
         return entry.first.starts_with("run.oci.") || entry.first.starts_with("io.podman.") ||
                entry.first.starts_with("io.brolga.");
     });
-    run_.devices = hooked_.devices = std::move(wiring.devices);
+    run_.devices = hooked_.devices = std::move(setup.devices);
     run_.hook_output = hooked_.state_directory + "/output";
     write_file(run_.hook_output, "");
     const OwnHooks own{hooked_.state_directory + "/runtime.d", run_.directory + guest::program};
     log_precreate_hooks(site_.podman.hooks_dirs, own, run_.hook_output);
     run_.hooks_directories = site_.podman.hooks_dirs;
     run_.hooks_directories.insert(run_.hooks_directories.end(),
-                                  {own.directory, wiring.hooks_directory});
+                                  {own.directory, setup.hooks_directory});
     foreign_ = survey_hooks(run_.hooks_directories, run_.devices);
     if (foreign_.change_container && !run_.writable) {
         make_read_only_after_hooks(own, run_.root);
@@ -301,8 +306,8 @@ void Launch::wire_hooks(bool use_cdi) {
         // Given none, Podman would fall back on its default.
         run_.hooks_directories.push_back(run_.directory + guest::directory);
     }
-    features_ = std::move(wiring.features);
-    hook_log_ = std::move(wiring.log_file);
+    features_ = std::move(setup.features);
+    hook_log_ = std::move(setup.log_file);
 }
 
 /// Only Podman knows whether it can read a CDI file, and asking it would delay every launch.
@@ -311,7 +316,7 @@ bool Launch::restart_without_cdi(const std::string& output) {
         return false;
     }
     const std::vector<std::string> tried = run_.devices;
-    wire_hooks(false);
+    configure_hooks(false);
     if (run_.devices == tried) {
         return false;
     }
@@ -377,7 +382,7 @@ void Launch::guard_results(const std::string& working_directory) {
     }
     places.insert(hosts.begin(), hosts.end());
 
-    const Fd image = open_file(Filesystems::image_in(run_.directory), O_PATH);
+    const Fd image = open_file(container_.paths.image, O_PATH);
     const std::vector<StandIn> stand_ins =
         run_.writable ? choose_stand_ins(hosts, own, image.get()) : std::vector<StandIn>();
     finish_mounts(stand_ins);
@@ -385,7 +390,6 @@ void Launch::guard_results(const std::string& working_directory) {
         layer_.places = std::move(places);
         settle_layer(layer_, runs_entrypoint());
     }
-    write_ledger(run_.directory, {layer_});
 }
 
 /// Not through Podman, as hooks may have to write where the stand-ins go.

@@ -5,12 +5,13 @@
 #include <vector>
 
 #include "hooks/keeper/setup.hpp"
-#include "runtime/common/plan.hpp"
+#include "pod/pod.hpp"
 #include "runtime/keeper/container/foreign_hooks.hpp"
+#include "runtime/keeper/container/plan.hpp"
 #include "runtime/keeper/container/podman.hpp"
-#include "runtime/keeper/keeper.hpp"
 #include "runtime/keeper/mounts/host_directories.hpp"
-#include "runtime/results/leftovers.hpp"
+#include "runtime/keeper/process/input.hpp"
+#include "runtime/layer/ledger.hpp"
 
 namespace brolga::runtime {
 
@@ -22,23 +23,23 @@ public:
     enum class Role { main, companion };
 
     /// Before `isolate`, which changes what the host's paths show.
-    Launch(const Assignment& assignment, const Plan& plan, Filesystems& filesystems,
+    Launch(const KeeperInput& input, const Plan& plan, Filesystems& filesystems,
            Role role = Role::main);
 
-    /// Binds `source` in place of the tmpfs that the file `manifest` has put at `target`, unless
-    /// another mount has taken that target.
-    void share(const std::string& target, const std::string& source, const std::string& manifest);
-    /// `directory` is private to this container.
-    void prepare(const std::string& directory);
-    /// Mounts the root and starts Podman. `layer` is as for `Filesystems::mount_root`.
-    void start(const std::string& layer);
+    /// Binds `source` in place of the tmpfs that the pod has put at `target`, unless another mount
+    /// has taken that target.
+    void share(const std::string& target, const std::string& source, const pod::Pod& pod);
+    /// `directory` is private to this container. Its writable layer goes into `layer`.
+    void prepare(const std::string& directory, const std::string& layer);
+    /// Mounts the root and starts Podman.
+    void start();
     /// Until the anchor reports. Throws with the output of Podman and the hooks if it never will.
     void await();
 
     /// How the step's tasks enter it. Completes `container()`, with these variables added.
-    join::Ticket admit(const Variables& added = {});
+    join::Ticket issue_ticket(const Variables& added = {});
     const Container& container() const { return container_; }
-    /// After `admit`: where its leftovers would be.
+    /// After `issue_ticket`: where its leftovers would be.
     const WatchedLayer& layer() const { return layer_; }
     /// The hooks' features that are on.
     const std::vector<std::string>& features() const { return features_; }
@@ -52,17 +53,17 @@ private:
     void stage_mounts();
     void spare_images_files();
     void spawn_podman();
-    void furnish();
+    void prepare_root();
     void install_guest();
     bool runs_entrypoint() const;
-    void wire_hooks(bool use_cdi);
+    void configure_hooks(bool use_cdi);
     bool restart_without_cdi(const std::string& output);
     void warn_of_pmix_as_root() const;
     [[noreturn]] void explain_failure(const std::string& output);
     void guard_results(const std::string& working_directory);
     void finish_mounts(const std::vector<StandIn>& stand_ins) const;
 
-    const Assignment& assignment_;
+    const KeeperInput& input_;
     const join::Step step_;
     const edf::Site& site_;
     const Plan& plan_;

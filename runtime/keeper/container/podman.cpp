@@ -9,7 +9,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "guest/guest.hpp"
-#include "runtime/common/request.hpp"
+#include "runtime/common/toml_text.hpp"
 
 namespace brolga::runtime {
 

@@ -8,7 +8,7 @@
 #include "edf/environment.hpp"
 #include "edf/site.hpp"
 #include "runtime/common/account.hpp"
-#include "runtime/common/mounts.hpp"
+#include "runtime/keeper/mounts/binding.hpp"
 
 namespace brolga::runtime {
 

@@ -20,10 +20,4 @@ std::vector<std::string> add_scratch_directories(int root, const Variables& vari
 /// Puts stand-ins for Slurm's commands where a shell finds them.
 void add_slurm_commands(int root);
 
-/// Makes a directory or an empty file to mount on, unless there is one. Gives it, opened as a path.
-Fd make_mount_point(int root, const std::string& path, bool is_directory);
-/// Whether `make_mount_point` made this, or a directory above one, and nothing has changed it
-/// since.
-bool is_untouched_mount_point(const std::string& path);
-
 }  // namespace brolga::runtime

@@ -10,6 +10,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "runtime/keeper/mounts/unasked.hpp"
+#include "runtime/relay/slurm_paths.hpp"
 
 namespace brolga::runtime {
 
@@ -51,7 +52,6 @@ std::optional<std::string> mounted_at(const std::string& path, const Mounts& mou
 /// The words of the step's command, or of its batch script, that could be relative paths. Those
 /// that look it come first.
 std::vector<std::string> relative_words(const join::Step& step) {
-    constexpr size_t script_limit = 64 << 20;
     constexpr size_t most_words = 1000;
     std::vector<std::string> lines = step.arguments;
     if (step.step == join::batch_step) {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/common/mounts.hpp"
+#include "runtime/keeper/mounts/binding.hpp"
 
 namespace brolga::runtime {
 

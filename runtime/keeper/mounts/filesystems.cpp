@@ -85,24 +85,20 @@ void Filesystems::mount_image(const parallax::Image& image, const std::string& t
           quote(image.name));
 }
 
-std::string Filesystems::mount_root(const parallax::Image& image, const std::string& directory,
-                                    const std::string& layer) {
-    std::string root = root_in(directory);
-    const std::string upper = upper_in(directory, layer);
-    const std::string work = (layer.empty() ? directory : layer) + "/work";
-    for (const std::string& path : {root, upper, work}) {
-        std::filesystem::create_directory(path);
+void Filesystems::mount_root(const parallax::Image& image, const ContainerPaths& paths) {
+    for (const std::string& path : {paths.root, paths.upper, paths.work}) {
+        std::filesystem::create_directories(path);
     }
-    mount_image(image, image_in(directory));
+    mount_image(image, paths.image);
 
     const std::string options =
-        fmt::format("lowerdir={},upperdir={},workdir={}", image_in(directory), upper, work);
+        fmt::format("lowerdir={},upperdir={},workdir={}", paths.image, paths.upper, paths.work);
     // The layer is thrown away, so it need never be synced.
-    if (!has_user_attributes(work) || mount("overlay", root.c_str(), "overlay", 0,
-                                            (options + ",userxattr,volatile").c_str()) != 0) {
-        serve({"fuse-overlayfs", "-f", "-o", options, root}, root, "the writable layer");
+    if (!has_user_attributes(paths.work) || mount("overlay", paths.root.c_str(), "overlay", 0,
+                                                  (options + ",userxattr,volatile").c_str()) != 0) {
+        serve({"fuse-overlayfs", "-f", "-o", options, paths.root}, paths.root,
+              "the writable layer");
     }
-    return root;
 }
 
 }  // namespace brolga::runtime

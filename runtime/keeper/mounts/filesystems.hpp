@@ -5,13 +5,12 @@
 
 #include "base/process.hpp"
 #include "edf/site.hpp"
-#include "join/protocol.hpp"
-#include "parallax/oci/image.hpp"
+#include "runtime/common/container.hpp"
 
 namespace brolga::runtime {
 
 /// A FUSE program, and what to call its filesystem if it dies.
-struct Server {
+struct FuseServer {
     Process process;
     std::string subject;
 };
@@ -30,18 +29,10 @@ public:
     /// Mounts a SquashFS on the new directory `target`, with every file the user's.
     void mount_image(const parallax::Image& image, const std::string& target);
 
-    /// Mounts the image under a writable layer, at `directory`/root, and gives that path. The layer
-    /// is kept in `layer`, or if that is empty in `directory`.
-    std::string mount_root(const parallax::Image& image, const std::string& directory,
-                           const std::string& layer = {});
+    /// Mounts the image under a writable layer.
+    void mount_root(const parallax::Image& image, const ContainerPaths& paths);
 
-    static std::string root_in(const std::string& directory) { return directory + "/root"; }
-    static std::string image_in(const std::string& directory) { return directory + "/lower"; }
-    static std::string upper_in(const std::string& directory, const std::string& layer) {
-        return (layer.empty() ? directory : layer) + "/upper";
-    }
-
-    std::vector<Server>& servers() { return servers_; }
+    std::vector<FuseServer>& servers() { return servers_; }
 
 private:
     void serve(std::vector<std::string> argv, const std::string& target,
@@ -50,7 +41,7 @@ private:
     const edf::Site& site_;
     const join::Step* step_;
     bool shows_damage_ = false;
-    std::vector<Server> servers_;
+    std::vector<FuseServer> servers_;
 };
 
 }  // namespace brolga::runtime

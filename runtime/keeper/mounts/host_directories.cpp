@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "runtime/common/mounts.hpp"
 #include "runtime/keeper/mounts/mount_tree.hpp"
 
 namespace brolga::runtime {
@@ -50,14 +51,6 @@ void bind_in_place(const Fd& directory, const std::string& path, bool read_only)
 }
 
 }  // namespace
-
-bool is_system_name(std::string_view name) {
-    constexpr std::array names{
-        "bin",   "boot",   "dev",        "etc", "initrd.img", "initrd.img.old", "lib", "lib32",
-        "lib64", "libx32", "lost+found", "opt", "proc",       "root",           "run", "sbin",
-        "sys",   "tmp",    "usr",        "var", "vmlinuz",    "vmlinuz.old"};
-    return name.starts_with('.') || std::count(names.begin(), names.end(), name) > 0;
-}
 
 std::set<std::string> host_data_directories() {
     std::set<std::string> directories;

@@ -2,14 +2,10 @@
 
 #include <set>
 #include <string>
-#include <string_view>
 #include <vector>
 
 // The places on a node in which a bare step's files would have lasted.
 namespace brolga::runtime {
-
-/// Whether a name directly under "/" is one of the operating system's, such as "usr" or "tmp".
-bool is_system_name(std::string_view name);
 
 /// The host's other directories under "/", such as /project, and the filesystems for data that are
 /// mounted deeper. Parents come first.

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <map>
 
+#include "base/fd_path.hpp"
 #include "base/text.hpp"
 #include "edf/policy.hpp"
 #include "runtime/common/account.hpp"
@@ -20,7 +21,6 @@ using Kind = edf::Mount::Kind;
 
 namespace {
 
-/// A flag, since a container's description carries no origins.
 constexpr const char* unasked_flag = "unasked";
 constexpr const char* second_place = "/.host";
 
@@ -43,7 +43,7 @@ bool has_files(int root, const std::string& path) {
                (!open_in_root(root, parent, O_PATH) && has_files(root, parent));
     }
     std::error_code error;
-    fs::recursive_directory_iterator entry(fmt::format("/proc/self/fd/{}", found.get()), error);
+    fs::recursive_directory_iterator entry(path_of(found), error);
     while (!error && entry != fs::end(entry) && !entry->is_symlink(error) &&
            entry->is_directory(error)) {
         entry.increment(error);
@@ -126,8 +126,8 @@ private:
 
     bool fits_in_place(const std::string& path) const {
         // Brolga, Podman and the hooks put files in these, whether or not the image has any.
-        for (const char* furnished : {"/etc", "/run", "/usr/bin", "/usr/lib", "/var/spool"}) {
-            if (is_within(furnished, path)) {
+        for (const char* filled : {"/etc", "/run", "/usr/bin", "/usr/lib", "/var/spool"}) {
+            if (is_within(filled, path)) {
                 return false;
             }
         }

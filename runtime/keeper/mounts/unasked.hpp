@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "edf/site.hpp"
+#include "join/protocol.hpp"
 #include "runtime/common/mounts.hpp"
 
 // The directories in which a bare step expects its files, and which a container therefore gets

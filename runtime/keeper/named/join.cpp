@@ -12,9 +12,13 @@
 #include "base/text.hpp"
 #include "parallax/pull/admission.hpp"
 #include "runtime/common/image_options.hpp"
-#include "runtime/common/plan.hpp"
-#include "runtime/holder/holder.hpp"
+#include "runtime/common/step_files.hpp"
+#include "runtime/keeper/container/plan.hpp"
+#include "runtime/keeper/container/ticket.hpp"
+#include "runtime/keeper/container/variables.hpp"
+#include "runtime/keeper/container/watch.hpp"
 #include "runtime/keeper/mounts/unasked.hpp"
+#include "runtime/keeper/named/find.hpp"
 #include "runtime/keeper/named/step_view.hpp"
 
 namespace brolga::runtime {
@@ -53,7 +57,7 @@ edf::Environment step_environment(const Request& request, const Request& first,
                                   const Container& container) {
     const edf::Environment& own = request.environment;
     const bool asks_other_mode =
-        !own.writable.origin.file.empty() && own.writable.value != first.environment.writable.value;
+        !own.writable.origin.is_default() && own.writable.value != first.environment.writable.value;
     if (asks_other_mode) {
         throw Error(fmt::format("a later step cannot change whether the root is writable in the "
                                 "container named {}",
@@ -122,15 +126,15 @@ void yield_to_exports(join::Changes& additions, const Variables& first, const Va
 }
 
 /// What the step asks for, on top of the unasked mounts that it gets in this container.
-Mounts wanted_mounts(const Mounts& own, const Container& container, const Assignment& assignment) {
+Mounts wanted_mounts(const Mounts& own, const Container& container, const KeeperInput& input) {
     Mounts containers = container.mounts;
     std::erase_if(containers, is_unasked);
     Mounts asked = containers;
     asked.insert(asked.end(), own.begin(), own.end());
     const Fd root =
-        open_file(fmt::format("/proc/{}/root{}", container.keeper, container.root), O_PATH);
-    make_temporary_directory(assignment.step);
-    Mounts wanted = unasked_mounts(assignment.step, asked, assignment.site, root.get());
+        open_file(fmt::format("/proc/{}/root{}", container.keeper, container.paths.root), O_PATH);
+    make_temporary_directory(input.step);
+    Mounts wanted = unasked_mounts(input.step, asked, input.site, root.get());
     // An unasked mount must not hide the container's own.
     std::erase_if(containers,
                   [&](const edf::Mount& mount) { return !is_under_mount(mount.target, wanted); });
@@ -161,23 +165,22 @@ Mounts wanted_mounts(const Mounts& own, const Container& container, const Assign
 
 }  // namespace
 
-void visit_named_container(const Assignment& assignment) {
-    const join::Step& step = assignment.step;
-    const Request& request = assignment.request;
+void join_named_container(const KeeperInput& input) {
+    const join::Step& step = input.step;
+    const Request& request = input.request;
     const Container container =
-        find_named_container(assignment, request.name, request.environment.image.has_value());
-    admit(container, step, assignment.site);
+        find_named_container(input, request.name, request.environment.image.has_value());
+    admit(container, step, input.site);
 
-    assignment.record("joins", request.name);
-    assignment.record("image", container.image.name);
-    assignment.record("digest", container.image.digest);
-    assignment.report_phase("adding the step's mounts", assignment.site.timeouts.start);
+    input.supervisor.record("joins", request.name);
+    input.supervisor.record("image", container.image.name);
+    input.supervisor.record("digest", container.image.digest);
+    input.supervisor.begin("adding the step's mounts", input.site.timeouts.start);
     const Request first = decode_request(container.request);
-    const edf::Environment resolved =
-        resolve_environment(step_environment(request, first, container), step, assignment.site,
-                            container.image.config.env);
+    const edf::Environment resolved = resolve_environment(
+        step_environment(request, first, container), step, input.site, container.image.config.env);
     Mounts added =
-        missing_mounts(wanted_mounts(resolved.mounts, container, assignment), container.mounts);
+        missing_mounts(wanted_mounts(resolved.mounts, container, input), container.mounts);
     Container view = container;
     std::erase_if(view.mounts,
                   [&](const edf::Mount& mount) { return is_under_mount(mount.target, added); });
@@ -187,12 +190,12 @@ void visit_named_container(const Assignment& assignment) {
 
     yield_to_exports(view.additions, container.variables, step.variables);
     hooks::renew_step_variables(
-        describe_for_hooks(resolved, assignment.site,
+        describe_for_hooks(resolved, input.site,
                            starting_variables(resolved, step.variables, container.image)),
         view.additions.set);
 
-    const StepRelay relay(assignment);
-    Filesystems filesystems(assignment.site);
+    const StepRelay relay(input);
+    Filesystems filesystems(input.site);
     filesystems.show_damage(true);
     const bool as_root = request.remap_root || (first.remap_root && !request.own_ids);
     const Ids ids = as_root ? Ids() : Ids{getuid(), getgid()};
@@ -202,12 +205,10 @@ void visit_named_container(const Assignment& assignment) {
     view.anchor = getpid();
 
     const join::Ticket ticket = make_ticket(resolved, step, view);
-    view.variables = step.variables;
-    join::changes_for(ticket, step.variables).apply_to(view.variables);
-    view.working_directory = ticket.directory;
     relay.serve(view);
-    assignment.report_ready(ticket, container, false);
-    assignment.watch(container, filesystems.servers());
+    input.supervisor.report_ready({ticket, container});
+    Watch watch(input.supervisor, container.anchor, "the container", filesystems.servers());
+    watch.conclude(wait_readable(watch.fds(), Deadline::never()).value_or(0));
 }
 
 }  // namespace brolga::runtime

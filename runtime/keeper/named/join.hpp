@@ -1,10 +1,10 @@
 #pragma once
 
-#include "runtime/keeper/keeper.hpp"
+#include "runtime/keeper/process/input.hpp"
 
 namespace brolga::runtime {
 
 /// The keeper of a step that uses a named container. The step gets its own view of it.
-void visit_named_container(const Assignment& assignment);
+void join_named_container(const KeeperInput& input);
 
 }  // namespace brolga::runtime

@@ -1,7 +1,6 @@
 #include "runtime/keeper/named/step_view.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <linux/nsfs.h>
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -11,10 +10,11 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "guest/guest.hpp"
-#include "runtime/keeper/container/root_setup.hpp"
+#include "runtime/keeper/mounts/binding.hpp"
 #include "runtime/keeper/mounts/mount_tree.hpp"
-#include "runtime/keeper/mounts/namespaces.hpp"
 #include "runtime/keeper/mounts/read_only.hpp"
+#include "runtime/keeper/process/namespaces.hpp"
+#include "runtime/layer/mount_points.hpp"
 
 namespace brolga::runtime {
 
@@ -58,7 +58,7 @@ bool is_directory(const Fd& file) {
 
 /// A tmpfs that only this step has, so that its files go when it does.
 std::string make_step_directory(const Container& container) {
-    std::string path = container.directory + "/step";
+    std::string path = container.paths.directory + "/step";
     mkdir(path.c_str(), S_IRWXU);
     if (mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr) != 0 ||
         mount("brolga", path.c_str(), "tmpfs", MS_NOSUID | MS_NODEV, "mode=700") != 0) {
@@ -82,9 +82,7 @@ void take_ids(const Ids& ids) {
     if (unshare(CLONE_NEWUSER) != 0) {
         throw SystemError("cannot make a user namespace for the step's user id");
     }
-    write_file("/proc/self/setgroups", "deny");
-    write_file("/proc/self/uid_map", fmt::format("{} {} 1", ids.uid, now.uid));
-    write_file("/proc/self/gid_map", fmt::format("{} {} 1", ids.gid, now.gid));
+    map_ids(ids, now);
 }
 
 /// Unless we are in it already, which setns would refuse.
@@ -122,7 +120,7 @@ void enter_step_view(const Container& container, const Mounts& mounts,
     join::enter_namespaces(container.keeper);
     copy_mount_namespace();
     const std::string directory = make_step_directory(container);
-    const Fd layer = open_file(container.root, O_PATH);
+    const Fd layer = open_file(container.paths.root, O_PATH);
     std::vector<Binding> bindings;
     for (const edf::Mount& mount : mounts) {
         // The contents of its own tmpfs, or of a pod's volume, are only in the container.

@@ -2,16 +2,13 @@
 
 #include <optional>
 
-#include "runtime/relay/step_relay.hpp"
+#include "runtime/keeper/mounts/filesystems.hpp"
+#include "runtime/keeper/named/step_relay.hpp"
+#include "runtime/keeper/process/namespaces.hpp"
 
 // A step sees a named container through a copy of its mount namespace, so that what the step adds
 // is its own, and ends with it.
 namespace brolga::runtime {
-
-struct Ids {
-    uid_t uid = 0;
-    gid_t gid = 0;
-};
 
 /// Those of `wanted` that have to be added to a container that has `present`.
 Mounts missing_mounts(const Mounts& wanted, const Mounts& present);

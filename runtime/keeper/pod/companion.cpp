@@ -37,12 +37,12 @@ std::string find_inside(const std::string& name, const Container& container) {
 
 }  // namespace
 
-Companion::Companion(const pod::Member& described, Plan planned, const Assignment& assignment,
+Companion::Companion(const pod::Member& described, Plan planned, const KeeperInput& input,
                      Filesystems& filesystems)
     : member(described),
       plan(std::move(planned)),
-      launch(assignment, plan, filesystems, Launch::Role::companion),
-      job_(assignment.step.variables) {}
+      launch(input, plan, filesystems, Launch::Role::companion),
+      job_(input.step.variables) {}
 
 void Companion::begin(join::Ticket ticket, LogWriter log) {
     ticket_ = std::move(ticket);

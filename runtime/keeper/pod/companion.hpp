@@ -13,7 +13,7 @@ namespace brolga::runtime {
 /// joins it as a task would. So the keeper is the command's parent, and a restart needs no Podman.
 class Companion {
 public:
-    Companion(const pod::Member& described, Plan planned, const Assignment& assignment,
+    Companion(const pod::Member& described, Plan planned, const KeeperInput& input,
               Filesystems& filesystems);
     Companion(const Companion&) = delete;
     Companion& operator=(const Companion&) = delete;

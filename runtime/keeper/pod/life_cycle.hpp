@@ -1,15 +1,11 @@
 #pragma once
 
-#include <functional>
-
-#include "runtime/common/plan.hpp"
-#include "runtime/keeper/keeper.hpp"
+#include "runtime/keeper/process/input.hpp"
 
 namespace brolga::runtime {
 
-/// Starts the pod around the main container's plan, and keeps it until it is told to stop.
-/// `plan_for` makes the plans of the other containers as that one was made.
-void keep_pod(const Assignment& assignment, const Plan& main, Phases& timer,
-              const std::function<Plan(const Request&)>& plan_for);
+/// Starts the step's own containers, and keeps them until it is told to stop. A lone container is a
+/// pod with no other members.
+void keep_containers(const KeeperInput& input);
 
 }  // namespace brolga::runtime

@@ -53,12 +53,12 @@ void Sidecars::await_probe(Companion& sidecar, const pod::Probe& probe) {
     const seconds period(probe.period);
     const seconds limit =
         probe.failure_threshold > 0
-            ? std::min<seconds>(period * probe.failure_threshold, assignment_.site.timeouts.import)
-            : assignment_.site.timeouts.start;
+            ? std::min<seconds>(period * probe.failure_threshold, input_.site.timeouts.import)
+            : input_.site.timeouts.start;
     const seconds initial_delay(probe.initial_delay);
     // Our own limit comes first, as only we can show the sidecar's output.
-    assignment_.report_phase("probing " + sidecar.title(),
-                             initial_delay + limit + period + seconds(probe.timeout) + 10s);
+    input_.supervisor.begin("probing " + sidecar.title(),
+                            initial_delay + limit + period + seconds(probe.timeout) + 10s);
     const auto is_it = [&](const Watched& watched) { return watched.sidecar == &sidecar; };
     // The time that earlier probes and init containers took does not count against this one.
     const Clock::time_point first =
@@ -105,7 +105,7 @@ void Sidecars::put_off(Watched& watched) {
 
 void Sidecars::tell(int messages, std::string_view news) const {
     const std::string line =
-        fmt::format("brolga: {}: {}\n", join::node_name(assignment_.step.variables), news);
+        fmt::format("brolga: {}: {}\n", join::node_name(input_.step.variables), news);
     [[maybe_unused]] const ssize_t told = write(messages, line.data(), line.size());
 }
 

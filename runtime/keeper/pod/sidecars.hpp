@@ -11,8 +11,7 @@ namespace brolga::runtime {
 /// A pod's running sidecars, from their start to the step's end.
 class Sidecars {
 public:
-    Sidecars(const Assignment& assignment, const pod::Pod& pod)
-        : assignment_(assignment), pod_(pod) {}
+    Sidecars(const KeeperInput& input, const pod::Pod& pod) : input_(input), pod_(pod) {}
 
     void add(Companion& sidecar) { watched_.push_back({&sidecar}); }
     bool empty() const { return watched_.empty(); }
@@ -47,7 +46,7 @@ private:
     void tell_failure(const Watched& watched, int messages, bool again) const;
     void deal_with_end(Watched& watched, int messages) const;
 
-    const Assignment& assignment_;
+    const KeeperInput& input_;
     const pod::Pod& pod_;
     std::vector<Watched> watched_;
 };

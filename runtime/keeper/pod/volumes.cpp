@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "base/fd.hpp"
+#include "base/fd_path.hpp"
 #include "base/layout.hpp"
 #include "base/text.hpp"
 #include "edf/faults.hpp"
@@ -83,7 +84,7 @@ std::string PodVolumes::source_of(const pod::VolumeMount& mount) const {
     if (!found) {
         found = make_directories_in_root(volume.get(), path);
     }
-    return fs::read_symlink(fmt::format("/proc/self/fd/{}", found.get()));
+    return name_of(found);
 }
 
 }  // namespace brolga::runtime

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/process.hpp"
-#include "runtime/keeper/keeper.hpp"
+#include "runtime/keeper/process/input.hpp"
 
 namespace brolga::runtime {
 
@@ -10,7 +10,7 @@ namespace brolga::runtime {
 /// keeper leaves for the container's namespaces.
 class StepRelay {
 public:
-    explicit StepRelay(const Assignment& assignment);
+    explicit StepRelay(const KeeperInput& input);
 
     /// Makes its socket, which is to be mounted on the container's own.
     void listen(const std::string& path) const;

@@ -1,4 +1,4 @@
-#include "runtime/common/plan.hpp"
+#include "runtime/keeper/container/plan.hpp"
 
 #include "runtime/common/account.hpp"
 #include "runtime/common/image_options.hpp"
@@ -51,14 +51,6 @@ parallax::HeldImage find_image(const Request& request, const join::Step& step,
 }
 
 }  // namespace
-
-join::Step local_step(const Request& request) {
-    edf::Context context = edf::current_context();
-    return {.request = encode(request),
-            .site_directory = edf::default_site_directory(context.variables),
-            .variables = std::move(context.variables),
-            .directory = std::move(context.directory)};
-}
 
 Plan make_plan(const Request& request, const join::Step& step, const edf::Site& site,
                const std::function<void()>& before_import, bool outlasts_step) {

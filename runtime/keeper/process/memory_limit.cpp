@@ -1,4 +1,4 @@
-#include "runtime/keeper/mounts/memory_limit.hpp"
+#include "runtime/keeper/process/memory_limit.hpp"
 
 #include <fcntl.h>
 

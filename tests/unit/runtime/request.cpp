@@ -4,9 +4,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "edf/edf.hpp"
-#include "runtime/common/mounts.hpp"
 #include "runtime/common/request.hpp"
-#include "runtime/relay/host_commands.hpp"
 
 using namespace brolga;
 using namespace brolga::runtime;
@@ -60,46 +58,4 @@ TEST_CASE("a damaged request is read or gets one of our errors") {
         }
     }
     CHECK(refused > 500);
-}
-
-TEST_CASE("paths are translated through the mount that shows") {
-    const Mounts mounts =
-        effective_mounts({{.source = "/old", .target = "/work"},
-                          {.source = "/data/set", .target = "/work/in"},
-                          {.source = "/projects/a", .target = "/work"},
-                          {.source = "/absent", .target = "/x", .flags = {"nofail"}}});
-    REQUIRE(mounts.size() == 2);
-    CHECK(path_on_host("/work/run", mounts) == "/projects/a/run");
-    CHECK(path_on_host("/work/in", mounts) == "/data/set");
-    CHECK_FALSE(path_on_host("/workshop", mounts));
-    CHECK(path_inside("/data/set/1", mounts) == "/work/in/1");
-    CHECK_FALSE(path_inside("/projects/a/in/hidden", mounts));
-}
-
-TEST_CASE("umount hides only what is there") {
-    const auto hiding = [](const char* target) {
-        return effective_mounts({{.source = "/etc", .target = "/d"},
-                                 {.kind = edf::Mount::Kind::umount, .target = target}})
-            .size();
-    };
-    CHECK(hiding("/d/passwd") == 2);
-    CHECK(hiding("/d/absent") == 1);
-    CHECK(hiding("/d") == 0);
-}
-
-TEST_CASE("a host command gets the job's variables, and those that the script changed") {
-    const Variables job{{"PATH", "/host"}, {"LANG", "C"}, {"LD_LIBRARY_PATH", "/host/lib"}};
-    const Variables container{{"PATH", "/image"}, {"EDF", "1"}, {"EDITED", "1"}};
-    const Variables inside{
-        {"PATH", "/image"}, {"EDF", "1"}, {"EDITED", "2"}, {"LD_LIBRARY_PATH", "/image/lib"}};
-    Variables expected = job;
-    expected["EDITED"] = "2";
-    CHECK(variables_for_host(inside, job, container) == expected);
-}
-
-TEST_CASE("each task fills in its own placeholders") {
-    const join::Ticket ticket{.changes = {.set = {{"CACHE", "/c/" + join::placeholder("RANK")}}},
-                              .placeholders = {"RANK"}};
-    const join::Ticket received = join::decode_ticket(join::encode(ticket));
-    CHECK(join::changes_for(received, {{"RANK", "3"}}).set.at("CACHE") == "/c/3");
 }

@@ -1,9 +1,6 @@
-#include "runtime/relay/step_relay.hpp"
+#include "runtime/keeper/named/step_relay.hpp"
 
-#include <sys/prctl.h>
 #include <sys/wait.h>
-
-#include <csignal>
 
 #include "base/error.hpp"
 #include "runtime/relay/host_commands.hpp"
@@ -12,33 +9,26 @@ namespace brolga::runtime {
 
 namespace {
 
-int answer_stand_ins(const Assignment& assignment, int listener, int control) {
+int answer_stand_ins(const KeeperInput& input, int listener, int control) {
     const auto view = wire::receive(control, Deadline::never());
     while (view && wait_readable({control, listener}, Deadline::never()) == 1) {
         while (waitpid(-1, nullptr, WNOHANG) > 0) {
         }
-        if (const Fd connection = wire::accept_own(listener)) {
-            fork_process([&] {
-                prctl(PR_SET_PDEATHSIG, SIGKILL);
-                serve_host_command(connection.get(), assignment.step,
-                                   unpack_container(view->words[0]),
-                                   assignment.site.runtime.slurm_commands);
-                return 0;
-            }).release();
-        }
+        serve_host_command(listener, input.step, join::decode<Container>(view->words),
+                           input.site.runtime.slurm_commands);
     }
     return 0;
 }
 
 }  // namespace
 
-StepRelay::StepRelay(const Assignment& assignment) {
+StepRelay::StepRelay(const KeeperInput& input) {
     join::SocketPair sockets = join::make_socket_pair();
     server_ = fork_process([&] {
         sockets.ours.reset();
         // The supervisor learns of the keeper's death from this one's closing.
-        close(assignment.channel);
-        return answer_stand_ins(assignment, listener_.get(), sockets.theirs.get());
+        close(input.supervisor.fd());
+        return answer_stand_ins(input, listener_.get(), sockets.theirs.get());
     });
     control_ = std::move(sockets.ours);
 }
@@ -50,7 +40,7 @@ void StepRelay::listen(const std::string& path) const {
 }
 
 void StepRelay::serve(const Container& view) const {
-    wire::send(control_.get(), {pack_container(view)});
+    wire::send(control_.get(), join::encode(view));
 }
 
 }  // namespace brolga::runtime

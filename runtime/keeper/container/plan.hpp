@@ -10,9 +10,6 @@
 
 namespace brolga::runtime {
 
-/// The step of a `brolga` command: this process's variables and directory, and no job.
-join::Step local_step(const Request& request);
-
 /// A request made definite on one node, under the site's policy.
 struct Plan {
     Request request;

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "edf/environment.hpp"
+
+namespace brolga::runtime {
+
+/// `text` as a TOML string. It must be UTF-8.
+std::string toml_string(std::string_view text);
+/// The environment as an EDF with no bases and no variables, for SLURM_EDF_EXPANDED.
+std::string expanded_edf(const edf::Environment& environment);
+
+}  // namespace brolga::runtime

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "edf/environment.hpp"
+#include "runtime/common/container.hpp"
+
+namespace brolga::runtime {
+
+/// How a step's tasks enter a container. Throws if the working directory is not there.
+/// Notes in `container` what its first task starts with.
+join::Ticket make_ticket(const edf::Environment& resolved, const join::Step& step,
+                         Container& container);
+
+}  // namespace brolga::runtime

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <variant>
+
+#include "runtime/common/container.hpp"
+
+// All that a keeper tells its supervisor, apart from a failure.
+namespace brolga::runtime {
+
+/// The keeper has `limit` for `activity`, which a time-out's message names.
+struct ActivityBegan {
+    std::string activity;
+    std::chrono::seconds limit{};
+};
+BROLGA_MESSAGE(ActivityBegan, activity, limit);
+
+/// Until the next `ImageMarked`, SIGTERM makes the keeper remove its partial files.
+struct ImportBegan {};
+BROLGA_MESSAGE(ImportBegan);
+
+/// The file in a store that says that an image is in use. A keeper that is killed cannot remove it.
+struct ImageMarked {
+    std::string mark;
+};
+BROLGA_MESSAGE(ImageMarked, mark);
+
+/// An image file is in use, and gets this name if a save replaces it.
+struct ImageFileOpened {
+    std::string retired_path;
+};
+BROLGA_MESSAGE(ImageFileOpened, retired_path);
+
+/// Comes with the descriptor of the keeper's new user namespace.
+struct Isolated {};
+BROLGA_MESSAGE(Isolated);
+
+/// For the launch's line in the system's log.
+struct RecordField {
+    std::string key;
+    std::string value;
+};
+BROLGA_MESSAGE(RecordField, key, value);
+
+struct Ready {
+    join::Ticket ticket;
+    Container container;
+    /// Sidecars or hooks need time at the end, so the keeper must be asked to stop, and not killed.
+    bool needs_graceful_stop = false;
+};
+BROLGA_MESSAGE(Ready, ticket, container, needs_graceful_stop);
+
+using KeeperEvent = std::variant<ActivityBegan, ImportBegan, ImageMarked, ImageFileOpened, Isolated,
+                                 RecordField, Ready>;
+
+}  // namespace brolga::runtime
