@@ -8,7 +8,7 @@
 
 #include "base/report.hpp"
 #include "base/text.hpp"
-#include "parallax/pull/search.hpp"
+#include "parallax/import/search.hpp"
 #include "runtime/common/image_options.hpp"
 
 namespace brolga::ctl {

@@ -12,7 +12,5 @@ inline constexpr size_t nesting = 32;
 inline constexpr size_t values = 20000;
 inline constexpr size_t text_bytes = 1024 * 1024;
 inline constexpr size_t containers = 16;
-/// For the entries of any one list or mapping.
-inline constexpr size_t entries = 1000;
 
 }  // namespace brolga::pod::limits

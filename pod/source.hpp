@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/yaml.hpp"
 #include "edf/faults.hpp"
-#include "pod/yaml.hpp"
 
 namespace brolga::pod {
 

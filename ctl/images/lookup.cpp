@@ -1,5 +1,6 @@
 #include "ctl/images/lookup.hpp"
 
+#include "base/error.hpp"
 #include "base/text.hpp"
 
 namespace brolga::ctl {

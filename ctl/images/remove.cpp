@@ -10,6 +10,8 @@
 #include "ctl/stores.hpp"
 #include "parallax/common/files.hpp"
 #include "parallax/common/quantity.hpp"
+#include "parallax/import/open_source.hpp"
+#include "parallax/import/source_image.hpp"
 #include "parallax/pull/import.hpp"
 #include "parallax/pull/pull.hpp"
 #include "parallax/pull/sync_list.hpp"
@@ -200,7 +202,7 @@ std::string bring_in(const parallax::SyncList::Entry& entry,
         const auto source = parallax::open_source(parallax::parse_source(entry.source), "", options,
                                                   parallax::Effort::patient);
         const bool stored = parallax::Search(options)
-                                .by_digest(parallax::Import(*source, options).digest())
+                                .by_digest(parallax::SourceImage(*source, options).digest())
                                 .has_value();
         fmt::print("{} {}\n", stored ? "up to date" : "would import", source->name);
         return source->name;

@@ -1,8 +1,10 @@
 #include <fmt/core.h>
 
+#include <list>
+
 #include "base/text.hpp"
 #include "ctl/stores.hpp"
-#include "parallax/pull/pull.hpp"
+#include "parallax/store/given_names.hpp"
 #include "parallax/upkeep/listing.hpp"
 
 namespace brolga::ctl {
@@ -28,10 +30,9 @@ int run() {
         const std::string& digest =
             chosen.names.empty() ? chosen.images[0]->digest : chosen.names[0].digest;
         const std::string& origin = chosen.names.empty() ? digest : chosen.names[0].origin;
-        std::vector<std::unique_ptr<parallax::Hold>> holds;
-        holds.reserve(chosen.images.size());
+        std::list<parallax::RunningMark> marks;
         for (const parallax::ListedImage* image : chosen.images) {
-            holds.push_back(std::make_unique<parallax::Hold>(store, image->digest));
+            marks.emplace_back(store, image->digest);
             if (!store.image(image->digest)) {
                 throw Error(quote(given.image) + " is being removed", "pull it again");
             }

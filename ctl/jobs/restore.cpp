@@ -23,7 +23,7 @@ struct {
     bool remove = false;
 } given;
 
-parallax::HeldImage find_base(const runtime::ChangesManifest& manifest) {
+parallax::AcquiredImage find_base(const runtime::ChangesManifest& manifest) {
     const parallax::Options options = store_options({});
     if (!given.base.empty()) {
         return parallax::acquire(given.base, "", options);
@@ -48,7 +48,7 @@ int restore() {
     if (join::image_to_replace(output) && std::filesystem::equivalent(output, given.changes)) {
         throw UsageError(quote(given.output) + " is the file of changes", "name a new file");
     }
-    const parallax::HeldImage base = find_base(manifest);
+    const parallax::AcquiredImage base = find_base(manifest);
     const std::string writer = random_token();
     runtime::sweep_partial_files(output, writer);
     runtime::OutputFile file(output, writer);

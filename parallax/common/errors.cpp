@@ -3,7 +3,6 @@
 #include <poll.h>
 
 #include "base/deadline.hpp"
-#include "parallax/convert/convert.hpp"
 
 namespace brolga::parallax {
 

@@ -31,6 +31,17 @@ public:
     using Error::Error;
 };
 
+/// A fault in what is being converted. Whoever knows which layer or file that is adds its name.
+class BadInput : public Error {
+public:
+    using Error::Error;
+};
+
+class Cancelled : public Error {
+public:
+    Cancelled() : Error("the conversion was interrupted") {}
+};
+
 /// Set by a signal handler. Imports and waits then throw Cancelled, and clean up as they unwind.
 inline std::atomic<bool> interrupted{false};
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <vector>
 
+#include "base/error.hpp"
 #include "base/fd.hpp"
 #include "base/text.hpp"
 

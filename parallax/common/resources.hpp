@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "parallax/convert/convert.hpp"
+#include "parallax/common/convert_settings.hpp"
 
 namespace brolga::parallax {
 

@@ -10,7 +10,9 @@
 #include "base/fd.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "parallax/convert/reuse.hpp"
+#include "parallax/common/errors.hpp"
+#include "parallax/convert/copy_pieces.hpp"
+#include "parallax/convert/layer_index.hpp"
 #include "parallax/layers/hidden_paths.hpp"
 #include "parallax/layers/layer_reader.hpp"
 #include "parallax/layers/read_ahead.hpp"
@@ -73,7 +75,7 @@ void check_layers(const std::vector<Layer>& layers) {
 /// The files of a finished tree that have data, sorted by address.
 class LiveFiles {
 public:
-    explicit LiveFiles(const Tree& tree) {
+    explicit LiveFiles(const FileTree& tree) {
         collect(tree.root());
         std::sort(entries_.begin(), entries_.end(), std::less<>());
     }
@@ -107,7 +109,7 @@ public:
           records_(request.layers.size()),
           from_base_(request.layers.size()),
           catalog_(settings_.limits),
-          image_(fd, settings_, pulse_) {}
+          image_(fd, settings_, check_progress_) {}
 
     ConvertResult run() {
         log::PhaseTimer timer;
@@ -115,9 +117,9 @@ public:
         read_new_layers();
         timer.finished("converting layers");
 
-        Tree tree(settings_.limits);
+        FileTree tree(settings_.limits);
         for (size_t position = 0; position < records_.size(); ++position) {
-            pulse();
+            check_progress();
             in_layer(position, [&] { tree.apply(records_[representative_[position]]); });
         }
         if (config_) {
@@ -144,7 +146,7 @@ public:
     }
 
 private:
-    void pulse() {
+    void check_progress() {
         if (request_.cancel != nullptr && *request_.cancel) {
             throw Cancelled();
         }
@@ -176,19 +178,20 @@ private:
     /// Calls `visit` for each member of a layer.
     template <typename Visit>
     void read_layer(size_t position, DataWriter& writer, Visit visit) {
-        pulse();
+        check_progress();
         in_layer(position, [&] {
             reading_ = position;
             const Layer& layer = request_.layers[position];
             auto stream =
                 read_ahead_ ? read_ahead_->next_layer() : std::make_unique<LayerStream>(layer);
-            reader_.emplace(layer, std::move(stream), settings_.limits, expansion_, pulse_);
+            reader_.emplace(layer, std::move(stream), settings_.limits, expansion_,
+                            check_progress_);
             ++layers_opened_;
             for (Header header; reader_->next(header);) {
                 visit(header, reader_->content());
             }
         });
-        pulse();
+        check_progress();
         expansion_ = reader_->expansion();
         reader_.reset();
         writer.end_layer();
@@ -234,25 +237,25 @@ private:
         }
         read_ahead_.emplace(std::move(order),
                             read_ahead_limits(settings_, request_.spool_directory, total_bytes_));
-        DataWriter writer(fd_, image_.map(), settings_, pulse_);
+        DataWriter writer(fd_, image_.map(), settings_, check_progress_);
         if (!request_.config_json.empty()) {
             config_ = store_config(request_.config_json, catalog_, writer);
             writer.end_layer();
         }
-        Shadow shadow(settings_.limits);
+        HiddenPaths hidden(settings_.limits);
         for (size_t position = records_.size(); position-- > oldest_new;) {
             LayerRecord& record = records_[representative_[position]];
             if (!is_repeat(position) && !from_base_[position]) {
                 record.key = reuse_key(request_.layers[position]);
                 read_layer(position, writer, [&](const Header& header, Content& content) {
                     Entry& entry = record.entries.emplace_back(catalog_.make_entry(header));
-                    if (entry.has_data() && !shadow.hides(entry.path())) {
+                    if (entry.has_data() && !hidden.hides(entry.path())) {
                         entry.location = writer.add(content, entry.size, entry.path());
                     }
                 });
             }
             if (position > oldest_new) {
-                in_layer(position, [&] { shadow.add(record); });
+                in_layer(position, [&] { hidden.add(record); });
             }
         }
         read_ahead_.reset();
@@ -280,7 +283,7 @@ private:
         });
         const uint64_t start = image_.map().end;
         const std::vector<uint32_t> numbers =
-            copy_pieces(base_fd_.get(), base_map_, wanted, fd_, image_.map(), pulse_);
+            copy_pieces(base_fd_.get(), base_map_, wanted, fd_, image_.map(), check_progress_);
         reused_bytes_ = image_.map().end - start;
         bool damaged = false;
         each_base_file([&](Entry& entry) {
@@ -304,7 +307,7 @@ private:
             }
             log::debug(fmt::format("layer {} is needed for data that was not kept", position + 1));
             if (!writer) {
-                writer.emplace(fd_, image_.map(), settings_, pulse_);
+                writer.emplace(fd_, image_.map(), settings_, check_progress_);
             }
             total_bytes_ += request_.layers[position].size;
             auto entry = entries.begin();
@@ -342,7 +345,7 @@ private:
     const ConvertRequest& request_;
     const ConvertSettings& settings_;
     int fd_;
-    const Pulse pulse_ = [this] { pulse(); };
+    const ProgressCheck check_progress_ = [this] { check_progress(); };
     std::vector<size_t> representative_;
     /// By position; empty for a repeat.
     std::vector<LayerRecord> records_;

@@ -1,8 +1,9 @@
 #include <fmt/core.h>
 #include <zstd.h>
 
+#include "parallax/common/errors.hpp"
 #include "parallax/common/file_io.hpp"
-#include "parallax/convert/reuse.hpp"
+#include "parallax/convert/layer_index.hpp"
 
 // An index is a checksum of the rest, then records in zstd frames. See docs/internals/storage.md.
 namespace brolga::parallax {

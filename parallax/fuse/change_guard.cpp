@@ -2,6 +2,7 @@
 
 #include <sqfs/super.h>
 
+#include "base/error.hpp"
 #include "parallax/common/file_io.hpp"
 #include "parallax/image_file/live_file.hpp"
 

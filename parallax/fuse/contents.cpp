@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "parallax/common/errors.hpp"
 #include "parallax/layers/entry.hpp"
 
 namespace brolga::parallax::fuse {
@@ -112,7 +113,7 @@ std::string_view Contents::part_of_block(uint64_t start, uint32_t stored_size, s
         }
     };
     if (is_compressed(stored_size)) {
-        Block& unpacked = *reading.held_.emplace_back(block(start, stored_size));
+        Block& unpacked = *reading.blocks_.emplace_back(block(start, stored_size));
         check_length(unpacked.size);
         if ((unpacked.given += room.size()) >= unpacked.size) {
             blocks_.forget(start);
@@ -197,7 +198,7 @@ void Contents::plan_ahead(Reading& reading, uint64_t offset, uint64_t end) const
 }
 
 void Contents::read_ahead(Reading reading) noexcept {
-    reading.held_.clear();
+    reading.blocks_.clear();
     File& file = *reading.file_;
     if (reading.ahead_ >= reading.ahead_end_) {
         return;

@@ -27,7 +27,7 @@ public:
 
     private:
         friend class Contents;
-        std::vector<std::shared_ptr<Block>> held_;
+        std::vector<std::shared_ptr<Block>> blocks_;
         std::shared_ptr<File> file_;
         /// The blocks that are likely to be wanted next.
         size_t ahead_ = 0;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "parallax/common/errors.hpp"
 #include "parallax/layers/entry.hpp"
 
 namespace brolga::parallax::fuse {
@@ -88,14 +89,14 @@ fuse_entry_out Filesystem::describe(uint64_t reference) const {
                      .blksize = page_size}};
 }
 
-std::shared_ptr<Listing> Filesystem::listing(uint64_t reference) {
+std::shared_ptr<Directory> Filesystem::listing(uint64_t reference) {
     return listings_.get(
-        reference, [&] { return std::make_shared<Listing>(volume_, Inode(volume_, reference)); });
+        reference, [&] { return std::make_shared<Directory>(volume_, Inode(volume_, reference)); });
 }
 
 fuse_entry_out Filesystem::look_up(uint64_t directory, std::string_view name) {
     const auto names = listing(directory);
-    const Listing::Entry* entry = names->find(name);
+    const Directory::Entry* entry = names->find(name);
     return entry != nullptr ? describe(entry->reference) : fuse_entry_out{.entry_valid = for_good};
 }
 
@@ -106,7 +107,7 @@ std::string Filesystem::list(uint64_t directory, const fuse_read_in& request,
     std::string out;
     for (uint64_t index = request.offset; index < dots + names->entries().size(); ++index) {
         std::string_view name = index == 0 ? "." : "..";
-        Listing::Entry entry{.type = S_IFDIR};
+        Directory::Entry entry{.type = S_IFDIR};
         if (index < dots) {
             const Inode inode(volume_, directory);
             entry.number =

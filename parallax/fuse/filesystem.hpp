@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "parallax/fuse/contents.hpp"
-#include "parallax/fuse/listing.hpp"
+#include "parallax/fuse/directory.hpp"
 
 namespace brolga::parallax::fuse {
 
@@ -34,14 +34,14 @@ public:
 private:
     uint64_t reference_of(uint64_t node) const;
     fuse_entry_out describe(uint64_t reference) const;
-    std::shared_ptr<Listing> listing(uint64_t reference);
+    std::shared_ptr<Directory> listing(uint64_t reference);
     fuse_entry_out look_up(uint64_t directory, std::string_view name);
     std::string list(uint64_t directory, const fuse_read_in& request, bool with_attributes);
     void send_xattr(uint64_t reference, std::string_view name, size_t size, const Answer& answer);
 
     const Volume& volume_;
     Contents contents_;
-    Cache<Listing> listings_;
+    Cache<Directory> listings_;
 };
 
 }  // namespace brolga::parallax::fuse

@@ -7,6 +7,7 @@
 
 #include <array>
 
+#include "parallax/common/errors.hpp"
 #include "parallax/layers/entry.hpp"
 
 namespace brolga::parallax::fuse {

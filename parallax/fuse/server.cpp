@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "base/text.hpp"
+#include "parallax/common/errors.hpp"
 #include "parallax/common/resources.hpp"
 #include "parallax/fuse/filesystem.hpp"
 #include "parallax/layers/entry.hpp"

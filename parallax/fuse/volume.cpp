@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "parallax/common/errors.hpp"
 #include "parallax/common/file_io.hpp"
 #include "parallax/layers/entry.hpp"
 #include "parallax/squashfs/compressor.hpp"

@@ -10,6 +10,7 @@
 #include <climits>
 #include <set>
 
+#include "base/error.hpp"
 #include "base/fd.hpp"
 #include "base/text.hpp"
 #include "parallax/image_file/image_file.hpp"

@@ -5,6 +5,7 @@
 
 #include "base/fd.hpp"
 #include "base/text.hpp"
+#include "parallax/common/errors.hpp"
 #include "parallax/image_file/image_file.hpp"
 #include "parallax/image_file/live_file.hpp"
 #include "parallax/squashfs/reader.hpp"
@@ -18,7 +19,7 @@ ConvertResult rewrite_image_file(const Image& image, int out_fd, const ConvertSe
 
 ConvertResult rewrite_image_file(const Image& image, const std::string& config_json, int out_fd,
                                  const ConvertSettings& settings, const std::atomic<bool>* cancel) {
-    const Pulse pulse = [cancel] {
+    const ProgressCheck check_progress = [cancel] {
         if (cancel != nullptr && *cancel) {
             throw Cancelled();
         }
@@ -29,9 +30,9 @@ ConvertResult rewrite_image_file(const Image& image, const std::string& config_j
     try {
         SquashfsReader reader(fd.get(), quote(image.path), image.offset,
                               size - std::min(size, image.offset));
-        Snapshot snapshot(out_fd, settings, pulse);
+        Snapshot snapshot(out_fd, settings, check_progress);
         reader.walk([&](Header& header, Content& content, uint64_t inode) {
-            pulse();
+            check_progress();
             snapshot.add(header, content, Snapshot::FileId{inode});
         });
         if (looks_modified(status, examine(fd.get(), quote(image.path)))) {

@@ -10,6 +10,7 @@
 #include "base/fd.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "parallax/common/errors.hpp"
 #include "parallax/common/file_io.hpp"
 #include "parallax/image_file/foreign_config.hpp"
 

@@ -6,8 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "parallax/convert/convert.hpp"
+#include "parallax/common/convert_settings.hpp"
 #include "parallax/oci/image.hpp"
+#include "parallax/squashfs/convert_result.hpp"
 
 // Images that are one file already: ours, Enroot's, plain SquashFS, and Apptainer's SIF.
 namespace brolga::parallax {
@@ -18,11 +19,6 @@ Image open_image_file(const std::string& path);
 
 /// The offset and size of each SBOM in a SIF file.
 std::vector<std::pair<uint64_t, uint64_t>> sif_sboms(const std::string& path);
-
-/// From an OCI or Docker image configuration.
-ImageConfig parse_image_config(std::string_view json);
-/// An OCI image configuration for this machine's architecture, which `parse_image_config` reverses.
-std::string image_config_json(const ImageConfig& config);
 
 /// Writes what `open_image_file` gave again in our own format, with its configuration embedded.
 /// `out_fd` is as for `convert`.

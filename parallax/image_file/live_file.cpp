@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <ctime>
 
+#include "base/error.hpp"
 #include "base/text.hpp"
 #include "parallax/common/file_io.hpp"
 

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "parallax/common/errors.hpp"
 
 namespace brolga::parallax {
 

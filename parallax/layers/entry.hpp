@@ -8,16 +8,10 @@
 #include <utility>
 #include <vector>
 
-#include "parallax/convert/convert.hpp"
+#include "parallax/common/convert_settings.hpp"
 
 // What is remembered about each file while its data streams past.
 namespace brolga::parallax {
-
-/// A fault in what is being converted. Whoever knows which layer or file that is adds its name.
-class BadInput : public Error {
-public:
-    using Error::Error;
-};
 
 inline constexpr size_t max_name_length = 255;
 inline constexpr size_t max_path_length = 4095;

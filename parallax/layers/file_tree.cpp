@@ -4,6 +4,8 @@
 
 #include <vector>
 
+#include "parallax/common/errors.hpp"
+
 namespace brolga::parallax {
 
 namespace {
@@ -19,22 +21,22 @@ bool is_symlink(const Node& node) {
 
 }  // namespace
 
-Tree::Tree(const ConvertLimits& limits) : limits_(limits) {
+FileTree::FileTree(const ConvertLimits& limits) : limits_(limits) {
     make_directory(root_);
 }
 
-uint32_t Tree::new_identity() {
+uint32_t FileTree::new_identity() {
     // Directories that no archive lists cost memory too.
     check_entry_count(identities_, limits_);
     return identities_++;
 }
 
-void Tree::make_directory(Node& node) {
+void FileTree::make_directory(Node& node) {
     auto* children = std::pmr::polymorphic_allocator<>(&arena_).new_object<Children>();
     node = {nullptr, children, new_identity()};
 }
 
-Tree::Place Tree::find_directory(std::string_view path, Walk walk) {
+FileTree::Place FileTree::find_directory(std::string_view path, Walk walk) {
     std::vector<Node*> trail{&root_};
     std::vector<std::string_view> pending{path};
     int hops = 0;
@@ -87,7 +89,7 @@ Tree::Place Tree::find_directory(std::string_view path, Walk walk) {
     return {trail.back(), hops > 0};
 }
 
-const Node* Tree::find(std::string_view path) {
+const Node* FileTree::find(std::string_view path) {
     const auto [parent, name] = split_path(path);
     const Node* directory = find_directory(parent, Walk::follow).node;
     if (directory == nullptr) {
@@ -97,7 +99,7 @@ const Node* Tree::find(std::string_view path) {
     return found == directory->children->end() ? nullptr : &found->second;
 }
 
-Node& Tree::slot(std::string_view path) {
+Node& FileTree::slot(std::string_view path) {
     const auto [parent, name] = split_path(path);
     // An entry that was placed through a link may have replaced that very link.
     if (last_parent_.node == nullptr || last_parent_.through_link || parent != last_parent_path_) {
@@ -108,7 +110,7 @@ Node& Tree::slot(std::string_view path) {
     return children.try_emplace(children.end(), name)->second;
 }
 
-void Tree::add(Entry& entry) {
+void FileTree::add(Entry& entry) {
     if (entry.kind == Kind::hard_link) {
         add_hard_link(entry, nullptr);
     } else if (entry.kind == Kind::directory) {
@@ -122,7 +124,7 @@ void Tree::add(Entry& entry) {
     }
 }
 
-void Tree::add_hard_link(const Entry& entry, const Node* removed_target) {
+void FileTree::add_hard_link(const Entry& entry, const Node* removed_target) {
     const Node* target = find(entry.link());
     target = target != nullptr ? target : removed_target;
     if (target == nullptr || target->children) {
@@ -133,7 +135,7 @@ void Tree::add_hard_link(const Entry& entry, const Node* removed_target) {
     slot(entry.path()) = link;
 }
 
-void Tree::apply(LayerRecord& layer) {
+void FileTree::apply(LayerRecord& layer) {
     // A layer may link to an older file and also remove that file's old name.
     std::map<const Entry*, Node> older_targets;
     for (const Entry& entry : layer.entries) {

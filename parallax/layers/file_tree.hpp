@@ -15,16 +15,16 @@ using Children = std::pmr::map<std::string_view, Node>;
 struct Node {
     /// Null for a directory that no archive describes. For a hard link, the file's own entry.
     Entry* entry = nullptr;
-    /// Set exactly for a directory. They belong to the `Tree`.
+    /// Set exactly for a directory. They belong to the `FileTree`.
     Children* children = nullptr;
-    /// Below `Tree::identities`, and shared only by the names of one file.
+    /// Below `FileTree::identities`, and shared only by the names of one file.
     uint32_t identity = 0;
 };
 
 /// The image's tree, from headers alone. This is the one place where the rules for layers are kept.
-class Tree {
+class FileTree {
 public:
-    explicit Tree(const ConvertLimits& limits);
+    explicit FileTree(const ConvertLimits& limits);
 
     /// Lays a layer over the tree; oldest first.
     void apply(LayerRecord& layer);

@@ -2,7 +2,7 @@
 
 namespace brolga::parallax {
 
-Shadow::Mark* Shadow::Mark::find(std::string_view name) const {
+HiddenPaths::Mark* HiddenPaths::Mark::find(std::string_view name) const {
     if (children == nullptr) {
         return nullptr;
     }
@@ -10,7 +10,7 @@ Shadow::Mark* Shadow::Mark::find(std::string_view name) const {
     return found == children->end() ? nullptr : &found->second;
 }
 
-Shadow::Mark& Shadow::child(Mark& parent, std::string_view name) {
+HiddenPaths::Mark& HiddenPaths::child(Mark& parent, std::string_view name) {
     if (parent.children == nullptr) {
         parent.children = std::pmr::polymorphic_allocator<>(&arena_).new_object<Marks>();
     }
@@ -21,7 +21,7 @@ Shadow::Mark& Shadow::child(Mark& parent, std::string_view name) {
     return found->second;
 }
 
-Shadow::Mark& Shadow::mark(std::string_view path) {
+HiddenPaths::Mark& HiddenPaths::mark(std::string_view path) {
     if (path.empty()) {
         return root_;
     }
@@ -35,7 +35,7 @@ Shadow::Mark& Shadow::mark(std::string_view path) {
     return child(*marked_.mark, name);
 }
 
-void Shadow::add(const LayerRecord& layer) {
+void HiddenPaths::add(const LayerRecord& layer) {
     ++layers_;
     for (const Entry& entry : layer.entries) {
         if (entry.kind == Kind::hard_link) {
@@ -51,7 +51,7 @@ void Shadow::add(const LayerRecord& layer) {
     asked_ = look_up("");
 }
 
-Shadow::Directory Shadow::look_up(std::string_view path) {
+HiddenPaths::Directory HiddenPaths::look_up(std::string_view path) {
     Directory reached{path, &root_, root_.hides_children};
     while (!path.empty() && reached.mark != nullptr) {
         reached.mark = reached.mark->find(take_component(path));
@@ -60,7 +60,7 @@ Shadow::Directory Shadow::look_up(std::string_view path) {
     return reached;
 }
 
-bool Shadow::hides(std::string_view path) {
+bool HiddenPaths::hides(std::string_view path) {
     const auto [parent, name] = split_path(path);
     if (parent != asked_.path) {
         asked_ = look_up(parent);

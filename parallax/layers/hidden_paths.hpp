@@ -9,10 +9,10 @@
 namespace brolga::parallax {
 
 /// What newer layers do to the paths of older ones, so that hidden data need not be compressed. It
-/// only guesses at the rules that `Tree` keeps: a wrong answer costs time or space.
-class Shadow {
+/// only guesses at the rules that `FileTree` keeps: a wrong answer costs time or space.
+class HiddenPaths {
 public:
-    explicit Shadow(const ConvertLimits& limits) : limits_(limits) {}
+    explicit HiddenPaths(const ConvertLimits& limits) : limits_(limits) {}
 
     /// Newest first, each once all its headers are known.
     void add(const LayerRecord& layer);

@@ -3,7 +3,7 @@
 #include "base/fd.hpp"
 #include "base/text.hpp"
 #include "parallax/common/file_io.hpp"
-#include "parallax/convert/convert.hpp"
+#include "parallax/layers/layer.hpp"
 
 namespace brolga::parallax {
 

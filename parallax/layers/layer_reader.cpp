@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/text.hpp"
+#include "parallax/common/errors.hpp"
 
 namespace brolga::parallax {
 
@@ -20,11 +21,12 @@ bool belongs_to_estargz(std::string_view path) {
 }  // namespace
 
 LayerReader::LayerReader(const Layer& layer, std::unique_ptr<TarStream> stream,
-                         const ConvertLimits& limits, Expansion earlier, Pulse pulse)
+                         const ConvertLimits& limits, Expansion earlier,
+                         ProgressCheck check_progress)
     : layer_(layer),
       limits_(limits),
       earlier_(earlier),
-      pulse_(std::move(pulse)),
+      check_progress_(std::move(check_progress)),
       stream_(std::move(stream)) {}
 
 Expansion LayerReader::expansion() const {
@@ -48,7 +50,7 @@ void LayerReader::check(Expansion total) const {
 }
 
 std::string_view LayerReader::next_chunk() {
-    const std::string_view chunk = stream_->next(pulse_);
+    const std::string_view chunk = stream_->next(check_progress_);
     tar_bytes_ += chunk.size();
     check(expansion());
     return chunk;

@@ -15,7 +15,7 @@ struct Expansion {
 class LayerReader {
 public:
     LayerReader(const Layer& layer, std::unique_ptr<TarStream> stream, const ConvertLimits& limits,
-                Expansion earlier, Pulse pulse);
+                Expansion earlier, ProgressCheck check_progress);
 
     /// False at the end of the layer, and only once its digests have been verified.
     bool next(Header& header);
@@ -36,7 +36,7 @@ private:
     Expansion earlier_;
     uint64_t members_ = 0;
     uint64_t tar_bytes_ = 0;
-    Pulse pulse_;
+    ProgressCheck check_progress_;
     std::unique_ptr<TarStream> stream_;
     TarReader tar_{[this] { return next_chunk(); }};
 };

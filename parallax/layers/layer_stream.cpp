@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "parallax/common/errors.hpp"
 #include "parallax/common/sha256.hpp"
 
 namespace brolga::parallax {
@@ -59,9 +60,9 @@ LayerStream::LayerStream(const Layer& layer)
         chunk.home = index < chunks_per_pool ? &blob_pool_ : &tar_pool_;
         chunk.release();
     }
-    crew_.start("read", [this] { read_blob(); });
-    crew_.start("decompress", [this] { decode(); });
-    crew_.start("hash", [this] { hash_tar(); });
+    workers_.start("read", [this] { read_blob(); });
+    workers_.start("decompress", [this] { decode(); });
+    workers_.start("hash", [this] { hash_tar(); });
 }
 
 void LayerStream::stop() {
@@ -144,14 +145,14 @@ void LayerStream::hash_tar() {
     }
 }
 
-std::string_view LayerStream::next(const Pulse& pulse) {
+std::string_view LayerStream::next(const ProgressCheck& check_progress) {
     if (current_ != nullptr) {
         if (current_->size == 0) {
             return {};
         }
         std::exchange(current_, nullptr)->release();
     }
-    current_ = crew_.receive(to_parse_, pulse);
+    current_ = workers_.receive(to_parse_, check_progress);
     return current_->bytes();
 }
 

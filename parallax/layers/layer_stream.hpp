@@ -6,8 +6,9 @@
 #include <vector>
 
 #include "parallax/common/channel.hpp"
-#include "parallax/convert/convert.hpp"
-#include "parallax/layers/decoder.hpp"
+#include "parallax/common/thread_group.hpp"
+#include "parallax/layers/decompression.hpp"
+#include "parallax/layers/layer.hpp"
 
 namespace brolga::parallax {
 
@@ -17,7 +18,7 @@ class TarStream {
 public:
     virtual ~TarStream() = default;
     /// Valid until the next call; empty only at the end.
-    virtual std::string_view next(const Pulse& pulse) = 0;
+    virtual std::string_view next(const ProgressCheck& check_progress) = 0;
     /// How much of the blob has been read.
     virtual uint64_t blob_bytes() const = 0;
 };
@@ -28,7 +29,7 @@ class LayerStream final : public TarStream {
 public:
     explicit LayerStream(const Layer& layer);
 
-    std::string_view next(const Pulse& pulse) override;
+    std::string_view next(const ProgressCheck& check_progress) override;
     uint64_t blob_bytes() const override { return blob_bytes_; }
 
 private:
@@ -59,7 +60,7 @@ private:
     std::atomic<uint64_t> blob_bytes_ = 0;
     std::atomic<bool> blob_ended_ = false;
     Chunk* current_ = nullptr;
-    Crew crew_{[this] { stop(); }};
+    ThreadGroup workers_{[this] { stop(); }};
 };
 
 }  // namespace brolga::parallax

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/fd.hpp"
+#include "parallax/common/errors.hpp"
 #include "parallax/common/file_io.hpp"
 #include "parallax/common/resources.hpp"
 
@@ -74,11 +75,11 @@ class ReadAhead::EarlyStream final : public TarStream {
 public:
     EarlyStream(Shared& shared, const Layer& layer)
         : shared_(shared), stream_(std::make_unique<LayerStream>(layer)) {
-        crew_.emplace([this] { stop(); }).start("spool", [this] { run(); });
+        workers_.emplace([this] { stop(); }).start("spool", [this] { run(); });
     }
 
     ~EarlyStream() override {
-        crew_.reset();
+        workers_.reset();
         spool_.reset();
         change([this] { shared_.room += reserved_; });
     }
@@ -90,9 +91,9 @@ public:
     bool has_ended() const { return ended_; }
     uint64_t blob_bytes() const override { return blob_bytes_; }
 
-    std::string_view next(const Pulse& pulse) override {
-        pulse();
-        if (const uint64_t spooled = wait_for_spool(pulse); spooled > 0) {
+    std::string_view next(const ProgressCheck& check_progress) override {
+        check_progress();
+        if (const uint64_t spooled = wait_for_spool(check_progress); spooled > 0) {
             buffer_.resize(std::min<uint64_t>(spooled, read_back_size));
             constexpr std::string_view name = "a layer's temporary copy";
             if (read_up_to(spool_.get(), read_, buffer_.data(), buffer_.size(), name) <
@@ -108,7 +109,7 @@ public:
         if (!unspooled_.empty()) {
             return std::exchange(unspooled_, {});
         }
-        return ended_ ? std::string_view() : pull(pulse);
+        return ended_ ? std::string_view() : pull(check_progress);
     }
 
 private:
@@ -120,36 +121,36 @@ private:
     }
 
     /// The unread bytes in the spool; 0 only once the thread has let go of the layer.
-    uint64_t wait_for_spool(const Pulse& pulse) {
+    uint64_t wait_for_spool(const ProgressCheck& check_progress) {
         std::unique_lock lock(shared_.mutex);
         if (read_ == written_ && !std::exchange(caught_up_, true)) {
             shared_.changed.notify_all();
         }
         const auto ready = [this] { return read_ < written_ || let_go_; };
-        while (!shared_.changed.wait_for(lock, pulse_interval, ready)) {
+        while (!shared_.changed.wait_for(lock, progress_interval, ready)) {
             lock.unlock();
-            pulse();
+            check_progress();
             lock.lock();
         }
         return written_ - read_;
     }
 
-    std::string_view pull(const Pulse& pulse) {
-        const std::string_view chunk = stream_->next(pulse);
+    std::string_view pull(const ProgressCheck& check_progress) {
+        const std::string_view chunk = stream_->next(check_progress);
         blob_bytes_ = stream_->blob_bytes();
         return chunk;
     }
 
     void run() {
         try {
-            const Pulse pulse = [this] {
+            const ProgressCheck check_progress = [this] {
                 if (stopped_) {
                     throw Cancelled();
                 }
             };
             spool_ = open_spool(shared_.limits.directory);
             do {
-                unspooled_ = pull(pulse);
+                unspooled_ = pull(check_progress);
             } while (!unspooled_.empty() && spool(unspooled_));
             if (unspooled_.empty()) {
                 stream_.reset();
@@ -201,7 +202,7 @@ private:
     std::string_view unspooled_;
     std::exception_ptr failure_;
 
-    std::optional<Crew> crew_;
+    std::optional<ThreadGroup> workers_;
 };
 
 ReadAhead::ReadAhead(std::deque<const Layer*> layers, ReadAheadLimits limits)

@@ -4,6 +4,8 @@
 #include <memory>
 #include <string>
 
+#include "parallax/common/convert_settings.hpp"
+#include "parallax/layers/layer.hpp"
 #include "parallax/layers/layer_stream.hpp"
 
 namespace brolga::parallax {

@@ -5,19 +5,9 @@
 #include <vector>
 
 #include "base/variables.hpp"
+#include "parallax/oci/image_config.hpp"
 
 namespace brolga::parallax {
-
-/// What an image says about how to run it.
-struct ImageConfig {
-    Variables env;
-    std::vector<std::string> entrypoint;
-    std::vector<std::string> command;
-    std::string workdir;
-    /// Arguments that always go before the entrypoint and must end by executing what follows them.
-    /// A SIF sets up its environment this way, as it keeps it in shell scripts.
-    std::vector<std::string> launcher;
-};
 
 /// An image that is ready to mount.
 struct Image {

@@ -1,8 +1,9 @@
+#include "parallax/oci/image_config.hpp"
+
 #include <fmt/core.h>
-#include <sys/utsname.h>
 
 #include "parallax/common/json.hpp"
-#include "parallax/image_file/image_file.hpp"
+#include "parallax/oci/manifest.hpp"
 
 namespace brolga::parallax {
 
@@ -35,20 +36,11 @@ std::vector<std::string> words_of(const Json& object, const char* key) {
     return words;
 }
 
-std::string oci_architecture() {
-    utsname system{};
-    uname(&system);
-    const std::string machine = system.machine;
-    return machine == "x86_64" ? "amd64" : machine == "aarch64" ? "arm64" : machine;
-}
-
 }  // namespace
 
 ImageConfig parse_image_config(std::string_view json) {
-    if (is_nested_too_deeply(json)) {
-        throw Error("the image's configuration is nested too deeply");
-    }
-    const Json root = Json::parse(json, nullptr, false);
+    const Json root =
+        read_json(json, "the image's configuration", [](Json parsed) { return parsed; });
     if (!root.is_object()) {
         throw Error("the image's configuration is not a JSON object");
     }
@@ -66,7 +58,7 @@ ImageConfig parse_image_config(std::string_view json) {
 
 std::string image_config_json(const ImageConfig& config) {
     Json root;
-    root["architecture"] = oci_architecture();
+    root["architecture"] = parse_platform("").architecture;
     root["os"] = "linux";
     root["rootfs"]["type"] = "layers";
     root["rootfs"]["diff_ids"] = Json::array();

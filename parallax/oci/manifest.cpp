@@ -5,8 +5,8 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "parallax/common/convert_settings.hpp"
 #include "parallax/common/json.hpp"
-#include "parallax/convert/convert.hpp"
 #include "parallax/oci/reference.hpp"
 
 namespace brolga::parallax {

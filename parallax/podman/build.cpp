@@ -14,9 +14,10 @@
 #include "base/process.hpp"
 #include "base/text.hpp"
 #include "parallax/common/files.hpp"
-#include "parallax/pull/admission.hpp"
-#include "parallax/pull/import.hpp"
-#include "parallax/pull/pull.hpp"
+#include "parallax/import/admission.hpp"
+#include "parallax/import/open_source.hpp"
+#include "parallax/import/publish.hpp"
+#include "parallax/store/given_names.hpp"
 
 namespace brolga::parallax {
 
@@ -150,7 +151,7 @@ std::string missing_for_ids(const Builder& builder, const Variables& variables) 
     const std::string path = value_or(variables, "PATH", system_path);
     if (!find_program("newuidmap", path) || !find_program("newgidmap", path)) {
         return "newuidmap and newgidmap are not installed, so a build has no user but root; an "
-               "administrator can install them (the package uidmap or shadow-utils)";
+               "administrator can install them (the package uidmap or hidden-utils)";
     }
     if (ranges == 0) {
         return "Podman cannot make its user namespace; \"brolga doctor\" checks this node";
@@ -211,14 +212,11 @@ std::string build_into(const Store& store, const Builder& builder, const Build& 
     const bool is_local = std::filesystem::exists(build.context);
     source->name =
         "build:" + (is_local ? std::filesystem::canonical(build.context).string() : build.context);
-    Import import(*source, options);
-    const std::string& digest = import.digest();
-    std::shared_ptr<Hold> hold;
-    const auto is_stored = [&] {
-        hold = store.image(digest) ? std::make_shared<Hold>(store, digest) : nullptr;
-        return hold && store.image(digest);
-    };
-    import.publish(store, Search(options), false, is_stored, hold);
+    SourceImage image(*source, options);
+    const std::string& digest = image.digest();
+    const RunningMark mark(store, digest);
+    publish(image, store, Search(options), options,
+            {[&] { return store.image(digest).has_value(); }});
     if (const auto record = store.image(digest)) {
         warn_if_unverified({store, *record}, build.names[0], options);
     }

@@ -15,7 +15,7 @@
 #include "parallax/common/files.hpp"
 #include "parallax/fuse/command.hpp"
 #include "parallax/podman/view.hpp"
-#include "parallax/store/marks.hpp"
+#include "parallax/store/image_use.hpp"
 
 namespace brolga::parallax {
 namespace {
@@ -24,13 +24,13 @@ using namespace std::chrono_literals;
 
 constexpr int ready_fd = 3;
 
-/// The detached half: holds the image for as long as the FUSE program serves it.
+/// The detached half: marks the image as in use for as long as the FUSE program serves it.
 int serve(const std::string& description, const std::string& mount_point) {
     const std::vector<std::string> fields = split(read_file(description, 1 << 16), '\0');
     const auto store = Store::open(fields.at(0), {});
-    const auto hold = store ? std::make_unique<Hold>(*store, fields.at(1)) : nullptr;
     const auto record = store ? store->image(fields.at(1)) : std::nullopt;
-    if (!record) {
+    const auto use = store && record ? ImageUse::begin({*store, *record}, {}) : nullptr;
+    if (!store || !record || !use) {
         throw Error("the image " + fields.at(1) + " is no longer in " + quote(fields.at(0)));
     }
     const dev_t unmounted = status_of(mount_point).value().st_dev;
@@ -49,7 +49,7 @@ int serve(const std::string& description, const std::string& mount_point) {
     write_all(ready_fd, "ready", "a pipe");
     close(ready_fd);
     while (!server.wait(Deadline::after(1h))) {
-        hold->renew();
+        use->renew();
     }
     return 0;
 }

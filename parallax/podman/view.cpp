@@ -9,11 +9,11 @@
 #include "base/atomic_file.hpp"
 #include "base/layout.hpp"
 #include "base/text.hpp"
+#include "parallax/common/base64.hpp"
 #include "parallax/common/files.hpp"
 #include "parallax/common/json.hpp"
 #include "parallax/common/sha256.hpp"
-#include "parallax/pull/search.hpp"
-#include "parallax/registry/credentials.hpp"
+#include "parallax/import/search.hpp"
 #include "parallax/upkeep/listing.hpp"
 
 namespace brolga::parallax {

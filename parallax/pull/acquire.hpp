@@ -10,76 +10,12 @@
 
 #include "base/variables.hpp"
 #include "parallax/common/errors.hpp"
-#include "parallax/convert/convert.hpp"
+#include "parallax/common/options.hpp"
 #include "parallax/oci/image.hpp"
+#include "parallax/store/acquired_image.hpp"
 
 // What launching a job needs from Parallax.
 namespace brolga::parallax {
-
-enum class PullPolicy { missing, newer, always, never };
-
-PullPolicy parse_pull_policy(const std::string& name);
-
-/// Who chose a store's directory, which decides whose files are trusted there.
-enum class StoreKind {
-    /// The user, with EDF_IMAGESTORE or --store.
-    chosen,
-    /// The site's default for this user. Nobody else may own it.
-    personal,
-    project,
-    site
-};
-
-/// Who can use a store. It is settled when the store is made.
-enum class Audience { owner, group, everyone };
-
-/// Which images a site lets jobs run. `pin` and `acquire` keep to it.
-enum class Admission { any, site_stores, verified };
-
-/// What an image is held for. Outside Slurm, `job` is 0.
-struct JobStep {
-    std::string cluster;
-    uint32_t job = 0;
-    /// Nothing for a container that lasts as long as the job.
-    std::optional<uint32_t> step;
-};
-
-struct Options {
-    /// Searched in order.
-    std::vector<std::string> stores;
-    /// The user's other stores, when one was singled out. Their names still keep images.
-    std::vector<std::string> unsearched_stores;
-    /// Where a missing image is imported to; empty for a throwaway copy (EDF_IMAGESTORE=void).
-    std::string import_store;
-    PullPolicy pull = PullPolicy::missing;
-    /// The user's variables: HOME, credential files, proxies.
-    Variables variables;
-    std::vector<std::string> insecure_registries;
-    std::chrono::seconds import_timeout{3600};
-    std::chrono::seconds registry_timeout{3};
-
-    /// By directory; a store that is not listed was `chosen`.
-    std::map<std::string, StoreKind> store_kinds;
-    /// For a store that does not exist yet; by default its kind and its directory's mode decide.
-    std::optional<Audience> audience;
-    /// Such as "linux/arm64"; empty for this machine's.
-    std::string platform;
-    /// False if the job starts at once, so that `pin` need not keep its image for days.
-    bool job_may_queue = true;
-    /// Set when the image is about to run.
-    std::optional<JobStep> launch;
-    /// The job may be requeued, or be one of an array, so `acquire` keeps its pin fresh.
-    bool job_may_run_again = false;
-    /// For a job that starts only once: `pin` makes a pin of its own, which `acquire` removes.
-    std::string pin_token;
-    /// The Lustre layout of new image files; 0 keeps the directory's.
-    int stripe_count = 0;
-    long stripe_size = 0;
-    ConvertSettings conversion;
-    /// The program that gives `containers-storage:` images.
-    std::string podman = "podman";
-    Admission admission = Admission::any;
-};
 
 /// What a source means at the moment of submission.
 struct Pin {
@@ -100,22 +36,11 @@ struct Pin {
 /// needs no network. Only a `containers-storage:` image is imported, as no other node can see it.
 Pin pin(const std::string& source, const Options& options);
 
-/// An image in use. While this object lives, the image is not removed from under its reader.
-struct HeldImage {
-    Image image;
-    std::shared_ptr<void> hold;
-    /// The file that shows the hold, if any. Whoever kills the holder should unlink it.
-    std::string mark;
-
-    /// To be called about hourly by a long job.
-    void renew() const;
-};
-
 /// Finds `source` in the stores, or imports it once for all who ask. With a `pinned_digest` from
 /// `pin`, gives exactly that image. Leaves no thread running. A throwaway copy has no name, and
 /// its path works only while the calling process lives. `before_import` is called once no store has
-/// proved to hold the image.
-HeldImage acquire(const std::string& source, const std::string& pinned_digest,
-                  const Options& options, const std::function<void()>& before_import = {});
+/// proved to have the image.
+AcquiredImage acquire(const std::string& source, const std::string& pinned_digest,
+                      const Options& options, const std::function<void()>& before_import = {});
 
 }  // namespace brolga::parallax

@@ -1,60 +1,54 @@
 #pragma once
 
-#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
-#include "parallax/pull/search.hpp"
+#include "parallax/common/errors.hpp"
+#include "parallax/import/search.hpp"
+#include "parallax/pull/resolve.hpp"
 #include "parallax/source/source.hpp"
-#include "parallax/store/lease.hpp"
-#include "parallax/store/marks.hpp"
+#include "parallax/store/image_use.hpp"
 
+// Acting on a resolution.
 namespace brolga::parallax {
 
-/// The conversion of a source's image for one platform.
-class Import {
-public:
-    /// Reads the source's indexes, and chooses the image.
-    Import(Source& source, const Options& options);
-
-    /// Of the chosen image's manifest.
-    const std::string& digest() const { return digest_; }
-    /// The indexes that lead to it, by digest.
-    const std::map<std::string, std::string>& indexes() const { return indexes_; }
-    /// Copies them, so that their digests find it with no network.
-    void save_indexes(const Store& store) const;
-
-    /// Writes it to an empty file. Downloads may be spooled in `scratch_directory`.
-    ConvertResult write(int fd, const std::string& scratch_directory,
-                        std::optional<ReuseBase> base = {});
-    /// After `write`.
-    const std::string& config() const { return config_; }
-
-    /// Converts it into `store`, reusing the blocks of a related image in the stores, unless
-    /// `is_stored` says that another process has. To `repair`, it reuses nothing and supersedes the
-    /// stored copy. `hold` is set before the image can be seen. This object keeps the image's
-    /// lease.
-    std::optional<ImageRecord> publish(const Store& store, const Search& search, bool repair,
-                                       const std::function<bool()>& is_stored,
-                                       std::shared_ptr<Hold>& hold);
-
-    /// Looks for the published image's SBOMs, and stores them beside it. A fault is only a warning.
-    void keep_sboms(const Store& store) const;
-
-private:
-    void read_documents();
-    ImageRecord convert_into(const Store& store, const Search& search, bool repair,
-                             std::shared_ptr<Hold>& hold);
-
-    Source& source_;
-    const Options& options_;
-    std::map<std::string, std::string> indexes_;
-    std::string digest_;
-    std::string manifest_text_;
-    Manifest manifest_;
-    std::string config_;
-    ConfigSummary summary_;
-    std::unique_ptr<Lease> lease_;
+struct Pulled {
+    /// The source's full name, and its index's digest if it has one.
+    std::string name;
+    std::string digest;
+    /// From where it can be imported again.
+    std::string origin;
+    StoredImage image;
+    /// False if it was stored already.
+    bool imported = false;
+    std::shared_ptr<ImageUse> use;
 };
+
+/// Begins to use the stored image. Nothing if there is none, or it is being removed.
+std::optional<Pulled> use_stored(const Resolution& resolution, const Options& options);
+
+/// Throws if the pull policy forbids asking the source.
+void refuse_forbidden_pull(const Resolution& resolution, const Options& options);
+/// Opens the source, if the pull policy and policy.json allow that.
+std::unique_ptr<Source> open_resolved(const Resolution& resolution, const Options& options,
+                                      Effort effort);
+/// True, with a warning, if the stored image of that name will do while its source is unreachable.
+bool falls_back_on_stored(const Resolution& resolution, const Unreachable& error,
+                          const Options& options);
+/// Notes in `store` where the source's tag points.
+void record_name(const Resolution& resolution, const Source& source, const Store& store,
+                 const Options& options);
+
+struct ImportMode {
+    /// Converts it afresh even if it is stored.
+    bool repair = false;
+    /// Looks for SBOMs again if the image proves to be stored.
+    bool renew_sboms = false;
+};
+
+/// Asks the source, and imports its image unless a store has that, once for all who want it.
+Pulled import(Resolution resolution, const Store& store, Search& search, const Options& options,
+              ImportMode mode = {});
 
 }  // namespace brolga::parallax

@@ -8,6 +8,7 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "parallax/common/errors.hpp"
 #include "parallax/common/sha256.hpp"
 
 namespace brolga::parallax {
@@ -25,7 +26,7 @@ constexpr size_t max_pages = 16;
 
 /// For a request that a registry may well refuse. One that cannot be reached is still an error.
 template <typename Fetch>
-std::optional<Response> unless_refused(const Fetch& fetch) {
+std::optional<HttpResponse> unless_refused(const Fetch& fetch) {
     try {
         return fetch();
     } catch (const Cancelled&) {
@@ -46,7 +47,7 @@ std::optional<time_t> parse_http_date(const std::string& text) {
     return timegm(&parts);
 }
 
-std::chrono::seconds retry_after(const Response& response) {
+std::chrono::seconds retry_after(const HttpResponse& response) {
     const std::string text = response.header("retry-after");
     // A date is set against the server's own clock.
     const auto when = parse_http_date(text);
@@ -59,13 +60,13 @@ bool is_passing(long status) {
     return status == 408 || status == 429 || (status >= 500 && status != 501);
 }
 
-std::string account_of(const Response& response) {
+std::string account_of(const HttpResponse& response) {
     const std::string summary = error_summary(response.body);
     return fmt::format("HTTP {}{}{}", response.status, summary.empty() ? "" : " ", summary);
 }
 
 /// From `Link: <URL>; rel="next"`. The login goes with it, so it must not lead elsewhere.
-std::optional<Url> next_page(const Response& response, const Url& current) {
+std::optional<Url> next_page(const HttpResponse& response, const Url& current) {
     const std::string link = response.header("link");
     const size_t relation = std::min(link.find("rel=\"next\""), link.find("rel=next"));
     if (relation == std::string::npos) {
@@ -80,7 +81,7 @@ std::optional<Url> next_page(const Response& response, const Url& current) {
 }
 
 /// Where in the blob a response's body starts.
-uint64_t start_of(const Response& response) {
+uint64_t start_of(const HttpResponse& response) {
     if (response.status != 206) {
         return 0;
     }
@@ -104,7 +105,7 @@ RegistryClient::RegistryClient(Endpoint endpoint, const Options& options, Effort
       host_(endpoint_.reference.host == "docker.io" ? "registry-1.docker.io"
                                                     : endpoint_.reference.host) {}
 
-Request RegistryClient::request_for(const std::string& path) const {
+HttpRequest RegistryClient::request_for(const std::string& path) const {
     return {.url = {scheme_, host_, "/v2/" + endpoint_.reference.path + path},
             .deadline = deadline_};
 }
@@ -126,8 +127,8 @@ std::optional<std::string> RegistryClient::manifest_digest(const std::string& ta
     return is_usable && is_sha256_digest(digest) ? std::optional(digest) : std::nullopt;
 }
 
-Response RegistryClient::fetch_manifest(const std::string& tag_or_digest, bool headers_only) {
-    Request request = request_for("/manifests/" + tag_or_digest);
+HttpResponse RegistryClient::fetch_manifest(const std::string& tag_or_digest, bool headers_only) {
+    HttpRequest request = request_for("/manifests/" + tag_or_digest);
     request.headers_only = headers_only;
     request.headers = {
         "Accept: application/vnd.oci.image.index.v1+json, "
@@ -139,16 +140,16 @@ Response RegistryClient::fetch_manifest(const std::string& tag_or_digest, bool h
 }
 
 std::string RegistryClient::small_blob(const std::string& digest, size_t limit) {
-    Request request = request_for("/blobs/" + digest);
+    HttpRequest request = request_for("/blobs/" + digest);
     request.limit = limit;
     return fetch(request, "blob " + digest).body;
 }
 
 std::vector<std::string> RegistryClient::referrers(const std::string& digest) {
-    Request request = request_for("/referrers/" + digest);
+    HttpRequest request = request_for("/referrers/" + digest);
     // Registries that lack the API refuse it in many ways, not only with the prescribed 404.
-    Response response =
-        unless_refused([&] { return fetch(request, "referrers"); }).value_or(Response{});
+    HttpResponse response =
+        unless_refused([&] { return fetch(request, "referrers"); }).value_or(HttpResponse{});
     std::vector<std::string> pages;
     while (trim(response.body).starts_with('{')) {
         pages.push_back(std::move(response.body));
@@ -157,7 +158,7 @@ std::vector<std::string> RegistryClient::referrers(const std::string& digest) {
             throw Error(quote(host_) + " lists more than the limit of 16 pages of referrers");
         }
         request.url = next.value_or(request.url);
-        response = next ? fetch(request, "referrers") : Response{};
+        response = next ? fetch(request, "referrers") : HttpResponse{};
     }
     return pages;
 }
@@ -168,16 +169,16 @@ std::optional<std::string> RegistryClient::web_file(const std::string& url, size
         // It is not shown, as it may hold a password.
         throw Error("its address is not a file, http or https URL without a login");
     }
-    const Request request{.url = *address, .deadline = deadline_, .limit = limit};
+    const HttpRequest request{.url = *address, .deadline = deadline_, .limit = limit};
     for (int failures = 1;; ++failures) {
-        Setback setback;
-        if (auto response = follow(connection_, request, "", setback)) {
+        RetryableFault fault;
+        if (auto response = follow(connection_, request, "", fault)) {
             if (!response->ok() && response->status != 404) {
                 throw Error(fmt::format("{} answered HTTP {}", quote(url), response->status));
             }
             return response->ok() ? std::optional(std::move(response->body)) : std::nullopt;
         }
-        wait_to_retry(failures, setback, nullptr);
+        wait_to_retry(failures, fault, nullptr);
     }
 }
 
@@ -185,16 +186,16 @@ void RegistryClient::hurry() {
     hurried_until_ = Deadline::after(60s);
 }
 
-Response RegistryClient::fetch(Request request, const std::string& what) {
+HttpResponse RegistryClient::fetch(HttpRequest request, const std::string& what) {
     request.deadline = hurried_until_.value_or(request.deadline);
     for (int failures = 1;; ++failures) {
-        Setback setback;
-        if (auto response = attempt(connection_, request, what, setback)) {
+        RetryableFault fault;
+        if (auto response = attempt(connection_, request, what, fault)) {
             return std::move(*response);
         }
-        failures += setback.was_too_slow ? slow_attempt_weight - 1 : 0;
-        const bool gives_up = hurried_until_ && (failures > 1 || setback.retry_after > 2s);
-        wait_to_retry(gives_up ? max_attempts : failures, setback, nullptr);
+        failures += fault.was_too_slow ? slow_attempt_weight - 1 : 0;
+        const bool gives_up = hurried_until_ && (failures > 1 || fault.retry_after > 2s);
+        wait_to_retry(gives_up ? max_attempts : failures, fault, nullptr);
     }
 }
 
@@ -207,12 +208,12 @@ void RegistryClient::download(const Descriptor& blob,
         const uint64_t before = delivered;
         std::optional<uint64_t> position;
         // Always from the registry's own URL: the one it redirected to may have expired.
-        Request request = request_for("/blobs/" + blob.digest);
+        HttpRequest request = request_for("/blobs/" + blob.digest);
         request.cancel = &cancel;
         if (delivered > 0) {
             request.headers = {fmt::format("Range: bytes={}-", delivered)};
         }
-        request.sink = [&](const Response& response, std::string_view data) {
+        request.sink = [&](const HttpResponse& response, std::string_view data) {
             const uint64_t start = position.value_or(start_of(response));
             position = start + data.size();
             if (start > delivered || start + data.size() > blob.size) {
@@ -224,52 +225,54 @@ void RegistryClient::download(const Descriptor& blob,
             delivered += data.size();
             sink(data);
         };
-        Setback setback{fmt::format("{} cut layer {} short", quote(host_), blob.digest)};
-        attempt(connection, request, "layer " + blob.digest, setback);
+        RetryableFault fault{fmt::format("{} cut layer {} short", quote(host_), blob.digest)};
+        attempt(connection, request, "layer " + blob.digest, fault);
         if (delivered == blob.size) {
             return;
         }
         // A trickle is no progress, or it would go on until the import's own time-out.
-        if (delivered - before > (setback.was_too_slow ? trickle_bytes : 0)) {
+        if (delivered - before > (fault.was_too_slow ? trickle_bytes : 0)) {
             failures = 0;
-        } else if (setback.was_too_slow) {
+        } else if (fault.was_too_slow) {
             failures += slow_attempt_weight - 1;
         }
-        wait_to_retry(failures, setback, &cancel);
+        wait_to_retry(failures, fault, &cancel);
     }
 }
 
-void RegistryClient::wait_to_retry(int failures, const Setback& setback,
+void RegistryClient::wait_to_retry(int failures, const RetryableFault& fault,
                                    const std::atomic<bool>* cancel) const {
     std::random_device random;
     const std::chrono::milliseconds base = failures == 0 ? 50ms : 250ms * (1 << failures);
-    const auto wait = std::max<std::chrono::milliseconds>(setback.retry_after, base) +
+    const auto wait = std::max<std::chrono::milliseconds>(fault.retry_after, base) +
                       base * static_cast<long>(random() % 50) / 100;
     const int left = deadline_.poll_timeout();
     if (effort_ == Effort::quick || failures >= max_attempts ||
         (left >= 0 && left < wait.count())) {
-        throw Unreachable(setback.message,
+        throw Unreachable(fault.message,
                           "check the registry's name, the network and https_proxy, or try later");
     }
     const std::string notice =
-        fmt::format("{}; trying again in {:.1f} s", setback.message, wait.count() / 1000.0);
+        fmt::format("{}; trying again in {:.1f} s", fault.message, wait.count() / 1000.0);
     (wait >= 2s ? log::info : log::debug)(notice);
     pause_for(wait, cancel);
 }
 
-std::optional<Response> RegistryClient::attempt(Connection& connection, const Request& request,
-                                                const std::string& what, Setback& setback) {
-    std::optional<Response> response;
+std::optional<HttpResponse> RegistryClient::attempt(Connection& connection,
+                                                    const HttpRequest& request,
+                                                    const std::string& what,
+                                                    RetryableFault& fault) {
+    std::optional<HttpResponse> response;
     std::string used;
     // The second round answers a challenge, or renews a token that has expired early.
     for (int round = 0; round < 2 && (!response || response->status == 401); ++round) {
         const std::string challenge = response ? response->header("www-authenticate") : "";
-        const auto value = authorization(connection, request, challenge, used, setback);
+        const auto value = authorization(connection, request, challenge, used, fault);
         if (!value) {
             return std::nullopt;
         }
         used = *value;
-        response = follow(connection, request, used, setback);
+        response = follow(connection, request, used, fault);
         if (!response) {
             return std::nullopt;
         }
@@ -292,8 +295,9 @@ std::optional<Response> RegistryClient::attempt(Connection& connection, const Re
                             account_of(*response)));
 }
 
-std::optional<Response> RegistryClient::follow(Connection& connection, Request request,
-                                               const std::string& authorization, Setback& setback) {
+std::optional<HttpResponse> RegistryClient::follow(Connection& connection, HttpRequest request,
+                                                   const std::string& authorization,
+                                                   RetryableFault& fault) {
     const std::vector<std::string> headers = request.headers;
     Url first = request.url;
     for (int hop = 0; hop <= max_redirects; ++hop) {
@@ -302,7 +306,7 @@ std::optional<Response> RegistryClient::follow(Connection& connection, Request r
         if (at_home && !authorization.empty()) {
             request.headers.push_back("Authorization: " + authorization);
         }
-        auto response = send(connection, request, setback);
+        auto response = send(connection, request, fault);
         if (!response) {
             return std::nullopt;
         }
@@ -310,9 +314,8 @@ std::optional<Response> RegistryClient::follow(Connection& connection, Request r
         // Messages name only the host: the rest of a storage URL is a signed secret.
         if (is_passing(response->status) ||
             (!at_home && (response->status == 401 || response->status == 403))) {
-            setback = {
-                fmt::format("{} answered {}", quote(request.url.host), account_of(*response)),
-                retry_after(*response)};
+            fault = {fmt::format("{} answered {}", quote(request.url.host), account_of(*response)),
+                     retry_after(*response)};
             return std::nullopt;
         }
         if (response->status < 300 || response->status >= 400) {
@@ -351,8 +354,8 @@ void RegistryClient::check_downgrade(const Url& from, const Url& target) const {
                     quote(target.host)));
 }
 
-std::optional<Response> RegistryClient::send(Connection& connection, Request& request,
-                                             Setback& setback) {
+std::optional<HttpResponse> RegistryClient::send(Connection& connection, HttpRequest& request,
+                                                 RetryableFault& fault) {
     using Kind = TransportFailure::Kind;
     const bool to_registry = request.url.origin() == Url{request.url.scheme, host_}.origin();
     if (request.url.host == host_ && answered_ && request.url.scheme == "https") {
@@ -386,31 +389,31 @@ std::optional<Response> RegistryClient::send(Connection& connection, Request& re
         // There was no time to try plain HTTP, so what TLS made of the server means nothing.
         failure = {Kind::no_connection, "the request timed out"};
     }
-    setback = {
+    fault = {
         .message = fmt::format("cannot reach {}: {}", quote(request.url.host), failure.message),
         .was_too_slow = failure.kind == Kind::too_slow};
     if (failure.kind == Kind::certificate) {
-        throw Error(setback.message,
+        throw Error(fault.message,
                     fmt::format("if you trust its authority, put that certificate in "
                                 "~/.config/containers/certs.d/{}/ca.crt",
                                 certificates));
     }
     if (!answered_ && failure.message.find("wrong version number") != std::string::npos) {
-        throw Error(setback.message,
+        throw Error(fault.message,
                     "if it speaks only plain HTTP, mark it \"insecure = true\" in registries.conf");
     }
     // Retrying seldom brings a server into being, and an offline node should say so at once.
     if (!answered_ && (has_fallback_ || failure.kind == Kind::no_connection)) {
-        wait_to_retry(max_attempts, setback, nullptr);
+        wait_to_retry(max_attempts, fault, nullptr);
     }
     return std::nullopt;
 }
 
 std::optional<std::string> RegistryClient::authorization(Connection& connection,
-                                                         const Request& request,
+                                                         const HttpRequest& request,
                                                          const std::string& challenge,
                                                          const std::string& refused,
-                                                         Setback& setback) {
+                                                         RetryableFault& fault) {
     const std::lock_guard lock(mutex_);
     // If it differs from the refused one, another thread has just renewed it.
     if ((challenge.empty() || authorization_ != refused) && !renewal_.passed()) {
@@ -433,8 +436,8 @@ std::optional<std::string> RegistryClient::authorization(Connection& connection,
         }
     }
     if (challenge_.scheme == "bearer") {
-        return renew_token(connection, request, setback) ? std::optional(authorization_)
-                                                         : std::nullopt;
+        return renew_token(connection, request, fault) ? std::optional(authorization_)
+                                                       : std::nullopt;
     }
     if (challenge_.scheme != "basic" || !credentials_) {
         deny("HTTP 401");
@@ -442,8 +445,8 @@ std::optional<std::string> RegistryClient::authorization(Connection& connection,
     return authorization_ = credentials_->basic();
 }
 
-bool RegistryClient::renew_token(Connection& connection, const Request& original,
-                                 Setback& setback) {
+bool RegistryClient::renew_token(Connection& connection, const HttpRequest& original,
+                                 RetryableFault& fault) {
     const auto realm = parse_url(challenge_.parameters["realm"]);
     const bool plain_allowed =
         realm && (endpoint_.insecure || (scheme_ == "http" && is_loopback(realm->host)));
@@ -454,7 +457,7 @@ bool RegistryClient::renew_token(Connection& connection, const Request& original
     if (const std::string& service = challenge_.parameters["service"]; !service.empty()) {
         query += "&service=" + url_encode(service);
     }
-    Request request{.url = *realm, .deadline = deadline_, .cancel = original.cancel};
+    HttpRequest request{.url = *realm, .deadline = deadline_, .cancel = original.cancel};
     std::string login;
     if (credentials_ && credentials_->is_identity_token) {
         request.form = query + "&client_id=brolga&grant_type=refresh_token&refresh_token=" +
@@ -463,7 +466,7 @@ bool RegistryClient::renew_token(Connection& connection, const Request& original
         request.url.rest += (realm->rest.find('?') == std::string::npos ? "?" : "&") + query;
         login = credentials_ ? credentials_->basic() : "";
     }
-    const auto response = follow(connection, request, login, setback);
+    const auto response = follow(connection, request, login, fault);
     if (!response) {
         return false;
     }

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "parallax/common/options.hpp"
 #include "parallax/registry/credentials.hpp"
 #include "parallax/registry/http.hpp"
 #include "parallax/registry/settings.hpp"
@@ -37,31 +38,33 @@ public:
 
 private:
     /// Whether an attempt may be repeated, and what went wrong.
-    struct Setback {
+    struct RetryableFault {
         std::string message;
         std::chrono::seconds retry_after{0};
         bool was_too_slow = false;
     };
 
-    Request request_for(const std::string& path) const;
-    Response fetch_manifest(const std::string& tag_or_digest, bool headers_only);
-    Response fetch(Request request, const std::string& what);
+    HttpRequest request_for(const std::string& path) const;
+    HttpResponse fetch_manifest(const std::string& tag_or_digest, bool headers_only);
+    HttpResponse fetch(HttpRequest request, const std::string& what);
     /// One attempt. Gives nothing after a passing fault, and throws after a lasting one.
-    std::optional<Response> attempt(Connection& connection, const Request& request,
-                                    const std::string& what, Setback& setback);
-    std::optional<Response> follow(Connection& connection, Request request,
-                                   const std::string& authorization, Setback& setback);
+    std::optional<HttpResponse> attempt(Connection& connection, const HttpRequest& request,
+                                        const std::string& what, RetryableFault& fault);
+    std::optional<HttpResponse> follow(Connection& connection, HttpRequest request,
+                                       const std::string& authorization, RetryableFault& fault);
     /// Such a blob is no secret, and is checked by its digest, so it needs no TLS.
     bool is_public_blob(const Url& url) const;
     /// Throws unless a redirect from HTTPS may lead to plain HTTP at `target`.
     void check_downgrade(const Url& from, const Url& target) const;
-    std::optional<Response> send(Connection& connection, Request& request, Setback& setback);
+    std::optional<HttpResponse> send(Connection& connection, HttpRequest& request,
+                                     RetryableFault& fault);
     /// The Authorization value to use now, other than the one that was `refused` with `challenge`.
-    std::optional<std::string> authorization(Connection& connection, const Request& request,
+    std::optional<std::string> authorization(Connection& connection, const HttpRequest& request,
                                              const std::string& challenge,
-                                             const std::string& refused, Setback& setback);
-    bool renew_token(Connection& connection, const Request& original, Setback& setback);
-    void wait_to_retry(int failures, const Setback& setback, const std::atomic<bool>* cancel) const;
+                                             const std::string& refused, RetryableFault& fault);
+    bool renew_token(Connection& connection, const HttpRequest& original, RetryableFault& fault);
+    void wait_to_retry(int failures, const RetryableFault& fault,
+                       const std::atomic<bool>* cancel) const;
     [[noreturn]] void deny(const std::string& detail) const;
 
     const Endpoint endpoint_;

@@ -60,7 +60,4 @@ std::string error_summary(std::string_view body);
 /// The texts in a Warning header that a registry means for the user.
 std::vector<std::string> parse_warnings(std::string_view header);
 
-std::string base64_encode(std::string_view data);
-std::optional<std::string> base64_decode(std::string_view text);
-
 }  // namespace brolga::parallax

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <thread>
 
+#include "parallax/common/errors.hpp"
 #include "parallax/common/files.hpp"
 
 namespace brolga::parallax {

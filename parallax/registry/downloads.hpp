@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "parallax/convert/convert.hpp"
+#include "parallax/layers/layer.hpp"
 #include "parallax/oci/manifest.hpp"
 
 namespace brolga::parallax {

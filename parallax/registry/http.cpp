@@ -15,7 +15,6 @@
 #include "base/percent.hpp"
 #include "base/text.hpp"
 #include "parallax/common/errors.hpp"
-#include "parallax/convert/convert.hpp"
 #include "parallax/oci/reference.hpp"
 
 namespace brolga::parallax {
@@ -58,6 +57,11 @@ public:
     BROLGA_CURL_FUNCTION(easy_strerror);
     BROLGA_CURL_FUNCTION(slist_append);
     BROLGA_CURL_FUNCTION(slist_free_all);
+    BROLGA_CURL_FUNCTION(url);
+    BROLGA_CURL_FUNCTION(url_cleanup);
+    BROLGA_CURL_FUNCTION(url_set);
+    BROLGA_CURL_FUNCTION(url_get);
+    BROLGA_CURL_FUNCTION(free);
 #undef BROLGA_CURL_FUNCTION
     // NOLINTEND(bugprone-macro-parentheses)
 
@@ -86,8 +90,8 @@ constexpr int stall_limit = 6;
 
 /// What libcurl's callbacks work on.
 struct Transfer {
-    const Request& request;
-    Response response;
+    const HttpRequest& request;
+    HttpResponse response;
     size_t header_bytes = 0;
     std::exception_ptr thrown;
     Deadline::Clock::time_point stalled_since = Deadline::Clock::now();
@@ -212,32 +216,28 @@ std::string Url::origin() const {
 }
 
 std::optional<Url> parse_url(std::string_view text, const Url& base) {
-    text = text.substr(0, text.find('#'));
-    if (text.empty() ||
-        std::any_of(text.begin(), text.end(), [](unsigned char c) { return c <= ' '; })) {
+    const std::unique_ptr<CURLU, void (*)(CURLU*)> parser(curl().url(), curl().url_cleanup);
+    const auto set = [&](const std::string& url) {
+        return curl().url_set(parser.get(), CURLUPART_URL, url.c_str(), CURLU_PATH_AS_IS) ==
+               CURLUE_OK;
+    };
+    const auto part = [&](CURLUPart which, const std::string& prefix = {}) {
+        char* found = nullptr;
+        curl().url_get(parser.get(), which, &found, 0);
+        const std::unique_ptr<char, void (*)(void*)> owned(found, curl().free);
+        return owned ? prefix + found : "";
+    };
+    // libcurl would encode a space in a relative URL, and take a null byte for the end.
+    if (!parser || text.empty() ||
+        std::any_of(text.begin(), text.end(), [](unsigned char c) { return c <= ' '; }) ||
+        (!base.host.empty() && !set(base.str())) || !set(std::string(text))) {
         return std::nullopt;
     }
-    Url url = base;
-    const size_t first = text.find_first_of(":/?");
-    if (first != std::string_view::npos && text[first] == ':') {
-        url.scheme = lower_case(text.substr(0, first));
-        text.remove_prefix(first + 1);
-        url.host.clear();
-    }
-    if (text.starts_with("//")) {
-        const size_t end = std::min(text.find_first_of("/?", 2), text.size());
-        url.host = lower_case(text.substr(2, end - 2));
-        url.rest = (text.substr(end).starts_with('/') ? "" : "/") + std::string(text.substr(end));
-    } else if (text.starts_with('/')) {
-        url.rest = text;
-    } else {
-        url.rest = url.rest.substr(0, url.rest.rfind('/', url.rest.find('?')) + 1).append(text);
-    }
-    const bool plain_host =
-        !url.host.empty() &&
-        url.host.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-_:[]") == url.host.npos;
-    return plain_host && (url.scheme == "http" || url.scheme == "https") ? std::optional(url)
-                                                                         : std::nullopt;
+    Url url{part(CURLUPART_SCHEME), lower_case(part(CURLUPART_HOST)) + part(CURLUPART_PORT, ":"),
+            part(CURLUPART_PATH) + part(CURLUPART_QUERY, "?")};
+    const bool is_usable =
+        (url.scheme == "http" || url.scheme == "https") && part(CURLUPART_USER, "@").empty();
+    return is_usable ? std::optional(url) : std::nullopt;
 }
 
 std::string url_encode(std::string_view text) {
@@ -246,7 +246,7 @@ std::string url_encode(std::string_view text) {
     });
 }
 
-std::string Response::header(const std::string& name) const {
+std::string HttpResponse::header(const std::string& name) const {
     const auto found = headers.find(name);
     return found == headers.end() ? std::string() : found->second;
 }
@@ -262,7 +262,8 @@ Connection::~Connection() {
     curl().easy_cleanup(handle_);
 }
 
-std::optional<Response> Connection::send(const Request& request, TransportFailure& failure) {
+std::optional<HttpResponse> Connection::send(const HttpRequest& request,
+                                             TransportFailure& failure) {
     const auto set = [&](CURLoption option, auto value) {
         (curl().easy_setopt)(handle_, option, value);
     };

@@ -38,7 +38,7 @@ struct TlsSettings {
     std::string client_key;
 };
 
-struct Response {
+struct HttpResponse {
     long status = 0;
     /// By lower-case name. A repeated header's values are joined with commas.
     std::map<std::string, std::string> headers;
@@ -48,7 +48,7 @@ struct Response {
     std::string header(const std::string& name) const;
 };
 
-struct Request {
+struct HttpRequest {
     Url url;
     std::vector<std::string> headers;
     /// Makes it a POST.
@@ -63,7 +63,7 @@ struct Request {
     /// The most that a body which no sink takes may weigh.
     size_t limit = 4 << 20;
     /// If set, receives a successful response's body piece by piece. It may wait, and throw.
-    std::function<void(const Response&, std::string_view)> sink;
+    std::function<void(const HttpResponse&, std::string_view)> sink;
 };
 
 /// The request got no answer, or only part of one.
@@ -91,7 +91,7 @@ public:
     ~Connection();
 
     /// Follows no redirect. Gives nothing, and fills `failure`, if there is no whole answer.
-    std::optional<Response> send(const Request& request, TransportFailure& failure);
+    std::optional<HttpResponse> send(const HttpRequest& request, TransportFailure& failure);
 
 private:
     const Variables& variables_;

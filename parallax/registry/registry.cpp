@@ -6,8 +6,8 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "parallax/common/errors.hpp"
 #include "parallax/common/sha256.hpp"
-#include "parallax/pull/enforce.hpp"
 #include "parallax/registry/client.hpp"
 #include "parallax/registry/downloads.hpp"
 
@@ -132,10 +132,10 @@ private:
 }  // namespace
 
 std::unique_ptr<Source> open_registry(const Reference& name, const std::string& pinned_digest,
-                                      const Options& options, Effort effort) {
+                                      const Options& options, Effort effort,
+                                      const std::function<void(const Reference&)>& check_policy) {
     const RegistriesConf conf = RegistriesConf::load(options.variables);
     conf.refuse_ambiguous(name);
-    const Policy policy = policy_for(options);
     const Deadline deadline = Deadline::after(effort == Effort::quick ? options.registry_timeout
                                                                       : options.import_timeout);
     Failures failures;
@@ -144,7 +144,7 @@ std::unique_ptr<Source> open_registry(const Reference& name, const std::string& 
         readings.push_back(quote(candidate.str()));
         std::vector<Endpoint> endpoints;
         try {
-            refuse_outright(policy.rule(identity_of(candidate)), candidate.str());
+            check_policy(candidate);
             // By the name as it was written: a pinned tag goes to the mirrors that gave the pin.
             endpoints = conf.endpoints(candidate);
         } catch (const AccessDenied& blocked) {

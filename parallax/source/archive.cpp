@@ -12,7 +12,7 @@
 #include "parallax/common/errors.hpp"
 #include "parallax/common/file_io.hpp"
 #include "parallax/common/sha256.hpp"
-#include "parallax/convert/convert.hpp"
+#include "parallax/layers/layer.hpp"
 #include "parallax/layers/tar.hpp"
 
 namespace brolga::parallax {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "parallax/common/errors.hpp"
 #include "parallax/common/json.hpp"
 #include "parallax/common/sha256.hpp"
 

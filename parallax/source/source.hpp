@@ -4,9 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "parallax/layers/layer.hpp"
+#include "parallax/oci/image.hpp"
 #include "parallax/oci/manifest.hpp"
 #include "parallax/oci/reference.hpp"
-#include "parallax/pull/acquire.hpp"
 
 namespace brolga::parallax {
 
@@ -62,15 +63,5 @@ enum class Effort {
     /// With retries, within `import_timeout`.
     patient
 };
-
-/// Finds what `name` means now, or the image with `pinned_digest` in the same place.
-std::unique_ptr<Source> open_source(const SourceName& name, const std::string& pinned_digest,
-                                    const Options& options, Effort effort);
-
-/// The path that exists and the name after it, from "PATH[:NAME]". A path may hold colons too.
-std::pair<std::string, std::string> split_location(const std::string& location);
-
-/// "containers-storage:ID" for an image in this node's Podman storage; empty if it has none.
-std::string podman_image_source(const std::string& image, const Options& options);
 
 }  // namespace brolga::parallax

@@ -7,6 +7,7 @@
 #include <array>
 #include <bit>
 
+#include "base/error.hpp"
 #include "base/text.hpp"
 
 namespace brolga::parallax {
@@ -14,18 +15,18 @@ namespace brolga::parallax {
 namespace {
 
 struct CompressorFacts {
-    Compressor compressor;
     const char* name;
     SQFS_COMPRESSOR id;
     int lowest_level;
     int highest_level;
 };
 
+/// In the order of `Compressor`.
 constexpr std::array<CompressorFacts, 4> compressors{{
-    {Compressor::zstd, "zstd", SQFS_COMP_ZSTD, 1, 22},
-    {Compressor::lz4, "lz4", SQFS_COMP_LZ4, 0, 1},
-    {Compressor::gzip, "gzip", SQFS_COMP_GZIP, 1, 9},
-    {Compressor::xz, "xz", SQFS_COMP_XZ, 0, 9},
+    {"zstd", SQFS_COMP_ZSTD, 1, 22},
+    {"lz4", SQFS_COMP_LZ4, 0, 1},
+    {"gzip", SQFS_COMP_GZIP, 1, 9},
+    {"xz", SQFS_COMP_XZ, 0, 9},
 }};
 
 const CompressorFacts& facts_of(Compressor compressor) {
@@ -87,15 +88,6 @@ SqfsObject<sqfs_compressor_t> make_lzo_decompressor() {
 }
 
 }  // namespace
-
-Compressor parse_compressor(const std::string& name) {
-    for (const CompressorFacts& facts : compressors) {
-        if (name == facts.name) {
-            return facts.compressor;
-        }
-    }
-    throw Error("there is no compressor called " + quote(name), "use zstd, lz4, gzip or xz");
-}
 
 SQFS_COMPRESSOR compressor_id(Compressor compressor) {
     return facts_of(compressor).id;

@@ -2,7 +2,7 @@
 
 #include <sqfs/compressor.h>
 
-#include "parallax/convert/convert.hpp"
+#include "parallax/common/convert_settings.hpp"
 #include "parallax/squashfs/library.hpp"
 
 namespace brolga::parallax {

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstring>
 
+#include "parallax/common/errors.hpp"
 #include "parallax/common/file_io.hpp"
 #include "parallax/common/resources.hpp"
 #include "parallax/squashfs/compressor.hpp"
@@ -76,11 +77,12 @@ struct DataWriter::Batch {
     }
 };
 
-DataWriter::DataWriter(int fd, DataMap& map, const ConvertSettings& settings, Pulse pulse)
+DataWriter::DataWriter(int fd, DataMap& map, const ConvertSettings& settings,
+                       ProgressCheck check_progress)
     : fd_(fd),
       map_(map),
       settings_(settings),
-      pulse_(std::move(pulse)),
+      check_progress_(std::move(check_progress)),
       next_piece_(map.pieces.size()),
       fragment_(settings.block_size),
       flushed_(map.end) {
@@ -89,7 +91,7 @@ DataWriter::DataWriter(int fd, DataMap& map, const ConvertSettings& settings, Pu
         idle_.push(batches_.emplace_back(std::make_unique<Batch>()).get());
     }
     for (unsigned count = 0; count < threads; ++count) {
-        crew_.start("compress", [this] {
+        workers_.start("compress", [this] {
             const auto compressor = make_compressor(settings_);
             while (Batch* batch = to_compress_.pop().value_or(nullptr)) {
                 compress(*batch, *compressor);
@@ -97,7 +99,7 @@ DataWriter::DataWriter(int fd, DataMap& map, const ConvertSettings& settings, Pu
             }
         });
     }
-    crew_.start("write", [this] {
+    workers_.start("write", [this] {
         while (Batch* batch = to_write_.pop().value_or(nullptr)) {
             if (!batch->compressed.pop()) {
                 return;
@@ -125,7 +127,7 @@ DataWriter::Batch& DataWriter::open_batch() {
         submit();
     }
     if (batch_ == nullptr) {
-        batch_ = crew_.receive(idle_, pulse_);
+        batch_ = workers_.receive(idle_, check_progress_);
         batch_->input_size = 0;
         batch_->blocks.clear();
     }
@@ -200,7 +202,7 @@ void DataWriter::finish() {
     close_fragment();
     submit();
     for (size_t count = 0; count < batches_.size(); ++count) {
-        crew_.receive(idle_, pulse_);
+        workers_.receive(idle_, check_progress_);
     }
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "parallax/common/channel.hpp"
+#include "parallax/common/thread_group.hpp"
 #include "parallax/layers/entry.hpp"
 #include "parallax/squashfs/data_map.hpp"
 #include "parallax/squashfs/small_files.hpp"
@@ -19,7 +20,7 @@ namespace brolga::parallax {
 class DataWriter {
 public:
     /// Appends to `fd` and `map`; nobody else may touch either until this object has finished.
-    DataWriter(int fd, DataMap& map, const ConvertSettings& settings, Pulse pulse);
+    DataWriter(int fd, DataMap& map, const ConvertSettings& settings, ProgressCheck check_progress);
     ~DataWriter();
 
     /// Reads `size` bytes, at least one, from `content`. `path` is for messages.
@@ -47,7 +48,7 @@ private:
     int fd_;
     DataMap& map_;
     ConvertSettings settings_;
-    Pulse pulse_;
+    ProgressCheck check_progress_;
     std::vector<std::unique_ptr<Batch>> batches_;
     Channel<Batch*> idle_, to_compress_, to_write_;
 
@@ -64,7 +65,7 @@ private:
     std::map<std::pair<uint64_t, uint32_t>, uint64_t> written_;
     uint64_t flushed_ = 0;
 
-    Crew crew_{[this] { stop(); }};
+    ThreadGroup workers_{[this] { stop(); }};
 };
 
 }  // namespace brolga::parallax

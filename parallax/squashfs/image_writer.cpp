@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include "base/error.hpp"
 #include "parallax/common/file_io.hpp"
+#include "parallax/oci/image_config.hpp"
 #include "parallax/squashfs/compressor.hpp"
 #include "parallax/squashfs/table_writer.hpp"
 
@@ -21,9 +23,9 @@ private:
 
 }  // namespace
 
-ImageWriter::ImageWriter(int fd, const ConvertSettings& settings, Pulse pulse)
+ImageWriter::ImageWriter(int fd, const ConvertSettings& settings, ProgressCheck check_progress)
     : fd_(fd),
-      pulse_(std::move(pulse)),
+      check_progress_(std::move(check_progress)),
       file_(fd, "the new image", 0, sizeof super_),
       compressor_(make_compressor(settings)) {
     file_.check(
@@ -38,9 +40,9 @@ ImageWriter::ImageWriter(int fd, const ConvertSettings& settings, Pulse pulse)
     map_.end = file_.size();
 }
 
-ConvertResult ImageWriter::finish(const Tree& tree) {
+ConvertResult ImageWriter::finish(const FileTree& tree) {
     file_.set_size(map_.end);
-    ConvertResult result = write_tables(tree, map_, file_, *compressor_, super_, pulse_);
+    ConvertResult result = write_tables(tree, map_, file_, *compressor_, super_, check_progress_);
     // libsquashfs sets this with any fragment, but the ends of large files are not in fragments.
     super_.flags &= ~SQFS_FLAG_ALWAYS_FRAGMENTS;
     super_.bytes_used = file_.size();

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "parallax/layers/file_tree.hpp"
+#include "parallax/squashfs/convert_result.hpp"
 #include "parallax/squashfs/data_writer.hpp"
 #include "parallax/squashfs/library.hpp"
 
@@ -12,18 +13,18 @@ namespace brolga::parallax {
 class ImageWriter {
 public:
     /// Refuses settings that cannot be used.
-    ImageWriter(int fd, const ConvertSettings& settings, Pulse pulse);
+    ImageWriter(int fd, const ConvertSettings& settings, ProgressCheck check_progress);
 
     /// For a `DataWriter`, or for copied pieces, to append to.
     DataMap& map() { return map_; }
 
     /// Writes the tables and the superblock, once every file of `tree` has its data in `map`.
     /// Leaves out device nodes, which an unprivileged mount could not open.
-    ConvertResult finish(const Tree& tree);
+    ConvertResult finish(const FileTree& tree);
 
 private:
     int fd_;
-    Pulse pulse_;
+    ProgressCheck check_progress_;
     SqfsFile file_;
     SqfsObject<sqfs_compressor_t> compressor_;
     sqfs_super_t super_{};

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "parallax/common/errors.hpp"
 #include "parallax/common/file_io.hpp"
 #include "parallax/layers/entry.hpp"
 

@@ -9,8 +9,6 @@
 #include <new>
 #include <string>
 
-#include "parallax/convert/convert.hpp"
-
 // What libsquashfs needs from C++.
 namespace brolga::parallax {
 

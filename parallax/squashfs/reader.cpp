@@ -13,6 +13,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "parallax/common/errors.hpp"
 #include "parallax/squashfs/compressor.hpp"
 
 namespace brolga::parallax {

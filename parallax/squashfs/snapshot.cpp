@@ -2,11 +2,11 @@
 
 namespace brolga::parallax {
 
-Snapshot::Snapshot(int fd, const ConvertSettings& settings, const Pulse& pulse)
+Snapshot::Snapshot(int fd, const ConvertSettings& settings, const ProgressCheck& check_progress)
     : catalog_(settings.limits),
       tree_(settings.limits),
-      image_(fd, settings, pulse),
-      writer_(fd, image_.map(), settings, pulse) {}
+      image_(fd, settings, check_progress),
+      writer_(fd, image_.map(), settings, check_progress) {}
 
 void Snapshot::add(Header& header, Content& content, std::optional<FileId> id) {
     add(header, has(id) ? Location() : store(header, content), id);

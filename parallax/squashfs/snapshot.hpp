@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 
+#include "parallax/squashfs/convert_result.hpp"
 #include "parallax/squashfs/image_writer.hpp"
 
 namespace brolga::parallax {
@@ -15,7 +16,7 @@ public:
     /// What the names of one file share.
     using FileId = std::array<uint64_t, 4>;
 
-    Snapshot(int fd, const ConvertSettings& settings, const Pulse& pulse);
+    Snapshot(int fd, const ConvertSettings& settings, const ProgressCheck& check_progress);
 
     /// Each directory before its contents.
     void add(Header& header, Content& content, std::optional<FileId> id);
@@ -31,7 +32,7 @@ private:
     Catalog catalog_;
     std::deque<Entry> entries_;
     std::map<FileId, const Entry*> names_;
-    Tree tree_;
+    FileTree tree_;
     ImageWriter image_;
     DataWriter writer_;
 };

@@ -12,6 +12,8 @@
 #include <bit>
 #include <cstring>
 
+#include "base/error.hpp"
+
 namespace brolga::parallax {
 
 namespace {
@@ -40,19 +42,19 @@ uint16_t mode_of(const Node& node) {
 class TableWriter {
 public:
     TableWriter(SqfsFile& file, sqfs_compressor_t& compressor, sqfs_super_t& super,
-                const DataMap& map, const Pulse& pulse)
+                const DataMap& map, const ProgressCheck& check_progress)
         : file_(file),
           compressor_(compressor),
           super_(super),
           map_(map),
-          pulse_(pulse),
+          check_progress_(check_progress),
           inode_table_(own(sqfs_meta_writer_create(&file, &compressor, 0))),
           directory_table_(
               own(sqfs_meta_writer_create(&file, &compressor, SQFS_META_WRITER_KEEP_IN_MEMORY))),
           listing_(own(sqfs_dir_writer_create(directory_table_.get(), 0))),
           fragment_numbers_(map.pieces.size(), none) {}
 
-    ConvertResult write(const Tree& tree) {
+    ConvertResult write(const FileTree& tree) {
         inodes_.resize(tree.identities());
         number(tree.root());
         count_names(tree.root());
@@ -148,7 +150,7 @@ private:
         inode.base.mod_time = node.entry != nullptr ? node.entry->mtime : 0;
         inode.base.inode_number = inodes_[node.identity].number;
         if (inode.base.inode_number % 4096 == 0) {
-            pulse_();
+            check_progress_();
         }
         super_.modification_time = std::max(super_.modification_time, inode.base.mod_time);
         sqfs_u64 block = 0;
@@ -276,7 +278,7 @@ private:
     sqfs_compressor_t& compressor_;
     sqfs_super_t& super_;
     const DataMap& map_;
-    const Pulse& pulse_;
+    const ProgressCheck& check_progress_;
     SqfsObject<sqfs_meta_writer_t> inode_table_;
     SqfsObject<sqfs_meta_writer_t> directory_table_;
     SqfsObject<sqfs_dir_writer_t> listing_;
@@ -291,9 +293,10 @@ private:
 
 }  // namespace
 
-ConvertResult write_tables(const Tree& tree, const DataMap& map, SqfsFile& file,
-                           sqfs_compressor_t& compressor, sqfs_super_t& super, const Pulse& pulse) {
-    return TableWriter(file, compressor, super, map, pulse).write(tree);
+ConvertResult write_tables(const FileTree& tree, const DataMap& map, SqfsFile& file,
+                           sqfs_compressor_t& compressor, sqfs_super_t& super,
+                           const ProgressCheck& check_progress) {
+    return TableWriter(file, compressor, super, map, check_progress).write(tree);
 }
 
 }  // namespace brolga::parallax

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "parallax/common/base64.hpp"
 #include "parallax/common/files.hpp"
 #include "parallax/common/json.hpp"
 #include "parallax/common/sha256.hpp"
-#include "parallax/registry/credentials.hpp"
 
 namespace brolga::parallax {
 

@@ -31,7 +31,7 @@ public:
     /// A damaged one is passed over, and adds to `problems`.
     std::vector<Verification> verifications(std::vector<std::string>& problems) const;
 
-    /// Puts them before those that are there already. The caller holds the image's lease.
+    /// Puts them before those that are there already. The caller has the image's lease.
     void save(const Sboms& sboms) const;
     /// Without their documents.
     Sboms sboms() const;

@@ -10,6 +10,7 @@
 #include "base/layout.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "parallax/common/errors.hpp"
 #include "parallax/common/files.hpp"
 #include "parallax/oci/reference.hpp"
 
@@ -21,33 +22,27 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
 
-/// After so many holders have given up, the fault is not theirs, and the rest need not queue.
-constexpr int max_failed_holders = 3;
+/// After so many owners have given up, the fault is not theirs, and the rest need not queue.
+constexpr int max_failed_owners = 3;
 constexpr size_t max_text_size = 4096;
-
-milliseconds lease_lifetime(const Options& options) {
-    const auto seconds =
-        parse_number<unsigned>(value_or(options.variables, "BROLGA_LEASE_SECONDS"));
-    return 1000ms * std::clamp(seconds.value_or(30), 1U, 3600U);
-}
 
 std::string numbered(const std::string& stem, unsigned number) {
     return fmt::format("{}.{}", stem, number);
 }
 
-/// Follows one key through its holders. Each that takes over from a dead one has the next number.
+/// Follows one key through its owners. Each that takes over from a dead one has the next number.
 class Watcher {
 public:
     enum class State { free, alive, silent, dead };
 
-    Watcher(const Store& store, const std::string& key, const Options& options,
+    Watcher(const Store& store, const std::string& key, milliseconds lifetime,
             Lease::Survey survey = {})
         : store_(store),
           stem_(store.path("leases/" + key)),
-          lifetime_(lease_lifetime(options)),
+          lifetime_(lifetime),
           survey_(std::move(survey)) {}
 
-    /// One open and read, while the holder stays the same. Only our own clock times its silence.
+    /// One open and read, while the owner stays the same. Only our own clock times its silence.
     State look() {
         const Fd file(open(numbered(stem_, number_).c_str(), O_RDONLY | O_CLOEXEC));
         if (!file && (errno == ENOENT || errno == ESTALE)) {
@@ -91,8 +86,8 @@ public:
         return nullptr;
     }
 
-    /// Empty until the holder has written who it is.
-    std::string holder() const {
+    /// Empty until the owner has written who it is.
+    std::string owner() const {
         const auto id = parse_number<uid_t>(fields_[uid]);
         return !id ? ""
                    : fmt::format("{} on {} (process {})", user_name(*id), quote(fields_[host]),
@@ -128,8 +123,7 @@ private:
 /// Paces one waiter.
 class Backoff {
 public:
-    explicit Backoff(const Variables& variables)
-        : nodes_(parse_number<unsigned>(value_or(variables, "SLURM_STEP_NUM_NODES")).value_or(1)) {}
+    explicit Backoff(unsigned nodes) : nodes_(nodes) {}
 
     void pause() {
         const auto waited = std::chrono::duration_cast<milliseconds>(Clock::now() - start_);
@@ -144,6 +138,14 @@ private:
 
 }  // namespace
 
+LeaseTiming lease_timing(const Variables& variables, std::chrono::seconds patience) {
+    const auto number = [&](const char* name) {
+        return parse_number<unsigned>(value_or(variables, name));
+    };
+    return {1000ms * std::clamp(number("BROLGA_LEASE_SECONDS").value_or(30), 1U, 3600U), patience,
+            number("SLURM_STEP_NUM_NODES").value_or(1)};
+}
+
 milliseconds polling_interval(milliseconds waited, unsigned nodes) {
     return std::max(std::clamp<milliseconds>(waited / 8, 100ms, 10s), milliseconds(2ms * nodes));
 }
@@ -154,42 +156,42 @@ std::string Lease::key_for_image(const std::string& digest) {
 
 std::unique_ptr<Lease> Lease::take(const Store& store, const std::string& key,
                                    const std::string& task, const std::function<bool()>& done,
-                                   const Options& options) {
+                                   const LeaseTiming& timing) {
     using State = Watcher::State;
-    const Deadline deadline = Deadline::after(options.import_timeout);
-    Watcher watcher(store, key, options);
-    Backoff backoff(options.variables);
-    std::string holder = "another process";
-    int failed_holders = 0;
+    const Deadline deadline = Deadline::after(timing.patience);
+    Watcher watcher(store, key, timing.lifetime);
+    Backoff backoff(timing.nodes);
+    std::string owner = "another process";
+    int failed_owners = 0;
     for (State state = State::free;;) {
         if (auto lease = watcher.contend(state)) {
             if (state == State::dead) {
-                log::info(fmt::format("taking over from {}, which has stopped", holder));
+                log::info(fmt::format("taking over from {}, which has stopped", owner));
             }
-            // Its last holder may have finished since the caller looked.
+            // Its last owner may have finished since the caller looked.
             return done() ? nullptr : std::move(lease);
         }
         for (bool announced = false;; backoff.pause()) {
             state = watcher.look();
-            const std::string who = announced || state == State::free ? "" : watcher.holder();
-            holder = who.empty() ? holder : who;
+            const std::string who = announced || state == State::free ? "" : watcher.owner();
+            owner = who.empty() ? owner : who;
             if (state == State::free || state == State::dead) {
                 break;
             }
             if (!who.empty()) {
                 announced = true;
-                log::info(fmt::format("waiting for {} to {}", holder, task));
+                log::info(fmt::format("waiting for {} to {}", owner, task));
             }
             if (deadline.passed()) {
                 throw Error(fmt::format("gave up after {} s of waiting for {} to {}",
-                                        options.import_timeout.count(), holder, task),
+                                        timing.patience.count(), owner, task),
                             "import it with \"brolga pull\" before submitting the job");
             }
         }
         if (state == State::dead) {
             continue;
         }
-        // The holder has let go. What it published may take some seconds to show on this node.
+        // The owner has let go. What it published may take some seconds to show on this node.
         const Deadline shown = Deadline::after(std::min<milliseconds>(watcher.lifetime(), 5s));
         for (;; backoff.pause()) {
             if (done()) {
@@ -199,9 +201,9 @@ std::unique_ptr<Lease> Lease::take(const Store& store, const std::string& key,
                 break;
             }
         }
-        if (++failed_holders == max_failed_holders) {
+        if (++failed_owners == max_failed_owners) {
             throw Error(fmt::format("{} processes in turn failed to {}; the last was {}",
-                                    failed_holders, task, holder),
+                                    failed_owners, task, owner),
                         "their output gives the cause, and so does \"brolga pull\"");
         }
     }
@@ -219,17 +221,17 @@ Lease::Survey Lease::survey(const Store& store) {
 }
 
 std::unique_ptr<Lease> Lease::take_if_free(const Store& store, const std::string& key,
-                                           const Survey& survey, const Options& options) {
+                                           const Survey& survey, const LeaseTiming& timing) {
     using State = Watcher::State;
-    Watcher watcher(store, key, options, survey);
+    Watcher watcher(store, key, timing.lifetime, survey);
     bool announced = false;
     for (State state = State::free; state != State::alive; state = watcher.look()) {
         if (state == State::silent) {
             if (!std::exchange(announced, true)) {
-                const std::string holder = watcher.holder();
+                const std::string owner = watcher.owner();
                 log::info(fmt::format("waiting up to {} s to see whether {} is still importing",
                                       watcher.lifetime() / 1s,
-                                      holder.empty() ? "another process" : holder));
+                                      owner.empty() ? "another process" : owner));
             }
             pause_for(watcher.lifetime() / 30);
         } else if (auto lease = watcher.contend(state)) {
@@ -265,7 +267,7 @@ Lease::~Lease() {
     if (!open_own_file() || access(numbered(stem_, number_ + 1).c_str(), F_OK) == 0) {
         return;
     }
-    // Upwards, so that no waiter finds a dead holder's file after ours has gone.
+    // Upwards, so that no waiter finds a dead owner's file after ours has gone.
     for (unsigned number = 0; number <= number_; ++number) {
         unlink(numbered(stem_, number).c_str());
     }

@@ -10,6 +10,7 @@
 #include <cctype>
 
 #include "base/atomic_file.hpp"
+#include "base/error.hpp"
 #include "base/layout.hpp"
 #include "base/log.hpp"
 #include "base/percent.hpp"
@@ -46,7 +47,7 @@ std::string cluster_field(const std::string& name) {
     return cluster.size() > longest_cluster_name ? "" : cluster;
 }
 
-std::string holder_of(const std::optional<JobStep>& launch) {
+std::string claimant_of(const std::optional<JobStep>& launch) {
     if (!launch || launch->job == 0) {
         return fmt::format("process:{}:{}", own_process_space(), getpid());
     }
@@ -70,7 +71,7 @@ std::string pin_name(const std::string& digest, const std::string& token) {
         cluster += static_cast<char>(parse_number<int>(token.substr(at, 2), 16).value_or(0));
     }
     const std::string process = token.substr(token_process_at, token_cluster_at - token_process_at);
-    // The process goes in the holder's field: one in the token's would end the pin with it.
+    // The process goes in the claimant's field: one in the token's would end the pin with it.
     return fmt::format("{},,{},cluster:{}:{}:{}", stem, token.substr(0, token_space_at),
                        cluster_field(cluster),
                        token.substr(token_space_at, token_process_at - token_space_at),
@@ -123,7 +124,7 @@ std::string named_mark(const std::string& digest, const std::string& name_file) 
 }  // namespace
 
 std::optional<Mark> parse_mark(const std::string& file) {
-    enum Field { hex, kind, uid, host, token, holder, field_count };
+    enum Field { hex, kind, uid, host, token, claimant, field_count };
     std::vector<std::string> fields = split(file, ',', true);
     fields.resize(field_count);
     const auto* const kind_name = std::find(kind_names.begin(), kind_names.end(), fields[kind]);
@@ -133,7 +134,7 @@ std::optional<Mark> parse_mark(const std::string& file) {
         return std::nullopt;
     }
     mark.kind = static_cast<Kind>(kind_name - kind_names.begin());
-    std::vector<std::string> parts = split(fields[holder], ':', true);
+    std::vector<std::string> parts = split(fields[claimant], ':', true);
     parts.resize(4);
     if (const auto job = parse_number<uint32_t>(parts[2]); job && parts[0] == "job") {
         mark.job = {percent_decode(parts[1]).value_or(""), *job, parse_number<uint32_t>(parts[3])};
@@ -162,24 +163,24 @@ std::string own_process_space() {
     return fmt::format("{:012x}", sum >> 16);
 }
 
-Hold::Hold(Store store, std::string digest, const Options& options)
+RunningMark::RunningMark(Store store, std::string digest, const Options& options)
     : store_(std::move(store)),
       digest_(std::move(digest)),
-      holder_(holder_of(options.launch)),
+      claimant_(claimant_of(options.launch)),
       name_(fmt::format("{},{},{},{}", mark_name(digest_, Kind::running), host_name(),
-                        random_token(), holder_)),
+                        random_token(), claimant_)),
       is_launch_(options.launch.has_value()),
-      shares_mark_(holder_.starts_with("job") && is_in_wide_step(options.variables)),
+      shares_mark_(claimant_.starts_with("job") && is_in_wide_step(options.variables)),
       pin_(options.job_may_run_again ? batch_pin(digest_, options.launch) : "") {
     renew();
 }
 
-Hold::~Hold() {
+RunningMark::~RunningMark() {
     unlink(path().c_str());
 }
 
-bool Hold::renew_shared_mark() const {
-    const std::string name = mark_name(digest_, Kind::running) + ",many-nodes,," + holder_;
+bool RunningMark::renew_shared_mark() const {
+    const std::string name = mark_name(digest_, Kind::running) + ",many-nodes,," + claimant_;
     struct stat mark {};
     const auto is_ours = [&] {
         return lstat(store_.path(name).c_str(), &mark) == 0 && is_own_file(mark);
@@ -193,7 +194,7 @@ bool Hold::renew_shared_mark() const {
            leave_mark(store_, mark_name(digest_, Kind::used));
 }
 
-void Hold::stamp_record() const {
+void RunningMark::stamp_record() const {
     const std::string record = store_.path(Store::record_file(digest_));
     if ((chmod(record.c_str(), store_.file_mode() | stamp_bit) != 0 ||
          utimensat(AT_FDCWD, record.c_str(), nullptr, 0) != 0) &&
@@ -202,7 +203,7 @@ void Hold::stamp_record() const {
     }
 }
 
-void Hold::renew() {
+void RunningMark::renew() {
     has_mark_ = shares_mark_ && renew_shared_mark();
     if (!has_mark_ && touch_mark(store_, name_)) {
         has_mark_ = true;

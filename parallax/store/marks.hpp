@@ -34,14 +34,14 @@ std::optional<Mark> parse_mark(const std::string& file);
 std::string own_process_space();
 
 /// Marks an image as being read, until this object goes.
-class Hold {
+class RunningMark {
 public:
     /// The nodes of a wide step share one mark, which none of them removes, so that thousands do
     /// not write to one directory at once.
-    Hold(Store store, std::string digest, const Options& options = {});
-    Hold(const Hold&) = delete;
-    Hold& operator=(const Hold&) = delete;
-    ~Hold();
+    RunningMark(Store store, std::string digest, const Options& options = {});
+    RunningMark(const RunningMark&) = delete;
+    RunningMark& operator=(const RunningMark&) = delete;
+    ~RunningMark();
 
     void renew();
     bool has_mark() const { return has_mark_; }
@@ -55,7 +55,7 @@ private:
     const Store store_;
     const std::string digest_;
     /// The job or the process, as the mark's name has it.
-    const std::string holder_;
+    const std::string claimant_;
     const std::string name_;
     const bool is_launch_;
     const bool shares_mark_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "parallax/store/marks.hpp"
 

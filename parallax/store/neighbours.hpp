@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "parallax/common/options.hpp"
 #include "parallax/store/store.hpp"
 
 namespace brolga::parallax {

@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "base/atomic_file.hpp"
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "parallax/common/files.hpp"
@@ -22,11 +23,6 @@ namespace {
 /// The format's version is in this name, where no purge can delete it and reading it is free.
 constexpr const char* root_name = "/brolga-v1";
 constexpr size_t max_record_bytes = 32 << 20;
-
-StoreKind kind_of(const std::string& directory, const Options& options) {
-    const auto found = options.store_kinds.find(directory);
-    return found == options.store_kinds.end() ? StoreKind::chosen : found->second;
-}
 
 struct stat directory_status(const std::string& directory) {
     struct stat status {};
@@ -130,8 +126,8 @@ std::optional<Store> Store::open(const std::string& directory, const Options& op
     if (!root) {
         return std::nullopt;
     }
-    const struct stat holder = directory_status(directory);
-    const mode_t outer = holder.st_mode;
+    const struct stat parent = directory_status(directory);
+    const mode_t outer = parent.st_mode;
     const bool is_mine = root->st_uid == geteuid();
     if (!S_ISDIR(root->st_mode)) {
         throw Error(quote(directory + root_name) + " is not a directory");
@@ -144,9 +140,9 @@ std::optional<Store> Store::open(const std::string& directory, const Options& op
     }
     // The owner of the outer directory could swap the root. In a user namespace, root and
     // strangers look alike.
-    const bool is_held_by_stranger = holder.st_uid != geteuid() && holder.st_uid != 0;
-    if (kind_of(directory, options) == StoreKind::personal &&
-        (!is_mine || (is_held_by_stranger && outer_uid() == geteuid()))) {
+    const bool is_strangers = parent.st_uid != geteuid() && parent.st_uid != 0;
+    if (options.kind_of(directory) == StoreKind::personal &&
+        (!is_mine || (is_strangers && outer_uid() == geteuid()))) {
         throw Error(fmt::format("the store {} is not trusted: it belongs to another user",
                                 quote(directory)),
                     "to use it all the same, name it in EDF_IMAGESTORE");
@@ -160,7 +156,7 @@ std::optional<Store> Store::open(const std::string& directory, const Options& op
 Store Store::create(const std::string& directory, const Options& options) {
     std::optional<Store> store = open(directory, options);
     if (!store) {
-        const StoreKind kind = kind_of(directory, options);
+        const StoreKind kind = options.kind_of(directory);
         std::error_code ignored;
         std::filesystem::create_directories(std::filesystem::path(directory).parent_path(),
                                             ignored);

@@ -2,11 +2,12 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "parallax/pull/acquire.hpp"
+#include "parallax/common/options.hpp"
 #include "parallax/store/records.hpp"
 
 namespace brolga::parallax {
@@ -77,5 +78,17 @@ private:
     uid_t owner_;
     bool is_strict_ = false;
 };
+
+struct StoredImage {
+    Store store;
+    ImageRecord record;
+
+    std::string path(const char* suffix = ".sqsh") const {
+        return store.image_file(record, suffix);
+    }
+};
+
+/// Of the files that are named after a generation.
+inline constexpr std::array generation_suffixes{".sqsh", ".layers"};
 
 }  // namespace brolga::parallax

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <sys/statfs.h>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"

@@ -7,7 +7,7 @@ namespace brolga::parallax {
 
 bool is_in_wide_step(const Variables& variables);
 
-/// Holds a wide step's other nodes back for a moment, in which the first makes the store and takes
+/// Delays a wide step's other nodes for a moment, in which the first makes the store and takes
 /// the lease. They then only look. False if this process need not wait.
 bool let_first_node_begin(const Variables& variables);
 

@@ -8,8 +8,8 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "parallax/common/base64.hpp"
 #include "parallax/common/json_walk.hpp"
-#include "parallax/registry/credentials.hpp"
 
 namespace brolga::parallax {
 

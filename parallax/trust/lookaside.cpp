@@ -5,24 +5,14 @@
 #include "base/error.hpp"
 #include "base/fd.hpp"
 #include "base/text.hpp"
+#include "base/yaml.hpp"
 #include "parallax/common/files.hpp"
-#include "parallax/trust/yaml_settings.hpp"
 
 namespace brolga::parallax {
 
 namespace {
 
 constexpr size_t max_file_bytes = 1 << 20;
-
-std::optional<bool> as_boolean(const std::string& word) {
-    for (const auto& [words, value] : {std::pair(" true True TRUE yes Yes YES on On ON ", true),
-                                       {" false False FALSE no No NO off Off OFF ", false}}) {
-        if (std::string_view(words).find(" " + word + " ") != std::string_view::npos) {
-            return value;
-        }
-    }
-    return std::nullopt;
-}
 
 }  // namespace
 
@@ -44,28 +34,33 @@ SignaturePlaces SignaturePlaces::load(const Variables& variables) {
     return places;
 }
 
-void SignaturePlaces::merge(std::string_view text, const std::string& path) {
-    for (const auto& [keys, value, line] : read_yaml_settings(text, path)) {
-        const bool is_default = keys.size() == 2 && keys[0] == "default-docker";
-        if (!is_default && (keys.size() != 3 || keys[0] != "docker")) {
-            continue;
+void SignaturePlaces::merge(std::string_view text, const std::string& path) try {
+    const auto add = [&](const std::string& name, const Yaml& settings) {
+        if (settings.is_empty()) {
+            return;
         }
-        const std::string place = fmt::format("{}:{}", path, line);
-        Scope& scope = scopes_.try_emplace(is_default ? "" : keys[1], Scope{path}).first->second;
+        Scope& scope = scopes_.try_emplace(name, Scope{path}).first->second;
         if (scope.file != path) {
-            throw Error(fmt::format("{}: {} is also defined in {}", place,
-                                    quote(keys[keys.size() - 2]), scope.file));
+            throw Misread(settings.line, quote(settings.key) + " is also defined in " + scope.file);
         }
-        const std::string& key = keys.back();
-        if (key == "use-sigstore-attachments") {
-            scope.uses_attachments = as_boolean(value);
-            if (!scope.uses_attachments) {
-                throw Error(fmt::format("{}: {} must be true or false", place, quote(key)));
-            }
-        } else if (key == "lookaside" || (key == "sigstore" && scope.lookaside.empty())) {
-            scope.lookaside = value;
+        scope.lookaside =
+            settings.text(settings.find("lookaside") != nullptr ? "lookaside" : "sigstore");
+        if (const Yaml* uses = settings.find("use-sigstore-attachments")) {
+            scope.uses_attachments = uses->as_boolean();
         }
+    };
+    const std::vector<Yaml> documents = parse_yaml(std::string(text));
+    if (documents.empty()) {
+        return;
     }
+    if (const Yaml* usual = documents[0].find("default-docker")) {
+        add("", *usual);
+    }
+    for (const Yaml& scope : documents[0].mapping("docker")) {
+        add(scope.key, scope);
+    }
+} catch (const Misread& fault) {
+    throw Error(fmt::format("{}:{}: {}", path, fault.line(), fault.what()), fault.hint());
 }
 
 std::vector<SignaturePlaces::Scope> SignaturePlaces::covering(const Identity& name) const {

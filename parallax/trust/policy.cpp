@@ -9,7 +9,7 @@
 #include "base/fd.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "parallax/registry/credentials.hpp"
+#include "parallax/common/base64.hpp"
 #include "parallax/trust/strict_json.hpp"
 
 namespace brolga::parallax {

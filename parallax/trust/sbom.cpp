@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "parallax/common/errors.hpp"
 #include "parallax/common/json_walk.hpp"
 #include "parallax/common/sha256.hpp"
 #include "parallax/image_file/image_file.hpp"

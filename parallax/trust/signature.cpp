@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "base/text.hpp"
-#include "parallax/registry/credentials.hpp"
+#include "parallax/common/base64.hpp"
 #include "parallax/trust/attestation.hpp"
 #include "parallax/trust/gpg.hpp"
 #include "parallax/trust/public_key.hpp"

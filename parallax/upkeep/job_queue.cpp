@@ -6,6 +6,7 @@
 #include <cctype>
 #include <sstream>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "parallax/pull/acquire.hpp"
+#include "parallax/common/options.hpp"
 
 namespace brolga::parallax {
 

@@ -8,8 +8,11 @@
 #include <filesystem>
 
 #include "base/text.hpp"
+#include "parallax/common/errors.hpp"
 #include "parallax/common/files.hpp"
 #include "parallax/common/progress.hpp"
+#include "parallax/import/open_source.hpp"
+#include "parallax/source/local_source.hpp"
 #include "parallax/source/source.hpp"
 
 namespace brolga::parallax {
@@ -28,7 +31,7 @@ Removal removal_of(const ListedImage& image) {
 }
 
 /// True if the file or layout behind `name` still gives that name's digest, and all of `image`.
-bool still_holds(const NameRecord& name, const std::string& image, const Options& options) {
+bool still_has(const NameRecord& name, const std::string& image, const Options& options) {
     using Kind = SourceName::Kind;
     try {
         const SourceName origin = parse_source(name.origin);
@@ -71,7 +74,7 @@ bool is_in_registry(const std::string& origin) {
 bool can_be_imported_again(const ListedImage& image, const Options& options) {
     return is_in_registry(image.origin) ||
            std::any_of(image.names.begin(), image.names.end(), [&](const NameRecord& name) {
-               return is_in_registry(name.origin) || still_holds(name, image.digest, options);
+               return is_in_registry(name.origin) || still_has(name, image.digest, options);
            });
 }
 
@@ -133,7 +136,8 @@ bool Remover::with_lease(const std::string& key,
                          const std::function<void(std::unique_ptr<Lease>)>& action) const {
     std::unique_ptr<Lease> lease;
     try {
-        lease = Lease::take_if_free(store_, key, leases_, options_);
+        lease = Lease::take_if_free(store_, key, leases_,
+                                    lease_timing(options_.variables, options_.import_timeout));
         if (!lease) {
             return false;
         }

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/error.hpp"
 #include "base/text.hpp"
 #include "parallax/common/files.hpp"
 #include "parallax/common/progress.hpp"
@@ -62,9 +63,9 @@ public:
                 "a job that " + user_name(user) + " submitted with it may still be queued";
             claim.yields_to_force = true;
         } else if (mark.job ? judge_job(*mark.job, user, age, claim)
-                            : age < hold_lifetime && !had_exited) {
+                            : age < running_mark_lifetime && !had_exited) {
             claim.reason = fmt::format("a job of {} on {} is using it{}", user_name(user),
-                                       quote(mark.host), holder_of(mark));
+                                       quote(mark.host), claimant_of(mark));
         } else {
             return std::nullopt;
         }
@@ -79,7 +80,7 @@ private:
         // With no word from Slurm, a mark that is no longer renewed may be a suspended job's.
         claim.yields_to_force =
             state != State::listed &&
-            (age >= hold_lifetime || (claim.is_a_readers && state == State::elsewhere));
+            (age >= running_mark_lifetime || (claim.is_a_readers && state == State::elsewhere));
         return state == State::listed || (state != State::ended && age < pin_lifetime);
     }
 
@@ -103,12 +104,12 @@ private:
         }
         // Until sbatch or salloc has ended, Slurm may not have heard of the job.
         const bool is_submitted =
-            mark.process_space == own_process_space() ? had_exited : age >= hold_lifetime;
+            mark.process_space == own_process_space() ? had_exited : age >= running_mark_lifetime;
         return is_submitted &&
                queue_.rules_out_jobs(mark.cluster, user, status.st_mtime - slack, latest);
     }
 
-    static std::string holder_of(const Mark& mark) {
+    static std::string claimant_of(const Mark& mark) {
         if (!mark.job) {
             return mark.process == 0 ? "" : fmt::format(" (process {})", mark.process);
         }
@@ -204,7 +205,7 @@ void add_stamp(Usage& usage, const std::string& path, time_t now) {
         return;
     }
     usage.last_use = std::max(usage.last_use, record->st_mtime);
-    if (const std::chrono::seconds age(now - record->st_mtime); age < hold_lifetime) {
+    if (const std::chrono::seconds age(now - record->st_mtime); age < running_mark_lifetime) {
         usage.claims.push_back(
             {.reason = fmt::format("a job that could leave no mark was using it {} ago",
                                    human_duration(age.count()))});

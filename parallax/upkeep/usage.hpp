@@ -12,7 +12,7 @@
 namespace brolga::parallax {
 
 /// How long a mark counts where Slurm cannot say more. Long jobs renew theirs hourly.
-inline constexpr std::chrono::hours hold_lifetime{6};
+inline constexpr std::chrono::hours running_mark_lifetime{6};
 inline constexpr std::chrono::hours pin_lifetime{14 * 24};
 
 /// One reason to keep an image.

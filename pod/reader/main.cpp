@@ -1,4 +1,4 @@
-// brolga-yaml: turns the YAML on its standard input into the tree of pod/yaml.hpp. It is not for
+// brolga-yaml: turns the YAML on its standard input into the tree of base/yaml.hpp. It is not for
 // people to run.
 
 #include <fmt/core.h>
@@ -10,9 +10,9 @@
 #include <sstream>
 
 #include "base/fd.hpp"
+#include "base/yaml.hpp"
 #include "edf/faults.hpp"
 #include "pod/limits.hpp"
-#include "pod/yaml.hpp"
 
 namespace brolga::pod {
 namespace {

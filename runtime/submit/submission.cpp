@@ -59,7 +59,7 @@ void pin_image(Request& request, const Submission& submission, const edf::Site& 
                         "when it starts: {}",
                         quote(*source), pin.problem));
     } else if (pin.state == parallax::Pin::State::in_registry && site.images.import_at_submission) {
-        const parallax::HeldImage held = parallax::acquire(*source, pin.digest, options);
+        const parallax::AcquiredImage held = parallax::acquire(*source, pin.digest, options);
         pin.config = held.image.config;
         // The nodes could not import it again.
         if (!options.import_store.empty()) {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "parallax/fuse/contents.hpp"
-#include "parallax/fuse/listing.hpp"
+#include "parallax/fuse/directory.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace brolga::fuzz {
@@ -39,8 +39,8 @@ std::vector<uint64_t> visit(const Volume& volume, Contents& contents, uint64_t r
     if (S_ISREG(inode.mode)) {
         read_pieces(contents, reference, inode.size);
     } else if (S_ISDIR(inode.mode)) {
-        const Listing listing(volume, inode);
-        for (const Listing::Entry& entry : listing.entries()) {
+        const Directory listing(volume, inode);
+        for (const Directory::Entry& entry : listing.entries()) {
             require(listing.find(listing.name(entry)) != nullptr, "a listed name is found");
             below.push_back(entry.reference);
         }

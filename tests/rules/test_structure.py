@@ -30,6 +30,8 @@ SUBFOLDERS: dict[str, list[str]] = {
     "runtime": ["common", "jobs", "submit", "relay", "layer", "results", "keeper", "supervisor",
                 "holder", "command", "helper"],
     "runtime/keeper": ["process", "mounts", "container", "pod", "named"],
+    "parallax": ["common", "oci", "layers", "squashfs", "convert", "image_file", "fuse", "source",
+                 "registry", "trust", "store", "import", "upkeep", "pull", "podman"],
 }
 
 # These run inside containers, without Brolga's libraries.

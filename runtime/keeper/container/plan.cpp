@@ -29,9 +29,9 @@ edf::Environment resolve_and_check(edf::Environment environment, const join::Ste
     return resolved;
 }
 
-parallax::HeldImage find_image(const Request& request, const join::Step& step,
-                               const edf::Site& site, const std::function<void()>& before_import,
-                               bool outlasts_step) {
+parallax::AcquiredImage find_image(const Request& request, const join::Step& step,
+                                   const edf::Site& site,
+                                   const std::function<void()>& before_import, bool outlasts_step) {
     const std::string source = edf::resolve_image(request.environment, site, step.variables);
     Variables variables = user_variables(step);
     for (const auto& [name, value] : request.store_variables) {

@@ -16,7 +16,7 @@ struct Plan {
     /// With the site's defaults, and nothing left to expand.
     edf::Environment environment;
     /// Empty for an environment with no image.
-    parallax::HeldImage held;
+    parallax::AcquiredImage held;
 
     const parallax::Image& image() const { return held.image; }
 };

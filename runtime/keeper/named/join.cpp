@@ -10,7 +10,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "parallax/pull/admission.hpp"
+#include "parallax/import/admission.hpp"
 #include "runtime/common/image_options.hpp"
 #include "runtime/common/step_files.hpp"
 #include "runtime/keeper/container/plan.hpp"

@@ -5,7 +5,9 @@
 #include <random>
 
 #include "base/atomic_file.hpp"
+#include "base/error.hpp"
 #include "base/text.hpp"
+#include "parallax/common/base64.hpp"
 #include "parallax/common/quantity.hpp"
 #include "parallax/common/sha256.hpp"
 #include "parallax/oci/manifest.hpp"

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "base/fd.hpp"
+#include "parallax/common/base64.hpp"
 #include "parallax/registry/credentials.hpp"
 #include "parallax/source/artifact.hpp"
 #include "parallax/store/evidence.hpp"

@@ -1,10 +1,12 @@
 #include <sys/stat.h>
 
+#include <fmt/core.h>
 #include <filesystem>
 #include <future>
 
+#include "parallax/common/errors.hpp"
 #include "parallax/common/resources.hpp"
-#include "parallax/layers/decoder.hpp"
+#include "parallax/layers/decompression.hpp"
 #include "parallax/layers/tar.hpp"
 #include "tests/unit/parallax/convert/fixture.hpp"
 

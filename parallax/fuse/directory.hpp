@@ -9,7 +9,7 @@
 namespace brolga::parallax::fuse {
 
 /// A whole directory in memory, so that a search is quick whether or not the image has indexes.
-class Listing {
+class Directory {
 public:
     struct Entry {
         uint64_t reference;
@@ -20,7 +20,7 @@ public:
         uint16_t type;
     };
 
-    Listing(const Volume& volume, const Inode& directory);
+    Directory(const Volume& volume, const Inode& directory);
 
     /// Sorted by name.
     const std::vector<Entry>& entries() const { return entries_; }

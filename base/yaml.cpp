@@ -1,4 +1,4 @@
-#include "pod/yaml.hpp"
+#include "base/yaml.hpp"
 
 #include <fmt/core.h>
 #include <strings.h>
@@ -7,14 +7,19 @@
 #include "base/process.hpp"
 #include "base/text.hpp"
 #include "base/wire.hpp"
-#include "edf/faults.hpp"
-#include "pod/limits.hpp"
 
-namespace brolga::pod {
+namespace brolga {
 
 namespace {
 
 using Kind = Yaml::Kind;
+
+/// Of any one list or mapping.
+constexpr size_t max_entries = 1000;
+
+std::string brief(const std::string& text) {
+    return quote(text.substr(0, 300)) + (text.size() > 300 ? "..." : "");
+}
 
 void pack(const Yaml& value, wire::Words& words) {
     words.insert(words.end(),
@@ -42,18 +47,17 @@ Yaml unpack(const wire::Words& words, size_t& at, const std::string* list_key = 
 [[noreturn]] void refuse(const Yaml& value, std::string_view wanted, const std::string& hint = {}) {
     const std::string found = value.kind == Kind::list      ? "a list"
                               : value.kind == Kind::mapping ? "a mapping"
-                                                            : edf::brief(value.scalar);
-    throw Misread(
-        value.line,
-        fmt::format("{} has {} where {} belongs",
-                    value.key.empty() ? "the document" : edf::brief(value.key), found, wanted),
-        hint);
+                                                            : brief(value.scalar);
+    throw Misread(value.line,
+                  fmt::format("{} has {} where {} belongs",
+                              value.key.empty() ? "the document" : brief(value.key), found, wanted),
+                  hint);
 }
 
 const std::vector<Yaml>& entries_of(const Yaml& value) {
-    if (value.children.size() > limits::entries) {
+    if (value.children.size() > max_entries) {
         throw Misread(value.line, fmt::format("{} has more entries than the limit of {}",
-                                              edf::brief(value.key), limits::entries));
+                                              brief(value.key), max_entries));
     }
     return value.children;
 }
@@ -77,9 +81,8 @@ const Yaml* Yaml::find(std::string_view name) const {
 const Yaml& Yaml::require(std::string_view name) const {
     const Yaml* found = find(name);
     if (found == nullptr || found->is_empty()) {
-        throw Misread(line,
-                      fmt::format("{} lacks {}", key.empty() ? "the document" : edf::brief(key),
-                                  quote(name)));
+        throw Misread(line, fmt::format("{} lacks {}", key.empty() ? "the document" : brief(key),
+                                        quote(name)));
     }
     return *found;
 }
@@ -186,4 +189,4 @@ std::string pack_fault(const Misread& fault) {
     return wire::pack({"fault", std::to_string(fault.line()), fault.what(), fault.hint()});
 }
 
-}  // namespace brolga::pod
+}  // namespace brolga

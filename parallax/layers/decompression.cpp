@@ -1,4 +1,4 @@
-#include "parallax/layers/decoder.hpp"
+#include "parallax/layers/decompression.hpp"
 
 #include <fmt/core.h>
 #include <isa-l/igzip_lib.h>
@@ -6,6 +6,8 @@
 #include <zstd_errors.h>
 
 #include <new>
+
+#include "parallax/common/errors.hpp"
 
 namespace brolga::parallax {
 

@@ -8,7 +8,7 @@
 #include "parallax/layers/entry.hpp"
 #include "parallax/squashfs/data_map.hpp"
 
-// The layer index, and copying finished blocks from the image that it describes.
+// The layer index, which says where each layer's files lie in an image.
 namespace brolga::parallax {
 
 /// The layers' headers, and the pieces that their locations refer to.
@@ -27,10 +27,5 @@ struct LayerIndex {
 /// sense.
 LayerIndex read_index(const std::string& index, const std::set<std::string>& wanted,
                       const ConvertSettings& settings, Catalog& catalog);
-
-/// Appends the `wanted` pieces of one image to another, and checks each against its checksum.
-/// Gives each piece's number in `to`, or `Location::nowhere` if it was unwanted or is damaged.
-std::vector<uint32_t> copy_pieces(int from_fd, const DataMap& from, const std::vector<bool>& wanted,
-                                  int to_fd, DataMap& to, const Pulse& pulse);
 
 }  // namespace brolga::parallax

@@ -1,4 +1,4 @@
-#include "parallax/fuse/listing.hpp"
+#include "parallax/fuse/directory.hpp"
 
 #include <fmt/core.h>
 #include <sqfs/dir.h>
@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "parallax/common/errors.hpp"
 #include "parallax/layers/entry.hpp"
 
 namespace brolga::parallax::fuse {
@@ -27,7 +28,7 @@ struct StoredEntry {
 
 }  // namespace
 
-Listing::Listing(const Volume& volume, const Inode& directory) {
+Directory::Directory(const Volume& volume, const Inode& directory) {
     if (!S_ISDIR(directory.mode)) {
         throw BadInput("one of its directories is a file");
     }
@@ -69,7 +70,7 @@ Listing::Listing(const Volume& volume, const Inode& directory) {
     }
 }
 
-const Listing::Entry* Listing::find(std::string_view wanted) const {
+const Directory::Entry* Directory::find(std::string_view wanted) const {
     const auto found = std::partition_point(entries_.begin(), entries_.end(),
                                             [&](const Entry& each) { return name(each) < wanted; });
     return found != entries_.end() && name(*found) == wanted ? &*found : nullptr;

@@ -1,10 +1,13 @@
-#include "parallax/convert/reuse.hpp"
+#include "parallax/convert/copy_pieces.hpp"
 
 #include <unistd.h>
 
 #include <algorithm>
 
+#include "base/error.hpp"
 #include "parallax/common/file_io.hpp"
+#include "parallax/common/thread_group.hpp"
+#include "parallax/layers/entry.hpp"
 
 namespace brolga::parallax {
 
@@ -42,14 +45,15 @@ struct Run {
     uint64_t length;
 };
 
-bool copy_runs(int from_fd, int to_fd, const std::vector<Run>& runs, const Pulse& pulse) {
+bool copy_runs(int from_fd, int to_fd, const std::vector<Run>& runs,
+               const ProgressCheck& check_progress) {
     // The kernel can share extents or copy on the file server, but not between all filesystems.
     bool in_kernel = true;
     std::string buffer;
     uint64_t flushed = 0;
     for (Run run : runs) {
         while (run.length > 0) {
-            pulse();
+            check_progress();
             ssize_t count = 0;
             if (in_kernel) {
                 auto from = static_cast<off64_t>(run.from);
@@ -72,10 +76,10 @@ bool copy_runs(int from_fd, int to_fd, const std::vector<Run>& runs, const Pulse
     return true;
 }
 
-void write_zeros(int fd, uint64_t start, uint64_t length, const Pulse& pulse) {
+void write_zeros(int fd, uint64_t start, uint64_t length, const ProgressCheck& check_progress) {
     const std::string zeros(buffer_size, '\0');
     for (uint64_t done = 0; done < length; done += buffer_size) {
-        pulse();
+        check_progress();
         write_output(fd, start + done, std::string_view(zeros).substr(0, length - done));
     }
 }
@@ -83,7 +87,7 @@ void write_zeros(int fd, uint64_t start, uint64_t length, const Pulse& pulse) {
 }  // namespace
 
 std::vector<uint32_t> copy_pieces(int from_fd, const DataMap& from, const std::vector<bool>& wanted,
-                                  int to_fd, DataMap& to, const Pulse& pulse) {
+                                  int to_fd, DataMap& to, const ProgressCheck& check_progress) {
     std::vector<uint32_t> order;
     for (uint32_t number = 0; number < from.pieces.size(); ++number) {
         if (wanted[number]) {
@@ -114,21 +118,21 @@ std::vector<uint32_t> copy_pieces(int from_fd, const DataMap& from, const std::v
     {
         std::atomic<bool> stopped = false;
         Channel<bool> checked;
-        Crew crew([&] {
+        ThreadGroup workers([&] {
             stopped = true;
             checked.abandon();
         });
-        crew.start("check", [&] {
+        workers.start("check", [&] {
             std::string buffer;
             for (const uint32_t number : order) {
                 intact[number] = is_intact(from_fd, from.pieces[number], buffer, stopped);
             }
             checked.push(true);
         });
-        if (!copy_runs(from_fd, to_fd, runs, pulse)) {
+        if (!copy_runs(from_fd, to_fd, runs, check_progress)) {
             return numbers;
         }
-        crew.receive(checked, pulse);
+        workers.receive(checked, check_progress);
     }
 
     to.end = end;
@@ -142,7 +146,7 @@ std::vector<uint32_t> copy_pieces(int from_fd, const DataMap& from, const std::v
             to.blocks.insert(to.blocks.end(), blocks, blocks + piece.block_count);
         } else {
             // What was copied in its place could be anything, even another image's.
-            write_zeros(to_fd, new_starts[number], from.pieces[number].length, pulse);
+            write_zeros(to_fd, new_starts[number], from.pieces[number].length, check_progress);
         }
     }
     return numbers;

@@ -1,4 +1,4 @@
-#include "parallax/pull/enforce.hpp"
+#include "parallax/import/enforce.hpp"
 
 #include <fmt/core.h>
 
@@ -7,7 +7,7 @@
 #include "base/log.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
-#include "parallax/pull/admission.hpp"
+#include "parallax/source/local_source.hpp"
 #include "parallax/trust/discovery.hpp"
 
 namespace brolga::parallax {
@@ -90,7 +90,7 @@ const Rule& local_rule(const Policy& policy, const SourceName& name, const Optio
 
 Policy policy_for(const Options& options) {
     const bool for_site =
-        options.admission == Admission::verified && is_site_store(options.import_store, options);
+        options.admission == Admission::verified && options.is_site_store(options.import_store);
     return Policy::load(for_site ? Variables() : options.variables);
 }
 

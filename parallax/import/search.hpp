@@ -10,11 +10,6 @@
 
 namespace brolga::parallax {
 
-struct StoredImage {
-    Store store;
-    ImageRecord record;
-};
-
 /// Looks through the stores in order. It reads a fixed few files in each, and writes nothing.
 class Search {
 public:

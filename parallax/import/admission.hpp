@@ -2,18 +2,19 @@
 
 #include <string>
 
-#include "parallax/pull/search.hpp"
+#include "parallax/import/search.hpp"
 
 // A site's rule that jobs run only its own images, or only those of them that are signed.
 namespace brolga::parallax {
-
-bool is_site_store(const std::string& directory, const Options& options);
 
 /// The site's stores and nothing else: no import, and no question to a registry.
 Options site_stores_only(Options options);
 
 /// For a source that those stores do not have.
 [[noreturn]] void refuse_foreign_image(const std::string& source, const Options& options);
+
+/// True for the kinds of source that those stores can have.
+bool can_be_site_image(const std::string& source);
 
 /// Verifies the signatures that are stored with an image afresh, against the system's policy and
 /// keys, with no network. Throws Rejected unless the policy asks for some, and they will do.

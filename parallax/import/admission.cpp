@@ -1,4 +1,4 @@
-#include "parallax/pull/admission.hpp"
+#include "parallax/import/admission.hpp"
 
 #include <fmt/core.h>
 
@@ -26,14 +26,9 @@ FoundSignatures signatures_about(const StoredImage& image, const Verification& v
 
 }  // namespace
 
-bool is_site_store(const std::string& directory, const Options& options) {
-    const auto kind = options.store_kinds.find(directory);
-    return kind != options.store_kinds.end() && kind->second == StoreKind::site;
-}
-
 Options site_stores_only(Options options) {
     std::erase_if(options.stores,
-                  [&](const std::string& directory) { return !is_site_store(directory, options); });
+                  [&](const std::string& directory) { return !options.is_site_store(directory); });
     options.import_store.clear();
     options.pull = PullPolicy::never;
     return options;
@@ -47,6 +42,11 @@ void refuse_foreign_image(const std::string& source, const Options& options) {
                                : fmt::format("\"brolga images --store {}\" lists them; ask an "
                                              "administrator to add others",
                                              options.stores[0]));
+}
+
+bool can_be_site_image(const std::string& source) {
+    const SourceName::Kind kind = parse_source(source).kind;
+    return kind == SourceName::Kind::registry || kind == SourceName::Kind::digest;
 }
 
 void require_verified(const StoredImage& image, const std::string& name) {
@@ -77,7 +77,7 @@ void require_verified(const StoredImage& image, const std::string& name) {
 void warn_if_unverified(const StoredImage& image, const std::string& name, const Options& options) {
     try {
         if (options.admission == Admission::verified &&
-            is_site_store(image.store.directory(), options)) {
+            options.is_site_store(image.store.directory())) {
             require_verified(image, name);
         }
     } catch (const Rejected& rejected) {

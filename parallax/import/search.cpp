@@ -1,9 +1,10 @@
-#include "parallax/pull/search.hpp"
+#include "parallax/import/search.hpp"
 
 #include <algorithm>
 #include <set>
 
 #include "base/log.hpp"
+#include "parallax/common/errors.hpp"
 #include "parallax/common/files.hpp"
 #include "parallax/common/sha256.hpp"
 #include "parallax/registry/settings.hpp"
@@ -19,9 +20,8 @@ Search::Search(const Options& options)
             }
         } catch (const SystemError& error) {
             // Another project's store is none of this user's business.
-            const auto kind = options.store_kinds.find(directory);
-            const bool expected = error.code() == EACCES && kind != options.store_kinds.end() &&
-                                  kind->second == StoreKind::project;
+            const bool expected =
+                error.code() == EACCES && options.kind_of(directory) == StoreKind::project;
             (expected ? log::debug : log::warn)(error.what());
         } catch (const Error& error) {
             log::warn(error.what());

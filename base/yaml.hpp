@@ -6,9 +6,9 @@
 
 #include "base/error.hpp"
 
-namespace brolga::pod {
+namespace brolga {
 
-/// A fault at a line of a manifest.
+/// A fault at a line of a document.
 class Misread : public Error {
 public:
     Misread(int line, const std::string& message, std::string hint = {})
@@ -58,4 +58,4 @@ std::vector<Yaml> parse_yaml(const std::string& text);
 std::string pack_documents(const std::vector<Yaml>& documents);
 std::string pack_fault(const Misread& fault);
 
-}  // namespace brolga::pod
+}  // namespace brolga

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string_view>
 
+#include "parallax/layers/layer.hpp"
 #include "parallax/layers/tar.hpp"
 
 namespace brolga::parallax {

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "parallax/common/options.hpp"
+#include "parallax/source/source.hpp"
+
+namespace brolga::parallax {
+
+/// Finds what `name` means now, or the image with `pinned_digest` in the same place.
+std::unique_ptr<Source> open_source(const SourceName& name, const std::string& pinned_digest,
+                                    const Options& options, Effort effort);
+
+}  // namespace brolga::parallax
