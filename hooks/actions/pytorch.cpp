@@ -89,6 +89,8 @@ Variables pytorch_variables(const Variables& job, PortRange ephemeral) {
                  std::to_string(rendezvous_port(number("SLURM_JOB_ID", 0),
                                                 number("SLURM_STEP_ID", 0), ephemeral)));
     Variables variables{
+        {"RANK", value_or(job, "SLURM_PROCID", "0")},
+        {"LOCAL_RANK", value_or(job, "SLURM_LOCALID", "0")},
         {"MASTER_ADDR", address},
         {"MASTER_PORT", port},
         {"WORLD_SIZE", std::to_string(tasks)},
@@ -101,12 +103,6 @@ Variables pytorch_variables(const Variables& job, PortRange ephemeral) {
         {"PET_NNODES", std::to_string(node_count)},
         {"PET_NODE_RANK", std::to_string(node)},
     };
-    if (nodes.empty()) {
-        variables.insert({{"RANK", "0"}, {"LOCAL_RANK", "0"}});
-    } else {
-        variables.insert({{"BROLGA_TASK_DEFAULT_RANK", "SLURM_PROCID"},
-                          {"BROLGA_TASK_DEFAULT_LOCAL_RANK", "SLURM_LOCALID"}});
-    }
     if (tasks > node_count) {
         variables["OMP_NUM_THREADS"] = value_or(job, "SLURM_CPUS_PER_TASK", "1");
     }

@@ -279,9 +279,8 @@ std::string start_ssh(int container_pid, const Names& arguments) {
     fork_process([&] {
         return listen_until_container_ends(container_pid, container, listener);
     }).release();
-    return fmt::format("brolga: connect with \"ssh -p {} {}\"; the host key is {}\n",
-                       port_of(listener), arguments[0].empty() ? host_name() : arguments[0],
-                       arguments.at(2));
+    return fmt::format("connect with \"ssh -p {} {}\"; the host key is {}", port_of(listener),
+                       arguments[0].empty() ? host_name() : arguments[0], arguments.at(2));
 }
 
 }  // namespace brolga::hooks

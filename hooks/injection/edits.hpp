@@ -21,6 +21,8 @@ struct ContainerConfig {
     Names devices;
     /// A private directory for daemons' files, which need not exist yet.
     std::string state_directory;
+    /// Its tasks get their `StepDefaults` from the runtime, which plain Podman lacks.
+    bool is_joined_by_tasks = false;
 };
 
 /// The decision about one library.

@@ -5,9 +5,28 @@
 #include "hooks/actions/actions.hpp"
 #include "hooks/keeper/setup.hpp"
 #include "hooks/oci/handover.hpp"
+#include "hooks/oci/hook_log.hpp"
 #include "hooks/selection/selector.hpp"
 
 namespace brolga::hooks {
+
+namespace {
+
+bool has_action(const std::vector<Choice>& choices, std::string_view action) {
+    return std::any_of(choices.begin(), choices.end(),
+                       [&](const Choice& choice) { return choice.feature->action == action; });
+}
+
+}  // namespace
+
+void StepDefaults::add_to(Variables& variables) const {
+    for (const auto& [name, value] :
+         for_pytorch ? pytorch_variables(variables, ephemeral_ports()) : Variables()) {
+        if (!contains(user_variables, name)) {
+            variables.emplace(name, value);
+        }
+    }
+}
 
 PodmanSetup set_up_hooks(const PlannedContainer& planned) {
     PodmanSetup setup{.devices = planned.devices};
@@ -28,9 +47,9 @@ PodmanSetup set_up_hooks(const PlannedContainer& planned) {
         setup.devices = devices_with_cdi(choices, planned.devices);
     }
     setup.hooks_directory = planned.state_directory + "/hooks.d";
-    setup.log_file = log_file(planned.state_directory);
+    setup.step_defaults = {has_action(choices, "pytorch"), planned.user_variables};
     std::filesystem::create_directories(setup.hooks_directory);
-    write_file(setup.log_file, "");
+    clear_hook_log(planned.state_directory);
     write_file(planned_file(planned.state_directory),
                to_text({{"user_variables", planned.user_variables}, {"devices", setup.devices}}));
 
@@ -39,8 +58,7 @@ PodmanSetup set_up_hooks(const PlannedContainer& planned) {
     const nlohmann::json always{{"always", true}};
     write_file(setup.hooks_directory + "/brolga.json",
                hook_definition("precreate", settings, always));
-    if (std::any_of(choices.begin(), choices.end(),
-                    [](const Choice& choice) { return choice.feature->action == "mps"; })) {
+    if (has_action(choices, "mps")) {
         write_file(setup.hooks_directory + "/brolga-stop.json",
                    hook_definition("poststop", settings, always));
     }
@@ -53,33 +71,20 @@ bool image_has_library(const PlannedContainer& planned, const Names& stems) {
                        [&](const std::string& stem) { return !image.copies(stem).empty(); });
 }
 
-void renew_step_variables(const PlannedContainer& planned, Variables& added) {
-    if (added.contains("PET_NNODES")) {
-        const Variables any_step{{"SLURM_STEP_NODELIST", "node"}, {"SLURM_NTASKS", "2"}};
-        for (const auto& [name, value] : pytorch_variables(any_step, ephemeral_ports())) {
-            added.erase(name);
-        }
-    }
+StepDefaults admit_later_step(const PlannedContainer& planned, const Variables& added) {
     Catalogue catalogue = Catalogue::of_site(planned.site_directory);
     RootFs host("/");
-    for (const Choice& choice : Selector(catalogue, host, planned.annotations)
-                                    .select(planned.variables, planned.devices)) {
-        if (choice.feature->action == "mps" && added.contains(mps_gpus_variable) &&
-            gpus_for_mps(host, catalogue, planned.variables) != added[mps_gpus_variable]) {
-            throw Error(
-                "the container's MPS daemon serves all of the job's GPUs, and Slurm confines this "
-                "step to some of them",
-                "give the step all of them, or a container of its own");
-        }
-        if (choice.feature->action != "pytorch") {
-            continue;
-        }
-        for (const auto& [name, value] : pytorch_variables(planned.variables, ephemeral_ports())) {
-            if (!planned.variables.contains(name) && !contains(planned.user_variables, name)) {
-                added.emplace(name, value);
-            }
-        }
+    const std::vector<Choice> choices =
+        Selector(catalogue, host, planned.annotations).select(planned.variables, planned.devices);
+    if (const auto served = added.find(mps_gpus_variable);
+        has_action(choices, "mps") && served != added.end() &&
+        gpus_for_mps(host, catalogue, planned.variables) != served->second) {
+        throw Error(
+            "the container's MPS daemon serves all of the job's GPUs, and Slurm confines this "
+            "step to some of them",
+            "give the step all of them, or a container of its own");
     }
+    return {has_action(choices, "pytorch"), planned.user_variables};
 }
 
 }  // namespace brolga::hooks

@@ -29,6 +29,16 @@ struct PlannedContainer {
     bool use_cdi = true;
 };
 
+/// The features' variables that differ by step or task, such as RANK. They do not go through
+/// Podman, whose container outlives a step and serves all of its tasks.
+struct StepDefaults {
+    bool for_pytorch = false;
+    std::vector<std::string> user_variables;
+
+    /// To a task's variables, from Slurm's among them. It replaces none.
+    void add_to(Variables& variables) const;
+};
+
 /// What to add to Podman's command line.
 struct PodmanSetup {
     /// Holds the OCI hook definitions for this launch; empty if no feature is on.
@@ -37,8 +47,8 @@ struct PodmanSetup {
     std::vector<std::string> features;
     /// The launch's device nodes and CDI names, and those through which its features come.
     std::vector<std::string> devices;
-    /// Hooks write "warning:", "error:" and "hint:" lines here, as Podman drops their stderr.
-    std::string log_file;
+    /// For the first step.
+    StepDefaults step_defaults;
 };
 
 /// Whether the image has a library with one of these stems, such as "libpmix".
@@ -51,9 +61,8 @@ PodmanSetup set_up_hooks(const PlannedContainer& planned);
 /// do the hook's work with that at hand. Without it, the hook does the same by itself.
 void read_ahead(const PlannedContainer& planned) noexcept;
 
-/// For a later step in a running container. `added` is what the hooks set for the first step; the
-/// variables among them that describe a step are replaced by this one's. Throws if the step has
-/// GPUs that it could not use there.
-void renew_step_variables(const PlannedContainer& planned, Variables& added);
+/// For a later step in a running container, to whose variables the hooks have `added` these. Throws
+/// if the step has GPUs that it could not use there.
+StepDefaults admit_later_step(const PlannedContainer& planned, const Variables& added);
 
 }  // namespace brolga::hooks

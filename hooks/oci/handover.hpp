@@ -11,10 +11,6 @@ namespace brolga::hooks {
 
 inline constexpr int hook_timeout_seconds = 60;
 
-inline std::string log_file(const std::string& state_directory) {
-    return state_directory + "/hooks.log";
-}
-
 /// What `set_up_hooks` knows and an OCI configuration does not say.
 inline std::string planned_file(const std::string& state_directory) {
     return state_directory + "/hooks-launch.json";

@@ -221,7 +221,7 @@ private:
             set_variable(name, value, true);
         }
         Variables defaults = recipe.env;
-        if (feature.action == "pytorch") {
+        if (feature.action == "pytorch" && !container_.is_joined_by_tasks) {
             defaults.merge(pytorch_variables(container_.variables, ephemeral_ports()));
         } else if (feature.action == "mps") {
             // The job's own values would lead to another daemon.

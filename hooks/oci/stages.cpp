@@ -1,9 +1,7 @@
 #include "hooks/oci/stages.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -11,13 +9,13 @@
 
 #include "base/atomic_file.hpp"
 #include "base/error.hpp"
-#include "base/process.hpp"
 #include "base/text.hpp"
 #include "base/wire.hpp"
 #include "hooks/actions/actions.hpp"
 #include "hooks/actions/ssh.hpp"
 #include "hooks/injection/registration.hpp"
 #include "hooks/oci/handover.hpp"
+#include "hooks/oci/hook_log.hpp"
 
 namespace brolga::hooks {
 
@@ -32,6 +30,7 @@ ContainerConfig read_container(const json& config, const HookSettings& settings)
         .annotations = config.value("annotations", Annotations()),
         .variables = parse_variables(config.at("process").value("env", Names())),
         .state_directory = settings.state_directory,
+        .is_joined_by_tasks = !settings.state_directory.empty(),
     };
     for (const json& mount : config.value("mounts", json::array())) {
         const Names options = mount.value("options", Names());
@@ -89,12 +88,6 @@ void set_variables(json& config, const Variables& changes) {
     config["process"]["env"] = entries;
 }
 
-/// Under plain Podman there is no log, but Podman, which runs us, has the user's stderr.
-Fd callers_stderr() {
-    const Fd caller = open_process(getppid());
-    return Fd(static_cast<int>(syscall(SYS_pidfd_getfd, caller.get(), STDERR_FILENO, 0)));
-}
-
 }  // namespace
 
 std::string precreate(const HookSettings& settings, const std::string& configuration,
@@ -107,7 +100,7 @@ std::string precreate(const HookSettings& settings, const std::string& configura
             : ImageLibraries(config.at("root").at("path").get<std::string>(), container.variables);
     const ContainerEdits edits = plan_edits(cache.catalogue, container, cache.host, image);
     for (const std::string& warning : edits.warnings) {
-        tell_user(settings, fmt::format("warning: {}\n", warning));
+        tell_user(settings.state_directory, {Report::Kind::warning, warning});
     }
     register_libraries(edits, image);
     for (const Bind& bind : edits.mounts) {
@@ -155,13 +148,6 @@ std::optional<std::string> precreate_ahead(const HookSettings& settings,
 
 int container_pid(const std::string& state) {
     return json::parse(state).at("pid").get<int>();
-}
-
-void tell_user(const HookSettings& settings, const std::string& lines) {
-    const Fd file = settings.state_directory.empty()
-                        ? callers_stderr()
-                        : open_file(log_file(settings.state_directory), O_WRONLY | O_APPEND);
-    write_all(file ? file.get() : STDERR_FILENO, lines, "the hooks' log");
 }
 
 std::string standard_definition(const std::string& site_directory) {

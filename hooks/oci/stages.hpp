@@ -32,9 +32,6 @@ std::optional<std::string> precreate_ahead(const HookSettings& settings,
 /// The process id in the state that the runtime gives a hook.
 int container_pid(const std::string& state);
 
-/// Passes lines to the user. Podman discards a hook's own stderr.
-void tell_user(const HookSettings& settings, const std::string& lines);
-
 /// The definition, for a hooks.d directory, that makes the features work under plain Podman.
 std::string standard_definition(const std::string& site_directory);
 

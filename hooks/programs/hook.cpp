@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "hooks/actions/actions.hpp"
 #include "hooks/actions/ssh.hpp"
+#include "hooks/oci/hook_log.hpp"
 #include "hooks/oci/stages.hpp"
 
 namespace brolga::hooks {
@@ -25,7 +26,8 @@ void run_stage(const std::string& stage, const HookSettings& settings, const Nam
         }
         write_all(STDOUT_FILENO, *edited, "Podman");
     } else if (stage == "ssh") {
-        tell_user(settings, start_ssh(container_pid(input), arguments));
+        tell_user(settings.state_directory,
+                  {Report::Kind::note, start_ssh(container_pid(input), arguments)});
     } else if (stage == "poststop" && arguments.empty()) {
         stop_mps(settings.state_directory);
     } else if (stage == "poststop") {
@@ -46,7 +48,7 @@ int run_hook(const Names& words) {
     try {
         run_stage(words[1], settings, Names(words.begin() + 4, words.end()));
     } catch (const std::exception& error) {
-        tell_user(settings, describe(error));
+        tell_user(settings.state_directory, error);
         return 1;
     }
     return 0;

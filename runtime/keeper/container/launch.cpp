@@ -14,10 +14,10 @@
 #include "edf/annotations.hpp"
 #include "edf/slurm_variables.hpp"
 #include "guest/guest.hpp"
+#include "hooks/oci/hook_log.hpp"
 #include "join/ending.hpp"
 #include "parallax/common/resources.hpp"
 #include "runtime/common/step_files.hpp"
-#include "runtime/keeper/container/hook_log.hpp"
 #include "runtime/keeper/container/root_setup.hpp"
 #include "runtime/keeper/container/ticket.hpp"
 #include "runtime/keeper/container/variables.hpp"
@@ -189,7 +189,7 @@ void Launch::await() {
     if (!report && restart_without_cdi(said)) {
         return await();
     }
-    relay_hook_log(hook_log_);
+    hooks::relay_hook_log(hooked_.state_directory);
     if (!report) {
         explain_failure(said);
     }
@@ -213,7 +213,7 @@ void Launch::await() {
 
 join::Ticket Launch::issue_ticket(const Variables& added) {
     container_.additions.set.insert(added.begin(), added.end());
-    join::Ticket ticket = make_ticket(plan_.environment, step_, container_);
+    join::Ticket ticket = make_ticket(plan_.environment, step_, container_, step_defaults_);
     guard_results(ticket.directory);
     return ticket;
 }
@@ -307,7 +307,7 @@ void Launch::configure_hooks(bool use_cdi) {
         run_.hooks_directories.push_back(run_.directory + guest::directory);
     }
     features_ = std::move(setup.features);
-    hook_log_ = std::move(setup.log_file);
+    step_defaults_ = std::move(setup.step_defaults);
 }
 
 /// Only Podman knows whether it can read a CDI file, and asking it would delay every launch.

@@ -77,7 +77,7 @@ private:
     PodmanRun run_;
     Container container_;
     std::vector<std::string> features_;
-    std::string hook_log_;
+    hooks::StepDefaults step_defaults_;
     /// What our hook is told, if any feature is on.
     hooks::PlannedContainer hooked_;
     ForeignHooks foreign_;

@@ -9,9 +9,6 @@ namespace brolga::runtime {
 
 namespace {
 
-/// A hook sets this, followed by a name, to the task variable that is that name's default.
-constexpr std::string_view task_default_prefix = "BROLGA_TASK_DEFAULT_";
-
 void keep_script_changes(Variables& variables, const Variables& job) {
     for (const std::string& entry : split(value_or(job, join::script_names_variable), ' ')) {
         const bool was_unset = entry[0] == '-';
@@ -33,7 +30,7 @@ void keep_script_changes(Variables& variables, const Variables& job) {
 }  // namespace
 
 join::Ticket make_ticket(const edf::Environment& resolved, const join::Step& step,
-                         Container& container) {
+                         Container& container, const hooks::StepDefaults& defaults) {
     join::Ticket ticket{.pid = container.anchor};
     // One ticket serves all tasks, so what differs between them stays a placeholder.
     Variables job = step.variables;
@@ -45,13 +42,7 @@ join::Ticket make_ticket(const edf::Environment& resolved, const join::Step& ste
     }
     Variables variables = starting_variables(resolved, job, container.image);
     container.additions.apply_to(variables);
-    for (const auto& [name, source] : container.additions.set) {
-        if (name.starts_with(task_default_prefix)) {
-            variables.erase(name);
-            variables.emplace(name.substr(task_default_prefix.size()), join::placeholder(source));
-            ticket.placeholders.push_back(source);
-        }
-    }
+    defaults.add_to(variables);
     keep_script_changes(variables, job);
     if (resolved.image) {
         ticket.directory = choose_directory(resolved, step, container);

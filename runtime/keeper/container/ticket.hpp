@@ -1,6 +1,7 @@
 #pragma once
 
 #include "edf/environment.hpp"
+#include "hooks/keeper/setup.hpp"
 #include "runtime/common/container.hpp"
 
 namespace brolga::runtime {
@@ -8,6 +9,6 @@ namespace brolga::runtime {
 /// How a step's tasks enter a container. Throws if the working directory is not there.
 /// Notes in `container` what its first task starts with.
 join::Ticket make_ticket(const edf::Environment& resolved, const join::Step& step,
-                         Container& container);
+                         Container& container, const hooks::StepDefaults& defaults = {});
 
 }  // namespace brolga::runtime

@@ -189,7 +189,7 @@ void join_named_container(const KeeperInput& input) {
     added.insert(added.end(), own.begin(), own.end());
 
     yield_to_exports(view.additions, container.variables, step.variables);
-    hooks::renew_step_variables(
+    const hooks::StepDefaults defaults = hooks::admit_later_step(
         describe_for_hooks(resolved, input.site,
                            starting_variables(resolved, step.variables, container.image)),
         view.additions.set);
@@ -204,7 +204,7 @@ void join_named_container(const KeeperInput& input) {
                     filesystems);
     view.anchor = getpid();
 
-    const join::Ticket ticket = make_ticket(resolved, step, view);
+    const join::Ticket ticket = make_ticket(resolved, step, view, defaults);
     relay.serve(view);
     input.supervisor.report_ready({ticket, container});
     Watch watch(input.supervisor, container.anchor, "the container", filesystems.servers());

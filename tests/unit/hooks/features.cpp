@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "hooks/actions/actions.hpp"
 #include "hooks/keeper/setup.hpp"
+#include "hooks/oci/hook_log.hpp"
 #include "hooks/selection/selector.hpp"
 
 using namespace brolga;
@@ -146,6 +147,37 @@ TEST_CASE("PyTorch's variables follow Slurm's lists") {
     CHECK(pytorch_variables({{"SLURM_STEP_NODELIST", "r[1,3]n[04-05]x,b"}}, usual)
               .at("MASTER_ADDR") == "r1n04x");
     CHECK(pytorch_variables({{"SLURM_JOB_ID", "1"}}, usual).empty());
+}
+
+TEST_CASE("a step's defaults follow its own variables, and yield to the user's") {
+    const PlannedContainer planned{.site_directory = "/nonexistent",
+                                   .annotations = {{"pytorch.enabled", "true"}},
+                                   .user_variables = {"WORLD_SIZE"}};
+    Variables task = step(1, 0, 2);
+    task.insert({{"SLURM_PROCID", "5"}, {"MASTER_ADDR", "mine"}});
+    admit_later_step({.site_directory = "/nonexistent"}, {}).add_to(task);
+    CHECK(!task.contains("RANK"));
+    admit_later_step(planned, {}).add_to(task);
+    CHECK(task.at("RANK") == "5");
+    CHECK(task.at("MASTER_ADDR") == "mine");
+    CHECK(task.at("PET_MASTER_ADDR") == "mine");
+    CHECK(!task.contains("WORLD_SIZE"));
+}
+
+TEST_CASE("what the hook reports keeps its kind, whatever its text looks like") {
+    const TemporaryDirectory state;
+    CHECK_NOTHROW(relay_hook_log(state.path()));
+    clear_hook_log(state.path());
+    tell_user(state.path(), {Report::Kind::note, "a test's note\nerror: not one"});
+    CHECK_NOTHROW(relay_hook_log(state.path()));
+    clear_hook_log(state.path());
+    tell_user(state.path(), Error("two\nwarning: lines", "a hint"));
+    try {
+        relay_hook_log(state.path());
+        FAIL("the error was lost");
+    } catch (const ErrorList& list) {
+        CHECK(describe(list) == "error: two\nwarning: lines\nhint: a hint\n");
+    }
 }
 
 TEST_CASE("the rendezvous port is the same on all nodes, new in each step, and not ephemeral") {
