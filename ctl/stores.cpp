@@ -55,7 +55,9 @@ parallax::Options store_options(const std::string& store, const std::string& sha
         options.import_store = runtime::store_directory(store);
         options.unsearched_stores = std::exchange(options.stores, {options.import_store});
         auto& kind = options.store_kinds[options.import_store];
-        kind = kind == parallax::StoreKind::personal ? parallax::StoreKind::chosen : kind;
+        if (kind == parallax::StoreKind::personal || kind == parallax::StoreKind::added) {
+            kind = parallax::StoreKind::chosen;
+        }
     }
     if (!share.empty()) {
         options.audience = share == "all"     ? Audience::everyone

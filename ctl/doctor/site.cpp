@@ -121,9 +121,12 @@ void check_stores(Check& check, const edf::Site& site) {
     }
     for (const std::string& directory : options.stores) {
         check.attempt([&] {
-            parallax::Store::open(directory, options);
-            if (options.store_kinds.at(directory) == parallax::StoreKind::site &&
-                access(directory.c_str(), R_OK | X_OK) != 0) {
+            if (!parallax::Store::open(directory, options) &&
+                options.kind_of(directory) == parallax::StoreKind::added) {
+                check.warn("there is no store in " + quote(directory),
+                           "take it out of EDF_IMAGESTORE_PATH");
+            }
+            if (options.is_site_store(directory) && access(directory.c_str(), R_OK | X_OK) != 0) {
                 check.warn(SystemError("cannot read the site's store " + quote(directory)).what(),
                            "mount it on this node, or take it out of images.site_stores");
             }

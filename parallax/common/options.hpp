@@ -23,7 +23,9 @@ enum class StoreKind {
     /// The site's default for this user. Nobody else may own it.
     personal,
     project,
-    site
+    site,
+    /// Somebody else's, which the user reads through EDF_IMAGESTORE_PATH.
+    added
 };
 
 /// Who can use a store. It is settled when the store is made.

@@ -26,6 +26,10 @@ std::string base_prefix(const std::vector<std::string>& diff_ids) {
 std::vector<Store> stores_to_reuse(const Store& target, const Search& search,
                                    const Options& options) {
     std::vector<Store> stores = search.stores();
+    // What a user imports does not depend on a colleague, who may take the store away.
+    std::erase_if(stores, [&](const Store& store) {
+        return options.kind_of(store.directory()) == StoreKind::added;
+    });
     if (options.is_site_store(target.directory()) || target.audience() != Audience::owner) {
         std::erase_if(stores, [&](const Store& store) {
             return store.directory() != target.directory() &&

@@ -1,19 +1,38 @@
 #include "parallax/import/search.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <set>
 
 #include "base/log.hpp"
+#include "base/text.hpp"
 #include "parallax/common/errors.hpp"
 #include "parallax/common/files.hpp"
 #include "parallax/common/sha256.hpp"
+#include "parallax/import/enforce.hpp"
 #include "parallax/registry/settings.hpp"
 
 namespace brolga::parallax {
 
+namespace {
+
+/// Its owner has imported it under their own policy, and not under this user's.
+bool is_taken_on_trust(const std::string& name, const Options& options) {
+    const SourceName source = parse_source(name);
+    return source.kind != SourceName::Kind::registry || source.reference.host.empty() ||
+           policy_for(options).rule(identity_of(source.reference)).accepts_anything();
+}
+
+}  // namespace
+
 Search::Search(const Options& options)
     : options_(options), platform_(parse_platform(options.platform)) {
     for (const std::string& directory : options.stores) {
+        if (options.kind_of(directory) == StoreKind::added) {
+            open_added(directory);
+            continue;
+        }
         try {
             if (auto store = Store::open(directory, options)) {
                 stores_.push_back(std::move(*store));
@@ -27,6 +46,23 @@ Search::Search(const Options& options)
             log::warn(error.what());
         }
     }
+}
+
+void Search::open_added(const std::string& directory) {
+    std::string problem =
+        fmt::format("there is no store in {}; correct the variable", quote(directory));
+    try {
+        if (auto store = Store::open(directory, options_)) {
+            return stores_.push_back(std::move(*store));
+        }
+    } catch (const Error& error) {
+        problem = fmt::format(
+            "{}; its owner can make one that others may read, with \"brolga pull --store DIR "
+            "--share=all\"",
+            error.what());
+    }
+    log::warn("EDF_IMAGESTORE_PATH: " + problem);
+    lost_store_ = directory;
 }
 
 void Search::refresh(const Store& store, const std::string& digest) {
@@ -118,12 +154,16 @@ std::vector<StoredImage> Search::every_platform(const std::string& digest) const
     return found;
 }
 
-std::optional<Search::Named> Search::first_of(const std::vector<std::string>& names) const {
+std::optional<Search::Named> Search::first_of(const std::vector<std::string>& names,
+                                              bool in_added_stores) const {
     std::optional<Named> for_other_platform;
     for (const Store& store : stores_) {
+        if ((options_.kind_of(store.directory()) == StoreKind::added) != in_added_stores) {
+            continue;
+        }
         for (const std::string& name : names) {
             const auto record = store.name(name);
-            if (!record) {
+            if (!record || (in_added_stores && !is_taken_on_trust(name, options_))) {
                 continue;
             }
             Named named{*record, by_digest(record->digest)};
@@ -140,16 +180,31 @@ std::optional<Search::Named> Search::first_of(const std::vector<std::string>& na
 }
 
 std::optional<Search::Named> Search::by_name(const SourceName& source) const {
-    if (auto named = first_of({source.str()});
-        named || source.kind != SourceName::Kind::registry || !source.reference.host.empty()) {
-        return named;
+    const bool is_short =
+        source.kind == SourceName::Kind::registry && source.reference.host.empty();
+    // A name in an added store hides none that would mean something without it.
+    for (const bool in_added_stores : {false, true}) {
+        auto named = first_of({source.str()}, in_added_stores);
+        if (!named && is_short) {
+            std::vector<std::string> names;
+            for (const Reference& full :
+                 RegistriesConf::load(options_.variables).candidates(source.reference)) {
+                names.push_back(full.str());
+            }
+            named = first_of(names, in_added_stores);
+        }
+        if (named) {
+            return named;
+        }
     }
-    std::vector<std::string> names;
-    for (const Reference& full :
-         RegistriesConf::load(options_.variables).candidates(source.reference)) {
-        names.push_back(full.str());
+    // A registry's image of the same name would be a stranger's.
+    if (is_short && !lost_store_.empty()) {
+        throw Error(fmt::format("{} may be in the store {}, which cannot be read",
+                                quote(source.str()), quote(lost_store_)),
+                    "take that store out of EDF_IMAGESTORE_PATH, or write the image's name with "
+                    "its registry");
     }
-    return first_of(names);
+    return std::nullopt;
 }
 
 }  // namespace brolga::parallax

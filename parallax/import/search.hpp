@@ -35,17 +35,22 @@ public:
     std::optional<StoredImage> by_digest(const std::string& digest) const;
     /// The same for every platform, once each.
     std::vector<StoredImage> every_platform(const std::string& digest) const;
+    /// Throws for a short name that an added store may have, if that store cannot be read.
     std::optional<Named> by_name(const SourceName& source) const;
 
 private:
+    void open_added(const std::string& directory);
     std::optional<StoredImage> by_manifest(const std::string& digest) const;
     std::optional<std::string> index(const std::string& digest) const;
     std::vector<Descriptor> images_in(const std::string& digest) const;
-    std::optional<Named> first_of(const std::vector<std::string>& names) const;
+    std::optional<Named> first_of(const std::vector<std::string>& names,
+                                  bool in_added_stores) const;
 
     const Options& options_;
     Platform platform_;
     std::vector<Store> stores_;
+    /// One that the user has added, and that cannot be read.
+    std::string lost_store_;
 };
 
 }  // namespace brolga::parallax

@@ -43,7 +43,7 @@ std::string store_directory(const std::string& path) {
 Variables store_variables(const edf::Site& site, const Variables& variables) {
     std::vector<std::string> paths = site.images.user_stores;
     paths.insert(paths.end(), site.images.project_stores.begin(), site.images.project_stores.end());
-    paths.emplace_back("${EDF_IMAGESTORE}");
+    paths.insert(paths.end(), {"${EDF_IMAGESTORE}", "${EDF_IMAGESTORE_PATH}"});
     Variables used;
     for (const std::string& path : paths) {
         for (const edf::Piece& piece : edf::variables_in(edf::parse_template(path))) {
@@ -102,6 +102,14 @@ parallax::Options image_options(const edf::Site& site, const Variables& given) {
     } else if (chosen != "void") {
         throw Error("EDF_IMAGESTORE is " + quote(chosen) + ", which is not an absolute path",
                     "set it to a directory that all nodes share, or to \"void\" for no store");
+    }
+    for (const std::string& path : split(value_or(variables, "EDF_IMAGESTORE_PATH"), ':')) {
+        if (!path.starts_with('/')) {
+            throw Error(
+                "EDF_IMAGESTORE_PATH has " + quote(path) + ", which is not an absolute path",
+                "list the directories of other people's stores, with colons between them");
+        }
+        add(path, StoreKind::added);
     }
     return options;
 }
