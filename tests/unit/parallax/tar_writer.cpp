@@ -3,6 +3,7 @@
 #include <catch2/catch.hpp>
 #include <random>
 
+#include "parallax/common/errors.hpp"
 #include "parallax/layers/tar.hpp"
 
 using namespace brolga::parallax;
