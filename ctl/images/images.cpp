@@ -39,10 +39,24 @@ Json summary_of(const ListedImage& image, const parallax::Store& store) {
     for (const parallax::NameRecord& name : image.names) {
         names.push_back(name.name);
     }
+    Json bases = Json::array();
+    uint64_t total_size = image.size;
+    for (const parallax::BaseRecord& base : image.bases) {
+        bases.push_back(
+            {{"digest", base.digest}, {"path", store.base_file(base)}, {"size", base.size}});
+        total_size += base.size;
+    }
+    const std::string origin =
+        image.origin.empty() && !image.names.empty() ? image.names[0].origin : image.origin;
     return {{"digest", image.digest},
             {"names", names},
             {"platform", image.platform},
             {"size", image.size},
+            {"total_size", total_size},
+            {"bases", bases},
+            {"lacks_base", image.lacks_base},
+            {"origin", origin.empty() ? Json() : Json(origin)},
+            {"former_names", image.former_names},
             {"path", image.path},
             {"store", store.directory()},
             {"imported", timestamp(image.imported)},
@@ -58,11 +72,26 @@ void add_config(Json& object, const parallax::ImageConfig& config) {
     object["workdir"] = config.workdir;
 }
 
+/// What a thin image rests on, and where a derived one came from.
+std::string note_on(const ListedImage& image) {
+    std::vector<std::string> parts;
+    if (!image.bases.empty()) {
+        parts.push_back((image.lacks_base ? "needs repair: was on " : "on ") +
+                        parallax::short_digest(image.bases.back().digest));
+    }
+    if (image.is_derived) {
+        // An origin has a path in it, which could have anything.
+        const std::string shown = quote(history_of(image));
+        parts.push_back("from " + shown.substr(1, shown.size() - 2));
+    }
+    return joined(parts, ", ");
+}
+
 int list() {
     const time_t now = time(nullptr);
     Json objects = Json::array();
     std::vector<std::vector<std::string>> rows{
-        {"NAME", "DIGEST", "PLATFORM", "SIZE", "LAST USED", "STORE"}};
+        {"NAME", "DIGEST", "PLATFORM", "SIZE", "LAST USED", "STORE", "NOTE"}};
     for (const parallax::Store& store :
          stores_to_read(store_options(given.store), !given.store.empty())) {
         const auto first_row = static_cast<long>(rows.size());
@@ -79,16 +108,20 @@ int list() {
             for (size_t index = 0; index < std::max<size_t>(image.names.size(), 1); ++index) {
                 rows.push_back({image.names.empty() ? "<none>" : image.names[index].name,
                                 parallax::short_digest(image.digest), image.platform,
-                                human_size(image.size), used, store.directory()});
+                                human_size(image.size), used, store.directory(), note_on(image)});
             }
         }
         for (const parallax::NameRecord& name : listing.loose_names) {
             if (name.given) {
                 rows.push_back({name.name, parallax::short_digest(name.digest), "-", "-",
-                                "not here", store.directory()});
+                                "not here", store.directory(), ""});
             }
         }
         std::sort(rows.begin() + first_row, rows.end());
+    }
+    if (std::all_of(rows.begin() + 1, rows.end(),
+                    [](const auto& row) { return row.back().empty(); })) {
+        std::for_each(rows.begin(), rows.end(), [](auto& row) { row.pop_back(); });
     }
     if (given.json) {
         print_json(objects);
@@ -143,10 +176,7 @@ Json describe_file(const std::string& path) {
 
 Json describe_stored(const ListedImage& image, const parallax::Store& store) {
     Json object = summary_of(image, store);
-    if (const auto record = store.image(image.digest)) {
-        const std::string origin =
-            record->origin.empty() && !image.names.empty() ? image.names[0].origin : record->origin;
-        object["origin"] = origin.empty() ? Json() : Json(origin);
+    if (const auto record = store.image_apart_from_bases(image.digest)) {
         add_evidence(object, parallax::Evidence(store, image.digest));
         object["checksum"] = record->checksum;
         add_config(object, parallax::parse_image_config(record->config));

@@ -63,6 +63,9 @@ void report(const std::vector<Removal>& removals) {
             continue;
         }
         std::vector<std::string> names = removal.names;
+        if (!removal.history.empty()) {
+            names.push_back(removal.history);
+        }
         names.push_back(human_size(removal.size));
         const char* removed = given.dry_run ? "would remove" : "removed";
         fmt::print("{} {} ({}){}\n", reason.empty() ? removed : "keeping",
@@ -101,9 +104,12 @@ int remove_images() {
             removals.push_back(std::move(removal));
         }
     });
+    if (remover) {
+        remover->remove_freed_bases(removals);
+    }
     report(removals);
     for (const Removal& removal : removals) {
-        if (!removal.kept_because.empty() && !removal.has_other_name) {
+        if (!removal.kept_because.empty() && !removal.has_other_name && !removal.is_base) {
             log::info(
                 "\"brolga gc\" removes what is kept once that has passed; \"brolga rmi --force\" "
                 "waits only for running jobs");

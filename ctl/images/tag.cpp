@@ -33,7 +33,7 @@ int run() {
         std::list<parallax::RunningMark> marks;
         for (const parallax::ListedImage* image : chosen.images) {
             marks.emplace_back(store, image->digest);
-            if (!store.image(image->digest)) {
+            if (!store.image_apart_from_bases(image->digest)) {
                 throw Error(quote(given.image) + " is being removed", "pull it again");
             }
         }

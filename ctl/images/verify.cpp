@@ -10,6 +10,8 @@
 #include "parallax/oci/reference.hpp"
 #include "parallax/upkeep/listing.hpp"
 
+#include "parallax/upkeep/verify.hpp"
+
 namespace brolga::ctl {
 
 namespace {
@@ -69,8 +71,9 @@ int run() {
     }
     Json objects = Json::array();
     size_t damaged = 0;
+    std::set<std::string> intact;
     const auto check = [&](const parallax::Store& store, const parallax::ListedImage& image) {
-        const std::string problem = parallax::verify_image(store, image.digest);
+        const std::string problem = parallax::verify_image(store, image.digest, intact);
         const std::string name = image.names.empty() ? "<none>" : image.names[0].name;
         damaged += problem.empty() ? 0 : 1;
         objects.push_back({{"digest", image.digest},

@@ -11,6 +11,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "parallax/common/errors.hpp"
+#include "parallax/convert/base_tree.hpp"
 #include "parallax/convert/copy_pieces.hpp"
 #include "parallax/convert/layer_index.hpp"
 #include "parallax/layers/hidden_paths.hpp"
@@ -20,7 +21,7 @@
 
 // Layers stream past newest first, and the data of every file that does not look hidden is stored
 // as it comes. Their headers are then replayed oldest first, which settles the tree. Whatever data
-// that tree still lacks is copied from the base, or failing that read from its layer again.
+// that tree still lacks is copied from the relative, or failing that read from its layer again.
 namespace brolga::parallax {
 
 namespace {
@@ -44,11 +45,11 @@ std::vector<size_t> representatives(const std::vector<Layer>& layers) {
     return result;
 }
 
-/// The keys of the request's layers that its base holds.
+/// The keys of the request's layers that its relative holds.
 std::set<std::string> shared_layers(const ConvertRequest& request) {
     std::set<std::string> shared;
-    if (request.base && access(request.base->image_path.c_str(), R_OK) == 0) {
-        const auto indexed = indexed_layers(request.base->index, request.settings);
+    if (request.relative && access(request.relative->image_path.c_str(), R_OK) == 0) {
+        const auto indexed = indexed_layers(request.relative->index, request.settings);
         for (const Layer& layer : request.layers) {
             if (!layer.diff_id.empty() && indexed.contains(reuse_key(layer))) {
                 shared.insert(reuse_key(layer));
@@ -72,16 +73,19 @@ void check_layers(const std::vector<Layer>& layers) {
     }
 }
 
-/// The files of a finished tree that have data, sorted by address.
+/// The files whose data the image must have: all, or those that the finished tree shows.
 class LiveFiles {
 public:
-    explicit LiveFiles(const FileTree& tree) {
-        collect(tree.root());
-        std::sort(entries_.begin(), entries_.end(), std::less<>());
+    LiveFiles(const FileTree& tree, bool all) : all_(all) {
+        if (!all) {
+            collect(tree.root());
+            std::sort(entries_.begin(), entries_.end(), std::less<>());
+        }
     }
 
     bool contains(const Entry& entry) const {
-        return std::binary_search(entries_.begin(), entries_.end(), &entry, std::less<>());
+        return all_ ? entry.has_data()
+                    : std::binary_search(entries_.begin(), entries_.end(), &entry, std::less<>());
     }
     bool lacks_data(const Entry& entry) const { return !entry.is_stored() && contains(entry); }
 
@@ -96,6 +100,7 @@ private:
         }
     }
 
+    bool all_;
     std::vector<const Entry*> entries_;
 };
 
@@ -107,17 +112,24 @@ public:
           fd_(fd),
           representative_(representatives(request.layers)),
           records_(request.layers.size()),
-          from_base_(request.layers.size()),
+          from_relative_(request.layers.size()),
           catalog_(settings_.limits),
           image_(fd, settings_, check_progress_) {}
 
     ConvertResult run() {
         log::PhaseTimer timer;
-        load_base();
+        FileTree tree(settings_.limits);
+        auto reading_base =
+            std::async(request_.base ? std::launch::async : std::launch::deferred, [&] {
+                const StageClock clock("base");
+                return request_.base ? std::make_unique<BaseTree>(*request_.base, request_, tree)
+                                     : nullptr;
+            });
+        load_relative();
         read_new_layers();
         timer.finished("converting layers");
 
-        FileTree tree(settings_.limits);
+        const std::unique_ptr<BaseTree> base = reading_base.get();
         for (size_t position = 0; position < records_.size(); ++position) {
             check_progress();
             in_layer(position, [&] { tree.apply(records_[representative_[position]]); });
@@ -125,19 +137,24 @@ public:
         if (config_) {
             tree.add(*config_);
         }
-        const LiveFiles live(tree);
+        const LiveFiles live(tree, request_.keep_hidden_data);
         timer.finished("merging layers");
-        if (base_fd_) {
-            copy_from_base(live);
+        if (relative_fd_) {
+            copy_from_relative(live);
             timer.finished("copying shared blocks");
         }
         read_missing_data(live);
 
-        auto index = std::async(std::launch::async, [this] {
+        // The index tells only of this file's own blocks.
+        const DataMap own_map = base ? image_.map() : DataMap();
+        if (base) {
+            base->append_to(image_.map());
+        }
+        auto index = std::async(std::launch::async, [&] {
             const StageClock clock("index");
-            return make_index();
+            return make_index(base ? own_map : image_.map());
         });
-        ConvertResult result = image_.finish(tree);
+        ConvertResult result = image_.finish(tree, request_.base.value_or(ThinBase{}).files);
         result.layers_opened = layers_opened_;
         result.reused_bytes = reused_bytes_;
         result.index = index.get();
@@ -167,9 +184,11 @@ private:
             work();
         } catch (const BadInput& fault) {
             const Layer& layer = request_.layers[position];
+            const size_t below = request_.base ? request_.base->layers : 0;
             const std::string name = (layer.digest.empty() ? layer.diff_id : layer.digest);
             throw Error(
-                fmt::format("layer {} of {}{} is refused: {}", position + 1, records_.size(),
+                fmt::format("layer {} of {}{} is refused: {}", below + position + 1,
+                            below + records_.size(),
                             name.empty() ? "" : " (" + name.substr(0, 19) + ")", fault.what()),
                 fault.hint());
         }
@@ -199,17 +218,17 @@ private:
 
     bool is_repeat(size_t position) const { return representative_[position] != position; }
 
-    void load_base() {
+    void load_relative() {
         const std::set<std::string> shared = shared_layers(request_);
-        if (shared.empty() || !request_.base) {
+        if (shared.empty() || !request_.relative) {
             return;
         }
-        base_fd_.reset(open(request_.base->image_path.c_str(), O_RDONLY | O_CLOEXEC));
-        if (!base_fd_) {
+        relative_fd_.reset(open(request_.relative->image_path.c_str(), O_RDONLY | O_CLOEXEC));
+        if (!relative_fd_) {
             return;
         }
-        LayerIndex index = read_index(request_.base->index, shared, settings_, catalog_);
-        base_map_ = std::move(index.map);
+        LayerIndex index = read_index(request_.relative->index, shared, settings_, catalog_);
+        relative_map_ = std::move(index.map);
         for (LayerRecord& record : index.layers) {
             // Every position with this key takes the one record, whatever its blob is.
             std::optional<size_t> newest;
@@ -220,7 +239,7 @@ private:
             }
             if (newest) {
                 records_[*newest] = std::move(record);
-                from_base_[*newest] = true;
+                from_relative_[*newest] = true;
             }
         }
     }
@@ -229,7 +248,7 @@ private:
         size_t oldest_new = records_.size();
         std::deque<const Layer*> order;
         for (size_t position = records_.size(); position-- > 0;) {
-            if (!is_repeat(position) && !from_base_[position]) {
+            if (!is_repeat(position) && !from_relative_[position]) {
                 total_bytes_ += request_.layers[position].size;
                 oldest_new = position;
                 order.push_back(&request_.layers[position]);
@@ -245,7 +264,7 @@ private:
         HiddenPaths hidden(settings_.limits);
         for (size_t position = records_.size(); position-- > oldest_new;) {
             LayerRecord& record = records_[representative_[position]];
-            if (!is_repeat(position) && !from_base_[position]) {
+            if (!is_repeat(position) && !from_relative_[position]) {
                 record.key = reuse_key(request_.layers[position]);
                 read_layer(position, writer, [&](const Header& header, Content& content) {
                     Entry& entry = record.entries.emplace_back(catalog_.make_entry(header));
@@ -254,7 +273,7 @@ private:
                     }
                 });
             }
-            if (position > oldest_new) {
+            if (position > oldest_new && !request_.keep_hidden_data) {
                 in_layer(position, [&] { hidden.add(record); });
             }
         }
@@ -262,41 +281,41 @@ private:
         writer.finish();
     }
 
-    /// Calls `visit` for each entry whose location is still in the base.
+    /// Calls `visit` for each entry whose location is still in the relative.
     template <typename Visit>
-    void each_base_file(Visit visit) {
+    void each_relatives_file(Visit visit) {
         for (size_t position = 0; position < records_.size(); ++position) {
             for (Entry& entry : records_[position].entries) {
-                if (from_base_[position] && entry.is_stored()) {
+                if (from_relative_[position] && entry.is_stored()) {
                     visit(entry);
                 }
             }
         }
     }
 
-    void copy_from_base(const LiveFiles& live) {
-        std::vector<bool> wanted(base_map_.pieces.size());
-        each_base_file([&](const Entry& entry) {
+    void copy_from_relative(const LiveFiles& live) {
+        std::vector<bool> wanted(relative_map_.pieces.size());
+        each_relatives_file([&](const Entry& entry) {
             if (live.contains(entry)) {
                 wanted[entry.location.piece] = true;
             }
         });
         const uint64_t start = image_.map().end;
-        const std::vector<uint32_t> numbers =
-            copy_pieces(base_fd_.get(), base_map_, wanted, fd_, image_.map(), check_progress_);
+        const std::vector<uint32_t> numbers = copy_pieces(relative_fd_.get(), relative_map_, wanted,
+                                                          fd_, image_.map(), check_progress_);
         reused_bytes_ = image_.map().end - start;
         bool damaged = false;
-        each_base_file([&](Entry& entry) {
+        each_relatives_file([&](Entry& entry) {
             const uint32_t old = std::exchange(entry.location.piece, numbers[entry.location.piece]);
             damaged = damaged || (wanted[old] && !entry.is_stored());
         });
-        if (damaged && request_.base) {
+        if (damaged && request_.relative) {
             log::warn(fmt::format("the stored image {} is damaged; reading its layers again",
-                                  quote(request_.base->image_path)));
+                                  quote(request_.relative->image_path)));
         }
     }
 
-    /// Data is missing if a hard link keeps a hidden file alive, or the base hid or lost it.
+    /// Data is missing if a hard link keeps a hidden file alive, or the relative hid or lost it.
     void read_missing_data(const LiveFiles& live) {
         std::optional<DataWriter> writer;
         for (size_t position = records_.size(); position-- > 0;) {
@@ -331,7 +350,7 @@ private:
         }
     }
 
-    std::string make_index() {
+    std::string make_index(const DataMap& map) {
         std::vector<const LayerRecord*> reusable;
         std::set<std::string_view> seen;
         for (const LayerRecord& record : records_) {
@@ -339,7 +358,7 @@ private:
                 reusable.push_back(&record);
             }
         }
-        return reusable.empty() ? "" : write_index(reusable, image_.map(), settings_);
+        return reusable.empty() ? "" : write_index(reusable, map, settings_);
     }
 
     const ConvertRequest& request_;
@@ -349,12 +368,12 @@ private:
     std::vector<size_t> representative_;
     /// By position; empty for a repeat.
     std::vector<LayerRecord> records_;
-    std::vector<bool> from_base_;
+    std::vector<bool> from_relative_;
     Catalog catalog_;
     ImageWriter image_;
     std::optional<Entry> config_;
-    Fd base_fd_;
-    DataMap base_map_;
+    Fd relative_fd_;
+    DataMap relative_map_;
     /// During the first pass over the layers.
     std::optional<ReadAhead> read_ahead_;
     std::optional<LayerReader> reader_;

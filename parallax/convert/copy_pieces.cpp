@@ -17,11 +17,12 @@ constexpr size_t buffer_size = 256 << 10;
 /// Between two looks at the cancel flag.
 constexpr uint64_t copy_step = 16 << 20;
 
-/// False if the base is unreadable or too short, which is no reason to fail the conversion.
-bool read_base(int fd, uint64_t offset, std::string& buffer, uint64_t left) {
+/// False if the relative is unreadable or too short, which is no reason to fail the conversion.
+bool read_relative(int fd, uint64_t offset, std::string& buffer, uint64_t left) {
     buffer.resize(std::min<uint64_t>(buffer_size, left));
     try {
-        return read_up_to(fd, offset, buffer.data(), buffer.size(), "the base") == buffer.size();
+        return read_up_to(fd, offset, buffer.data(), buffer.size(), "the relative") ==
+               buffer.size();
     } catch (const SystemError&) {
         return false;
     }
@@ -30,7 +31,7 @@ bool read_base(int fd, uint64_t offset, std::string& buffer, uint64_t left) {
 bool is_intact(int fd, const Piece& piece, std::string& buffer, const std::atomic<bool>& stopped) {
     uint32_t sum = 0;
     for (uint64_t done = 0; done < piece.length; done += buffer.size()) {
-        if (stopped || !read_base(fd, piece.start + done, buffer, piece.length - done)) {
+        if (stopped || !read_relative(fd, piece.start + done, buffer, piece.length - done)) {
             return false;
         }
         sum = checksum(buffer, sum);
@@ -63,7 +64,7 @@ bool copy_runs(int from_fd, int to_fd, const std::vector<Run>& runs,
                 in_kernel = count > 0;
             }
             if (!in_kernel) {
-                if (!read_base(from_fd, run.from, buffer, run.length)) {
+                if (!read_relative(from_fd, run.from, buffer, run.length)) {
                     return false;
                 }
                 write_output(to_fd, run.to, buffer);

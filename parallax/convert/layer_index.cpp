@@ -1,19 +1,12 @@
 #include <fmt/core.h>
-#include <zstd.h>
 
 #include "parallax/common/errors.hpp"
-#include "parallax/common/file_io.hpp"
+#include "parallax/convert/framed.hpp"
 #include "parallax/convert/layer_index.hpp"
 
-// An index is a checksum of the rest, then records in zstd frames. See docs/internals/storage.md.
 namespace brolga::parallax {
 
 namespace {
-
-constexpr size_t checksum_size = 8;
-constexpr size_t frame_size = 1 << 20;
-/// A frame ends with the record that fills it, and the largest record is an entry's text.
-constexpr size_t max_frame_size = 32 << 20;
 
 /// Blocks can only be shared between images that agree in all of this. The number changes with the
 /// index's format, and with any change to how a tar header becomes an entry. Under number 1, a
@@ -24,107 +17,11 @@ std::string signature(const ConvertSettings& settings) {
                        settings.compress_data, settings.block_size);
 }
 
-std::string checksum_text(std::string_view frames) {
-    return fmt::format("{:08x}", checksum(frames));
-}
-
 void require(bool condition) {
     if (!condition) {
         throw BadInput("the layer index is damaged");
     }
 }
-
-/// Numbers are LEB128; a text is its length and its bytes. Neither straddles two frames.
-class Encoder {
-public:
-    void number(uint64_t value) {
-        if (pending_.size() >= frame_size) {
-            end_frame();
-        }
-        for (; value >= 0x80; value >>= 7) {
-            pending_ += static_cast<char>(value | 0x80);
-        }
-        pending_ += static_cast<char>(value);
-    }
-
-    void text(std::string_view value) {
-        number(value.size());
-        pending_ += value;
-    }
-
-    void end_frame() {
-        std::string frame(ZSTD_compressBound(pending_.size()), '\0');
-        const size_t size =
-            ZSTD_compress(frame.data(), frame.size(), pending_.data(), pending_.size(), 1);
-        if (ZSTD_isError(size) != 0) {
-            throw Error("cannot compress the layer index");
-        }
-        frames_.append(frame, 0, size);
-        pending_.clear();
-    }
-
-    std::string finish() {
-        end_frame();
-        frames_.replace(0, checksum_size,
-                        checksum_text(std::string_view(frames_).substr(checksum_size)));
-        return std::move(frames_);
-    }
-
-private:
-    std::string pending_;
-    std::string frames_ = std::string(checksum_size, '0');
-};
-
-class Decoder {
-public:
-    explicit Decoder(std::string_view index) {
-        require(index.size() > checksum_size);
-        frames_ = index.substr(checksum_size);
-        require(index.starts_with(checksum_text(frames_)));
-    }
-
-    uint64_t number(uint64_t most = INT64_MAX) {
-        if (unread_.empty()) {
-            next_frame();
-        }
-        uint64_t value = 0;
-        for (int shift = 0;; shift += 7) {
-            require(!unread_.empty() && shift < 63);
-            const auto byte = static_cast<uint8_t>(unread_.front());
-            unread_.remove_prefix(1);
-            value |= uint64_t{byte & 0x7fU} << shift;
-            if (byte < 0x80) {
-                require(value <= most);
-                return value;
-            }
-        }
-    }
-
-    /// Valid until the next call.
-    std::string_view text() {
-        const uint64_t size = number();
-        require(size <= unread_.size());
-        const std::string_view value = unread_.substr(0, size);
-        unread_.remove_prefix(size);
-        return value;
-    }
-
-private:
-    void next_frame() {
-        const size_t length = ZSTD_findFrameCompressedSize(frames_.data(), frames_.size());
-        require(ZSTD_isError(length) == 0);
-        const auto size = ZSTD_getFrameContentSize(frames_.data(), length);
-        require(size <= max_frame_size);
-        frame_.resize(size);
-        require(ZSTD_decompress(frame_.data(), size, frames_.data(), length) == size);
-        frames_.remove_prefix(length);
-        unread_ = frame_;
-    }
-
-    std::string_view frames_;
-    std::string frame_;
-    std::string_view unread_;
-};
 
 std::vector<std::string> read_keys(Decoder& in, const ConvertSettings& settings) {
     require(in.text() == signature(settings));

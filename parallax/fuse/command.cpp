@@ -1,6 +1,7 @@
 #include "parallax/fuse/command.hpp"
 
 #include "base/layout.hpp"
+#include "parallax/squashfs/thin.hpp"
 
 namespace brolga::parallax::fuse {
 
@@ -17,6 +18,9 @@ std::string server_program(const std::string& configured) {
 std::vector<std::string> mount_command(const std::string& configured, const Image& image,
                                        const std::string& target) {
     std::string program = server_program(configured);
+    if (!program.ends_with(own_server) && is_thin_file(image.path)) {
+        program = server_program(std::string(own_server));
+    }
     const std::string offset = std::to_string(image.offset);
     if (program.ends_with(own_server)) {
         std::vector<std::string> command{program, image.path, target, offset};

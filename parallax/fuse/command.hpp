@@ -11,7 +11,7 @@ namespace brolga::parallax::fuse {
 std::string server_program(const std::string& configured);
 
 /// The command that mounts `image` on `target`, with every file the caller's, and stays in the
-/// foreground to serve it.
+/// foreground to serve it. A thin image is always served by brolga-fuse.
 std::vector<std::string> mount_command(const std::string& configured, const Image& image,
                                        const std::string& target);
 

@@ -53,7 +53,7 @@ struct Contents::File {
             throw BadInput(
                 fmt::format("one of its files exceeds the limit of {} blocks", max_file_blocks));
         }
-        if (count > 0 && inode.start > volume.super().bytes_used) {
+        if (count > 0 && !volume.contains(inode.start)) {
             throw BadInput("one of its files starts beyond its end");
         }
         for (uint64_t start = inode.start; starts.size() < count;) {

@@ -59,12 +59,21 @@ Volume::Volume(const std::string& path, uint64_t offset, bool is_stored)
     const uint64_t size = guard_.file_size() - std::min(offset, guard_.file_size());
     SqfsFile file(fd_.get(), name_, offset, size);
     super_ = read_superblock(file);
+    bases_ = file.open_bases(super_);
     idle_unpackers_.push_back(std::make_unique<Unpacker>(super_));
 }
 
 Volume::~Volume() = default;
 
+bool Volume::contains(uint64_t address) const {
+    return file_number(address) == 0 ? address <= super_.bytes_used
+                                     : file_number(address) <= bases_.size();
+}
+
 void Volume::read(uint64_t start, std::span<char> out) const {
+    if (file_number(start) != 0) {
+        return bases_.read(start, out);
+    }
     if (start > super_.bytes_used || out.size() > super_.bytes_used - start) {
         throw BadInput("it refers to data beyond its end");
     }
@@ -77,6 +86,9 @@ void Volume::read(uint64_t start, std::span<char> out) const {
 }
 
 void Volume::expect(uint64_t start, uint64_t size) const {
+    if (file_number(start) != 0) {
+        return bases_.expect(start, size);
+    }
     posix_fadvise(fd_.get(), static_cast<off_t>(offset_ + start), static_cast<off_t>(size),
                   POSIX_FADV_WILLNEED);
 }

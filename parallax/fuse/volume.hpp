@@ -13,6 +13,7 @@
 #include "base/fd.hpp"
 #include "parallax/fuse/cache.hpp"
 #include "parallax/fuse/change_guard.hpp"
+#include "parallax/squashfs/thin.hpp"
 
 // Serving a SquashFS image through FUSE. libsquashfs's readers belong to one thread, keep one block
 // and search from the start, so only its structures and decompressors are used here.
@@ -29,6 +30,7 @@ public:
 
     const sqfs_super_t& super() const { return super_; }
 
+    bool contains(uint64_t address) const;
     void read(uint64_t start, std::span<char> out) const;
     /// Asks the store for these bytes now, in one request, without waiting for them.
     void expect(uint64_t start, uint64_t size) const;
@@ -51,6 +53,7 @@ private:
     uint64_t offset_;
     mutable ChangeGuard guard_;
     sqfs_super_t super_{};
+    BaseFiles bases_;
     mutable Cache<MetadataBlock> metadata_{8 << 20};
     mutable std::mutex mutex_;
     mutable std::vector<std::unique_ptr<Unpacker>> idle_unpackers_;

@@ -56,7 +56,7 @@ public:
         if (start.size() == sif::header_size &&
             std::string_view(start).substr(sif::magic_at).starts_with(sif::magic)) {
             read_sif(start);
-        } else if (!start.starts_with("hsqs")) {
+        } else if (!start.starts_with("hsqs") && !start.starts_with(thin_magic)) {
             throw BadInput(start.empty() ? "it is empty" : "it is neither SquashFS nor SIF",
                            what_works);
         }

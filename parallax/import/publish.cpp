@@ -14,51 +14,40 @@ namespace brolga::parallax {
 namespace {
 
 constexpr int max_attempts = 3;
-constexpr size_t max_layer_index_bytes = size_t{2} << 30;
 
-Published convert_into(SourceImage& image, const Store& store, const Search& search,
+Published convert_into(NewImage& image, const Store& store, const Search& search,
                        const Options& options, const Publication& how) {
     const auto start = std::chrono::steady_clock::now();
     Generation generation(store, image.record(), options);
-    const std::vector<std::string> diff_ids = summarise_config(image.record().config).diff_ids;
-    const bool layered = !image.source().file && !diff_ids.empty();
-
-    std::optional<ReuseBase> base;
-    std::optional<ImageUse> base_use;
-    if (const auto relative = layered && !how.repair
-                                  ? find_relative(diff_ids, store, search, options)
-                                  : std::nullopt) {
-        base_use.emplace(*relative, Options{.launch = options.launch});
-        base = {relative->path(),
-                read_file_if_exists(relative->path(".layers"), max_layer_index_bytes).value_or("")};
-    }
-    const ConvertResult result =
-        image.write(generation.fd(), generation.directory(), std::move(base));
+    const ConvertResult result = image.write(generation, how.repair ? nullptr : &search);
     generation.commit(result);
 
     const auto use = std::make_shared<ImageUse>(generation.image(), options);
     store.refresh(image.digest());
     if (auto rival = how.repair ? std::nullopt : store.image(image.digest())) {
-        return {{store, *rival}, use};
+        return {{store, *rival}, std::make_shared<ImageUse>(StoredImage{store, *rival}, options)};
     }
     generation.publish();
-    if (layered) {
-        enlist_as_relative(generation.image(), diff_ids);
+    const std::vector<BaseRecord>& bases = generation.image().record.bases;
+    if (!result.index.empty() || !bases.empty()) {
+        Relatives::enlist(generation.image());
     }
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    log::info(fmt::format("imported {} in {:.1f} s: {}{}", image.source().name, time.count(),
-                          human_size(result.image_bytes),
-                          result.reused_bytes > 0
-                              ? ", of which " + human_size(result.reused_bytes) + " reused"
-                              : ""));
+    log::info(fmt::format(
+        "imported {} in {:.1f} s: {}{}{}", image.name(), time.count(),
+        human_size(result.image_bytes),
+        result.reused_bytes > 0 ? ", of which " + human_size(result.reused_bytes) + " reused" : "",
+        bases.empty()
+            ? ""
+            : ", with the rest reused in place from " + short_digest(bases.back().digest)));
     return {generation.image(), use};
 }
 
 }  // namespace
 
-std::optional<Published> publish(SourceImage& image, const Store& store, const Search& search,
+std::optional<Published> publish(NewImage& image, const Store& store, const Search& search,
                                  const Options& options, const Publication& how) {
-    const std::string& name = image.source().name;
+    const std::string& name = image.name();
     for (int attempt = 1; !how.is_stored(); ++attempt) {
         try {
             auto lease =

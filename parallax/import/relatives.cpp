@@ -1,11 +1,9 @@
 #include "parallax/import/relatives.hpp"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 
-#include "base/error.hpp"
 #include "base/log.hpp"
 #include "parallax/common/files.hpp"
 #include "parallax/squashfs/compressor.hpp"
@@ -14,92 +12,138 @@ namespace brolga::parallax {
 
 namespace {
 
-constexpr size_t max_bases_compared = 64;
+constexpr size_t max_relatives_compared = 64;
+constexpr size_t max_layer_index_bytes = size_t{2} << 30;
+/// Beside so much more, a base saves little. It would use up one of the three files that later
+/// images on top of this one can have.
+constexpr uint64_t max_growth = 10;
 
 /// The start of the entries in "bases" for images that are built on the same first layer.
-std::string base_prefix(const std::vector<std::string>& diff_ids) {
+std::string entry_prefix(const std::vector<std::string>& diff_ids) {
     return digest_hex(diff_ids.at(0)) + ",";
 }
 
-/// Blocks are copied unread, on the word of a diff ID that any image may claim. What others read
-/// and run must therefore take none from a private store, or one that somebody else can write to.
-std::vector<Store> stores_to_reuse(const Store& target, const Search& search,
-                                   const Options& options) {
-    std::vector<Store> stores = search.stores();
-    // What a user imports does not depend on a colleague, who may take the store away.
-    std::erase_if(stores, [&](const Store& store) {
-        return options.kind_of(store.directory()) == StoreKind::added;
-    });
-    if (options.is_site_store(target.directory()) || target.audience() != Audience::owner) {
-        std::erase_if(stores, [&](const Store& store) {
-            return store.directory() != target.directory() &&
-                   (!options.is_site_store(store.directory()) ||
-                    store.audience() == Audience::group);
-        });
+/// The newest first.
+std::vector<std::string> enlisted_digests(const Store& store, const std::string& prefix) {
+    std::vector<std::pair<time_t, std::string> > entries;
+    for (const std::string& name : list_directory(store.path("bases"))) {
+        if (const auto status =
+                name.starts_with(prefix) ? status_of(store.path("bases/" + name)) : std::nullopt) {
+            entries.emplace_back(status->st_mtime, "sha256:" + name.substr(prefix.size()));
+        }
     }
-    return stores;
-}
-
-bool is_compressed_with(Compressor compressor, const std::string& path, uint64_t size) {
-    try {
-        const Fd fd = open_file(path, O_RDONLY);
-        SqfsFile file(fd.get(), path, 0, size);
-        return read_superblock(file).compression_id == compressor_id(compressor);
-    } catch (const Error&) {
-        return false;
+    std::sort(entries.rbegin(), entries.rend());
+    std::vector<std::string> digests;
+    for (size_t index = 0; index < std::min(entries.size(), max_relatives_compared); ++index) {
+        digests.push_back(entries[index].second);
     }
+    return digests;
 }
 
 }  // namespace
 
-std::optional<StoredImage> find_relative(const std::vector<std::string>& diff_ids,
-                                         const Store& target, const Search& search,
-                                         const Options& options) {
-    std::optional<StoredImage> best;
-    long most = 0;
-    const std::string prefix = base_prefix(diff_ids);
-    for (const Store& store : stores_to_reuse(target, search, options)) {
+Relatives::Relatives(const StoredImage& image, const Search& search, const Options& options)
+    : image_(image),
+      options_(options),
+      diff_ids_(summarise_config(image.record.config).diff_ids),
+      layers_(parse_manifest(image.record.manifest).layers) {
+    for (const Store& store : search.stores()) {
+        // Blocks are taken unread, on the word of a diff ID that any image may claim. Nor should
+        // what a user imports depend on a colleague, who may take the store away.
+        if (diff_ids_.empty() || options.kind_of(store.directory()) == StoreKind::added ||
+            !may_lend_blocks(store, image.store, options)) {
+            continue;
+        }
         try {
-            std::vector<std::pair<time_t, std::string>> relatives;
-            for (const std::string& name : list_directory(store.path("bases"))) {
-                const auto status = name.starts_with(prefix)
-                                        ? status_of(store.path("bases/" + name))
-                                        : std::nullopt;
-                if (status) {
-                    relatives.emplace_back(status->st_mtime,
-                                           "sha256:" + name.substr(prefix.size()));
-                }
-            }
-            std::sort(relatives.rbegin(), relatives.rend());
-            relatives.resize(std::min(relatives.size(), max_bases_compared));
-            for (const auto& [time, digest] : relatives) {
-                const auto record = store.image(digest);
-                if (!record || record->may_hold_foreign_bytes() ||
-                    access(store.image_file(*record, ".layers").c_str(), R_OK) != 0) {
-                    continue;
-                }
-                const std::vector<std::string> theirs = summarise_config(record->config).diff_ids;
-                const long shared =
-                    std::mismatch(theirs.begin(), theirs.end(), diff_ids.begin(), diff_ids.end())
-                        .first -
-                    theirs.begin();
-                if (shared > most && is_compressed_with(options.conversion.compressor,
-                                                        store.image_file(*record), record->size)) {
-                    most = shared;
-                    best = StoredImage{store, *record};
-                }
+            for (const std::string& digest : enlisted_digests(store, entry_prefix(diff_ids_))) {
+                consider(store, digest);
             }
         } catch (const Error& error) {
             log::debug(error.what());
         }
     }
-    return best;
 }
 
-void enlist_as_relative(const StoredImage& image, const std::vector<std::string>& diff_ids) {
-    touch(image.store.make_directory("bases") + "/" + base_prefix(diff_ids) +
-              digest_hex(image.record.digest),
-          image.store.file_mode());
+void Relatives::consider(const Store& store, const std::string& digest) {
+    const auto record =
+        considered_.insert(store.path(digest)).second ? store.image(digest) : std::nullopt;
+    if (!record || record->may_hold_foreign_bytes() ||
+        compressor_of(store.image_file(*record)) != options_.conversion.compressor) {
+        return;
+    }
+    const std::vector<std::string> ids = summarise_config(record->config).diff_ids;
+    const std::vector<Descriptor> layers = parse_manifest(record->manifest).layers;
+    size_t shared = 0;
+    while (shared < std::min({ids.size(), layers.size(), diff_ids_.size(), layers_.size()}) &&
+           ids[shared] == diff_ids_[shared] && layers[shared].estargz == layers_[shared].estargz) {
+        ++shared;
+    }
+    candidates_.push_back({{store, *record}, shared, shared == ids.size()});
+    // However many rebuilds have come since, their base is still found.
+    for (const BaseRecord& base : record->bases) {
+        if (base.store.empty()) {
+            consider(store, base.digest);
+        }
+    }
+}
+
+std::optional<StoredImage> Relatives::best_base() const {
+    const Candidate* best = nullptr;
+    for (const Candidate& each : candidates_) {
+        const ImageRecord& record = each.image.record;
+        // Two images that rested on each other could never be removed.
+        const bool is_circular =
+            record.digest == image_.record.digest ||
+            std::any_of(record.bases.begin(), record.bases.end(), [&](const BaseRecord& base) {
+                return base.digest == image_.record.digest;
+            });
+        // Of equals, the one with the fewest files.
+        const bool is_better =
+            best == nullptr || std::pair(each.shared_layers, best->image.record.bases.size()) >
+                                   std::pair(best->shared_layers, record.bases.size());
+        if (each.has_no_others && is_better && !is_circular &&
+            can_be_base(each.image, image_.store, options_)) {
+            best = &each;
+        }
+    }
+    uint64_t below = 0;
+    uint64_t above = 0;
+    for (size_t position = 0; best != nullptr && position < layers_.size(); ++position) {
+        (position < best->shared_layers ? below : above) += layers_[position].size;
+    }
+    return best != nullptr && above / max_growth < below ? std::optional(best->image)
+                                                         : std::nullopt;
+}
+
+void Relatives::offer_blocks(ConvertRequest& request) {
+    const size_t below = request.base ? request.base->layers : 0;
+    const StoredImage* best = nullptr;
+    size_t most = 0;
+    for (const auto& [image, shared, has_no_others] : candidates_) {
+        // A thin image's file and index have only the layers above its base.
+        const size_t first =
+            std::max(below, image.record.bases.empty() ? 0 : image.record.bases.back().layers);
+        if (shared > first + most && access(image.path(".layers").c_str(), R_OK) == 0) {
+            most = shared - first;
+            best = &image;
+        }
+    }
+    request.relative.reset();
+    if (best != nullptr) {
+        use_.emplace(*best, Options{.launch = options_.launch});
+        request.relative = {
+            best->path(),
+            read_file_if_exists(best->path(".layers"), max_layer_index_bytes).value_or("")};
+    }
+}
+
+void Relatives::enlist(const StoredImage& image) {
+    const auto& [store, record] = image;
+    if (const auto diff_ids = summarise_config(record.config).diff_ids; !diff_ids.empty()) {
+        touch(store.make_directory("bases") + "/" + entry_prefix(diff_ids) +
+                  digest_hex(record.digest),
+              store.file_mode());
+    }
 }
 
 }  // namespace brolga::parallax

@@ -1,21 +1,46 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "parallax/convert/convert.hpp"
 #include "parallax/import/search.hpp"
+#include "parallax/store/image_use.hpp"
 
-// Finding the stored images that share layers with a new one.
 namespace brolga::parallax {
 
-/// The stored image with the store's compressor that shares the most lower layers; the newest, of
-/// equals. Only those count whose blocks may go into `target`.
-std::optional<StoredImage> find_relative(const std::vector<std::string>& diff_ids,
-                                         const Store& target, const Search& search,
-                                         const Options& options);
+/// The stored images that start with the same layer as a new one, have its compressor, and whose
+/// blocks may go into its store.
+class Relatives {
+public:
+    Relatives(const StoredImage& image, const Search& search, const Options& options);
 
-/// Lets later images find a stored one.
-void enlist_as_relative(const StoredImage& image, const std::vector<std::string>& diff_ids);
+    /// The largest one whose layers are all the new image's, and on which that may rest.
+    std::optional<StoredImage> best_base() const;
+    /// Gives `request` the one that shares the most layers above its base, to copy from; the
+    /// newest, of equals. That one is kept while this object lives.
+    void offer_blocks(ConvertRequest& request);
+
+    /// Lets later images find a stored one.
+    static void enlist(const StoredImage& image);
+
+private:
+    struct Candidate {
+        StoredImage image;
+        size_t shared_layers;
+        bool has_no_others;
+    };
+    void consider(const Store& store, const std::string& digest);
+
+    const StoredImage image_;
+    const Options& options_;
+    const std::vector<std::string> diff_ids_;
+    const std::vector<Descriptor> layers_;
+    std::vector<Candidate> candidates_;
+    std::set<std::string> considered_;
+    std::optional<ImageUse> use_;
+};
 
 }  // namespace brolga::parallax

@@ -144,6 +144,15 @@ std::optional<StoredImage> Search::by_digest(const std::string& digest) const {
     return chosen ? by_manifest(chosen->digest) : std::nullopt;
 }
 
+std::optional<StoredImage> Search::derived(const std::string& digest) const {
+    for (const Store& store : stores_) {
+        if (auto record = store.image_apart_from_bases(digest); record && record->is_derived) {
+            return StoredImage{store, std::move(*record)};
+        }
+    }
+    return std::nullopt;
+}
+
 std::vector<StoredImage> Search::every_platform(const std::string& digest) const {
     std::vector<StoredImage> found;
     for (const Descriptor& image : images_in(digest)) {

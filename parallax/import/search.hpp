@@ -33,7 +33,9 @@ public:
 
     /// The image for our platform, by its own digest or its index's.
     std::optional<StoredImage> by_digest(const std::string& digest) const;
-    /// The same for every platform, once each.
+    /// A derived image whose own files are whole, whatever has become of its bases.
+    std::optional<StoredImage> derived(const std::string& digest) const;
+    /// As `by_digest` for every platform, once each.
     std::vector<StoredImage> every_platform(const std::string& digest) const;
     /// Throws for a short name that an added store may have, if that store cannot be read.
     std::optional<Named> by_name(const SourceName& source) const;

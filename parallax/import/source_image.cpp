@@ -14,6 +14,7 @@
 #include "parallax/common/errors.hpp"
 #include "parallax/common/progress.hpp"
 #include "parallax/image_file/image_file.hpp"
+#include "parallax/import/relatives.hpp"
 
 namespace brolga::parallax {
 
@@ -79,31 +80,54 @@ void SourceImage::read_documents() {
     }
 }
 
-ConvertResult SourceImage::write(int fd, const std::string& scratch_directory,
-                                 std::optional<ReuseBase> base) {
+ConvertResult SourceImage::write(int fd, const std::string& scratch_directory) {
     read_documents();
     if (source_.file) {
         log::info("rewriting " + source_.name);
         return rewrite_image_file(*source_.file, fd, options_.conversion, &interrupted);
     }
-    ConvertRequest request{.config_json = config_,
-                           .settings = options_.conversion,
-                           .base = std::move(base),
-                           .spool_directory = options_.temporary_directory(),
-                           .cancel = &interrupted};
-    for (const Descriptor& layer : manifest_.layers) {
-        request.layers.push_back({layer.digest, layer.size,
-                                  summary_.diff_ids[request.layers.size()], layer.estargz,
-                                  [this, &layer] { return source_.open(layer); }});
+    return convert_layers({}, fd, scratch_directory);
+}
+
+ConvertResult SourceImage::write(Generation& generation, const Search* search) {
+    if (source_.file || search == nullptr) {
+        return write(generation.fd(), generation.directory());
+    }
+    Relatives relatives(generation.image(), *search, options_);
+    ConvertRequest request;
+    if (const auto base = relatives.best_base()) {
+        request.base = generation.rest_on(*base, options_);
+    }
+    relatives.offer_blocks(request);
+    try {
+        return convert_layers(std::move(request), generation.fd(), generation.directory());
+    } catch (const DamagedBase& damage) {
+        log::warn(fmt::format("{}; reading its layers again", damage.what()));
+        generation.drop_base();
+        return write(generation.fd(), generation.directory());
+    }
+}
+
+ConvertResult SourceImage::convert_layers(ConvertRequest request, int fd,
+                                          const std::string& scratch_directory) {
+    request.config_json = config_;
+    request.settings = options_.conversion;
+    request.spool_directory = options_.temporary_directory();
+    request.cancel = &interrupted;
+    const size_t below = request.base ? request.base->layers : 0;
+    for (size_t position = below; position < manifest_.layers.size(); ++position) {
+        const Descriptor& layer = manifest_.layers[position];
+        request.layers.push_back({layer.digest, layer.size, summary_.diff_ids[position],
+                                  layer.estargz, [this, &layer] { return source_.open(layer); }});
     }
     std::vector<Descriptor> needed;
     uint64_t bytes = 0;
     for (const size_t position : layers_to_open(request)) {
-        needed.push_back(manifest_.layers[position]);
+        needed.push_back(manifest_.layers[below + position]);
         bytes += needed.back().size;
     }
     log::info(fmt::format("importing {}: {} in {} {}layer{}", source_.name, human_size(bytes),
-                          needed.size(), request.base ? "new " : "",
+                          needed.size(), request.base || request.relative ? "new " : "",
                           needed.size() == 1 ? "" : "s"));
     Progress progress(source_.name);
     const Deadline deadline = Deadline::after(options_.import_timeout);

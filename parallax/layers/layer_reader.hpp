@@ -21,6 +21,8 @@ public:
     bool next(Header& header);
     /// Of the member that `next` gave last.
     Content& content() { return tar_; }
+    /// As `TarReader::stored_size`.
+    uint64_t stored_size() const { return tar_.stored_size(); }
 
     uint64_t blob_bytes() const { return stream_->blob_bytes(); }
     /// With this layer's bytes so far.

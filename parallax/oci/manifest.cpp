@@ -146,6 +146,14 @@ bool Descriptor::is_index() const {
            media_type == "application/vnd.docker.distribution.manifest.list.v2+json";
 }
 
+std::string oci_layer_type(const std::string& type) {
+    const std::string docker = "application/vnd.docker.image.rootfs.diff.tar";
+    const std::string oci = "application/vnd.oci.image.layer.v1.tar";
+    return type == docker                   ? oci
+           : type.starts_with(docker + ".") ? oci + "+" + type.substr(docker.size() + 1)
+                                            : type;
+}
+
 Manifest parse_manifest(std::string_view text) {
     return read_json(text, "the image's manifest", read_manifest);
 }

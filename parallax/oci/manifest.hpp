@@ -40,6 +40,12 @@ struct Descriptor {
     bool is_index() const;
 };
 
+/// Of the one "layer" of an image that was a .sqsh or .sif file, which is no tar archive.
+inline constexpr const char* image_file_layer_type = "application/vnd.brolga.image-file";
+/// OCI's name for one of Docker's layer types, which an OCI manifest may not list; any other as it
+/// is.
+std::string oci_layer_type(const std::string& type);
+
 /// An image's manifest, or an index of them.
 struct Manifest {
     bool is_index = false;

@@ -17,6 +17,7 @@
 #include "parallax/import/admission.hpp"
 #include "parallax/import/open_source.hpp"
 #include "parallax/import/publish.hpp"
+#include "parallax/import/source_image.hpp"
 #include "parallax/store/given_names.hpp"
 
 namespace brolga::parallax {

@@ -25,6 +25,11 @@ AcquiredImage start_job(const Pulled& pulled, const std::string& pinned_digest,
         (starts_once || options.job_may_run_again)) {
         const auto& [store, record] = pulled.image;
         unmark_queued(store, record.digest, options.pin_token);
+        for (const StoredBase& base : bases_of(pulled.image)) {
+            if (base.is_elsewhere()) {
+                unmark_queued(base.store, base.record.digest, options.pin_token);
+            }
+        }
         // The rest of an array may need the index's other platforms.
         if (starts_once && !pinned_digest.empty() && pinned_digest != record.digest) {
             unmark_queued(store, pinned_digest, options.pin_token);

@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "parallax/common/sha256.hpp"
+#include "parallax/derive/deriver.hpp"
 #include "parallax/import/enforce.hpp"
 #include "parallax/import/open_source.hpp"
 #include "parallax/import/publish.hpp"
@@ -167,6 +168,12 @@ Pulled import(Resolution resolution, const Store& store, Search& search, const O
     }
     if (found) {
         return *found;
+    }
+    if (const auto derived = resolution.digest.empty() || resolution.is_remote()
+                                 ? std::nullopt
+                                 : search.derived(resolution.digest)) {
+        const auto [image, use] = Deriver(store, search, options).repair(*derived, mode.repair);
+        return {resolution.name, resolution.digest, resolution.digest, image, true, use};
     }
     std::unique_ptr<Source> source;
     try {

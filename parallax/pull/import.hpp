@@ -47,7 +47,8 @@ struct ImportMode {
     bool renew_sboms = false;
 };
 
-/// Asks the source, and imports its image unless a store has that, once for all who want it.
+/// Asks the source, and imports its image unless a store has that, once for all who want it. A
+/// derived image has no source, and is repaired instead.
 Pulled import(Resolution resolution, const Store& store, Search& search, const Options& options,
               ImportMode mode = {});
 

@@ -21,6 +21,11 @@ Pin protect(const std::string& digest, const Search& search, const Options& opti
     for (const auto& [store, record] : search.every_platform(digest)) {
         if (options.job_may_queue) {
             mark_queued(store, record.digest, options.pin_token);
+            for (const StoredBase& base : bases_of({store, record})) {
+                if (base.is_elsewhere()) {
+                    mark_queued(base.store, base.record.digest, options.pin_token);
+                }
+            }
         }
         // As for an `ImageUse`, the mark comes first.
         if (!options.job_may_queue || status_of(store.path(Store::record_file(record.digest)))) {
@@ -96,6 +101,14 @@ Pin pin_resolved(Resolution resolution, Search& search, const Options& options) 
     if (Pin pin = resolution.digest.empty() ? Pin{} : protect(resolution.digest, search, options);
         pin.state == Pin::State::stored) {
         return pin;
+    }
+    if (const auto derived =
+            resolution.digest.empty() ? std::nullopt : search.derived(resolution.digest);
+        derived && !options.import_store.empty()) {
+        // Its base has gone, and acquiring it will repair that.
+        return {.state = Pin::State::in_registry,
+                .digest = resolution.digest,
+                .config = parse_image_config(derived->record.config)};
     }
     if (resolution.source.kind != Kind::podman) {
         return ask_source(resolution, search, options);

@@ -78,7 +78,8 @@ Pulled pull(const std::string& source, const Options& options, PullMode mode) {
         throw Error("there is no store to import into",
                     "give --store DIR, or set EDF_IMAGESTORE to a directory");
     }
-    if (mode.repair && resolution.query.name.kind == SourceName::Kind::digest) {
+    if (mode.repair && resolution.query.name.kind == SourceName::Kind::digest &&
+        !search.derived(resolution.digest)) {
         resolution.source = source_of_digest(resolution.digest, search, options);
     }
     Pulled pulled = import(resolution, Store::create(options.import_store, options), search,

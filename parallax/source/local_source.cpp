@@ -161,7 +161,7 @@ void read_podman(LocalSource& source, const std::string& image, const Options& o
 void read_image_file(LocalSource& source, const std::string& path) {
     const Image& image = source.file.emplace(open_image_file(path));
     const Extent whole{path, 0, std::filesystem::file_size(path)};
-    const Descriptor layer{"application/vnd.brolga.image-file", whole.digest(), whole.size};
+    const Descriptor layer{image_file_layer_type, whole.digest(), whole.size};
     const Descriptor config =
         source.add_document(with_diff_id(image_config_json(image.config), layer.digest));
     source.digest = source.add_document(manifest_json(config, {layer})).digest;

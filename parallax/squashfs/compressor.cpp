@@ -1,5 +1,6 @@
 #include "parallax/squashfs/compressor.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <lzo/lzo1x.h>
 #include <sqfs/error.h>
@@ -91,6 +92,19 @@ SqfsObject<sqfs_compressor_t> make_lzo_decompressor() {
 
 SQFS_COMPRESSOR compressor_id(Compressor compressor) {
     return facts_of(compressor).id;
+}
+
+std::optional<Compressor> compressor_of(const std::string& path) try {
+    const Fd fd = open_file(path, O_RDONLY);
+    SqfsFile file(fd.get(), path, 0, UINT64_MAX);
+    const int id = read_superblock(file).compression_id;
+    const auto* found = std::find_if(compressors.begin(), compressors.end(),
+                                     [&](const CompressorFacts& facts) { return facts.id == id; });
+    return found == compressors.end()
+               ? std::nullopt
+               : std::optional(static_cast<Compressor>(found - compressors.begin()));
+} catch (const Error&) {
+    return std::nullopt;
 }
 
 SqfsObject<sqfs_compressor_t> make_compressor(const ConvertSettings& settings) {

@@ -13,5 +13,7 @@ SqfsObject<sqfs_compressor_t> make_compressor(const ConvertSettings& settings);
 /// For any SquashFS 4 image, including LZO, which is Enroot's default and which libsquashfs lacks.
 SqfsObject<sqfs_compressor_t> make_decompressor(const sqfs_super_t& super);
 SQFS_COMPRESSOR compressor_id(Compressor compressor);
+/// Of a file that Brolga wrote; nothing if it cannot be read.
+std::optional<Compressor> compressor_of(const std::string& path);
 
 }  // namespace brolga::parallax

@@ -40,21 +40,25 @@ ImageWriter::ImageWriter(int fd, const ConvertSettings& settings, ProgressCheck 
     map_.end = file_.size();
 }
 
-ConvertResult ImageWriter::finish(const FileTree& tree) {
+ConvertResult ImageWriter::finish(const FileTree& tree, const std::vector<BaseLink>& bases) {
     file_.set_size(map_.end);
     ConvertResult result = write_tables(tree, map_, file_, *compressor_, super_, check_progress_);
     // libsquashfs sets this with any fragment, but the ends of large files are not in fragments.
     super_.flags &= ~SQFS_FLAG_ALWAYS_FRAGMENTS;
     super_.bytes_used = file_.size();
+    std::string tail = bases.empty() ? "" : thin_trailer(bases);
     // A loop device needs whole sectors.
-    const std::string padding(-super_.bytes_used % SQFS_DEVBLK_SIZE, '\0');
-    write_output(fd_, super_.bytes_used, padding);
-    result.image_bytes = super_.bytes_used + padding.size();
+    tail.append(-(super_.bytes_used + tail.size()) % SQFS_DEVBLK_SIZE, '\0');
+    write_output(fd_, super_.bytes_used, tail);
+    result.image_bytes = super_.bytes_used + tail.size();
     if (ftruncate(fd_, static_cast<off_t>(result.image_bytes)) != 0) {
         throw SystemError("cannot write the image");
     }
     // Last, so that an unfinished file is never taken for an image.
     file_.check(sqfs_super_write(&super_, &file_));
+    if (!bases.empty()) {
+        write_output(fd_, 0, thin_magic);
+    }
     return result;
 }
 

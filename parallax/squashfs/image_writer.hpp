@@ -19,8 +19,9 @@ public:
     DataMap& map() { return map_; }
 
     /// Writes the tables and the superblock, once every file of `tree` has its data in `map`.
-    /// Leaves out device nodes, which an unprivileged mount could not open.
-    ConvertResult finish(const FileTree& tree);
+    /// Leaves out device nodes, which an unprivileged mount could not open. With `bases`, the file
+    /// is a thin one.
+    ConvertResult finish(const FileTree& tree, const std::vector<BaseLink>& bases = {});
 
 private:
     int fd_;

@@ -30,6 +30,11 @@ SqfsFile::SqfsFile(int fd, std::string name, uint64_t start, uint64_t size)
             const bool whole = offset <= self.size_ && count <= self.size_ - offset &&
                                read_up_to(self.fd_, self.start_ + offset,
                                           static_cast<char*>(buffer), count, self.name_) == count;
+            if (whole && offset == 0 &&
+                std::string_view(static_cast<char*>(buffer), count).starts_with(thin_magic)) {
+                self.is_thin_ = true;
+                std::copy_n("hsqs", thin_magic.size(), static_cast<char*>(buffer));
+            }
             return whole ? 0 : SQFS_ERROR_OUT_OF_BOUNDS;
         });
     };

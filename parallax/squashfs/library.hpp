@@ -9,6 +9,8 @@
 #include <new>
 #include <string>
 
+#include "parallax/squashfs/thin.hpp"
+
 // What libsquashfs needs from C++.
 namespace brolga::parallax {
 
@@ -41,6 +43,12 @@ public:
 
     uint64_t size() const { return size_; }
     void set_size(uint64_t size) { size_ = size; }
+    /// Once the superblock has been read. libsquashfs is shown the usual magic number.
+    bool is_thin() const { return is_thin_; }
+    /// None unless it is thin.
+    BaseFiles open_bases(const sqfs_super_t& super) const {
+        return is_thin_ ? BaseFiles(fd_, name_, start_ + super.bytes_used) : BaseFiles();
+    }
     /// Throws for the negative result of a libsquashfs call that used this file: what the system
     /// said if reading or writing failed, else `BadInput`. Gives any other result back.
     int check(int result);
@@ -53,6 +61,7 @@ private:
     std::string name_;
     uint64_t start_;
     uint64_t size_;
+    bool is_thin_ = false;
     std::exception_ptr failure_;
 };
 

@@ -55,72 +55,50 @@ uint64_t size_of(const sqfs_inode_generic_t& inode) {
 
 }  // namespace
 
-// libsquashfs's own data reader searches the list of blocks from its start on every call.
-class SquashfsReader::FileContent final : public Content {
-public:
-    FileContent(SquashfsReader& reader, const sqfs_inode_generic_t& inode)
-        : reader_(reader), inode_(inode), left_(size_of(inode)) {
-        sqfs_inode_get_file_block_start(&inode, &next_start_);
-    }
-
-    void read(char* buffer, size_t size) override {
-        while (size > 0) {
-            if (unread_.empty()) {
-                next_block();
-            }
-            const size_t count = unread_.copy(buffer, size);
-            unread_.remove_prefix(count);
-            buffer += count;
-            size -= count;
+void SquashfsReader::FileContent::read(char* buffer, size_t size) {
+    while (size > 0) {
+        if (unread_.empty()) {
+            next_block();
         }
+        const size_t count = unread_.copy(buffer, size);
+        unread_.remove_prefix(count);
+        buffer += count;
+        size -= count;
     }
+}
 
-    bool skip_hole(size_t size) override {
-        const bool is_hole = unread_.empty() && size == reader_.super_.block_size &&
-                             size <= left_ &&
-                             next_index_ < sqfs_inode_get_file_block_count(&inode_) &&
-                             SQFS_IS_SPARSE_BLOCK(inode_.extra[next_index_]);
-        if (is_hole) {
-            ++next_index_;
-            left_ -= size;
-        }
-        return is_hole;
+bool SquashfsReader::FileContent::skip_hole(size_t size) {
+    const bool is_hole = unread_.empty() && size == reader_.super_.block_size && size <= left_ &&
+                         next_index_ < placement_.blocks.size() &&
+                         SQFS_IS_SPARSE_BLOCK(placement_.blocks[next_index_]);
+    if (is_hole) {
+        ++next_index_;
+        left_ -= size;
     }
+    return is_hole;
+}
 
-private:
-    void next_block() {
-        const size_t wanted = std::min<uint64_t>(left_, reader_.super_.block_size);
-        if (next_index_ < sqfs_inode_get_file_block_count(&inode_)) {
-            const uint32_t stored_size = inode_.extra[next_index_++];
-            if (SQFS_IS_SPARSE_BLOCK(stored_size)) {
-                block_.assign(wanted, '\0');
-            } else {
-                reader_.read_block(next_start_, stored_size, block_);
-            }
-            next_start_ += SQFS_ON_DISK_BLOCK_SIZE(stored_size);
-            unread_ = block_;
+void SquashfsReader::FileContent::next_block() {
+    const size_t wanted = std::min<uint64_t>(left_, reader_.super_.block_size);
+    if (next_index_ < placement_.blocks.size()) {
+        const uint32_t stored_size = placement_.blocks[next_index_++];
+        if (SQFS_IS_SPARSE_BLOCK(stored_size)) {
+            block_.assign(wanted, '\0');
         } else {
-            sqfs_u32 number = 0;
-            sqfs_u32 offset = 0;
-            sqfs_inode_get_frag_location(&inode_, &number, &offset);
-            unread_ = reader_.fragment(number);
-            unread_.remove_prefix(std::min<size_t>(offset, unread_.size()));
+            reader_.read_block(next_start_, stored_size, block_);
         }
-        if (wanted == 0 || unread_.size() < wanted) {
-            throw BadInput("one of its data blocks is too short");
-        }
-        unread_ = unread_.substr(0, wanted);
-        left_ -= wanted;
+        next_start_ += SQFS_ON_DISK_BLOCK_SIZE(stored_size);
+        unread_ = block_;
+    } else {
+        unread_ = reader_.fragment(placement_.fragment_start, placement_.fragment_stored_size);
+        unread_.remove_prefix(std::min<size_t>(placement_.fragment_offset, unread_.size()));
     }
-
-    SquashfsReader& reader_;
-    const sqfs_inode_generic_t& inode_;
-    uint64_t left_;
-    sqfs_u64 next_start_ = 0;
-    size_t next_index_ = 0;
-    std::string block_;
-    std::string_view unread_;
-};
+    if (wanted == 0 || unread_.size() < wanted) {
+        throw BadInput("one of its data blocks is too short");
+    }
+    unread_ = unread_.substr(0, wanted);
+    left_ -= wanted;
+}
 
 SquashfsReader::SquashfsReader(int fd, const std::string& name, uint64_t start, uint64_t size)
     : file_(fd, name, start, size), super_(read_superblock(file_)) {
@@ -194,7 +172,7 @@ std::optional<std::string> SquashfsReader::read_file(std::string_view path) {
             fmt::format("its {} is larger than the limit of {} bytes", path, max_small_file));
     }
     std::string text(size_of(*inode), '\0');
-    FileContent(*this, *inode).read(text.data(), text.size());
+    FileContent(*this, placement_of(*inode)).read(text.data(), text.size());
     return text;
 }
 
@@ -234,7 +212,7 @@ void SquashfsReader::walk(const sqfs_inode_generic_t& inode, const std::string& 
         header.link.assign(reinterpret_cast<const char*>(inode.extra),
                            inode.data.slink.target_size);
     }
-    FileContent content(*this, inode);
+    FileContent content(*this, placement_of(inode));
     visit(header, content, inode.base.inode_number);
     if (kind != Kind::directory) {
         return;
@@ -290,7 +268,11 @@ void SquashfsReader::read_block(uint64_t start, uint32_t stored_size, std::strin
     }
     std::string& raw = SQFS_IS_BLOCK_COMPRESSED(stored_size) ? compressed_ : block;
     raw.resize(size);
-    file_.check(file_.read_at(&file_, start, raw.data(), size));
+    if (file_number(start) == 0) {
+        file_.check(file_.read_at(&file_, start, raw.data(), size));
+    } else {
+        (bases_ ? *bases_ : bases_.emplace(file_.open_bases(super_))).read(start, raw);
+    }
     if (SQFS_IS_BLOCK_COMPRESSED(stored_size)) {
         block.resize(super_.block_size);
         block.resize(file_.check(decompressor_->do_block(
@@ -299,17 +281,34 @@ void SquashfsReader::read_block(uint64_t start, uint32_t stored_size, std::strin
     }
 }
 
-const std::string& SquashfsReader::fragment(uint32_t number) {
-    if (!fragments_) {
-        fragments_ = own(sqfs_frag_table_create(0));
-        file_.check(sqfs_frag_table_read(fragments_.get(), &file_, &super_, decompressor_.get()));
+Placement SquashfsReader::placement_of(const sqfs_inode_generic_t& inode) {
+    if (size_of(inode) == 0) {
+        return {};
     }
-    if (cached_fragment_ != number) {
-        cached_fragment_.reset();
+    Placement placement{.size = size_of(inode),
+                        .blocks = {inode.extra, sqfs_inode_get_file_block_count(&inode)}};
+    sqfs_inode_get_file_block_start(&inode, &placement.start);
+    if (placement.blocks.size() * super_.block_size < placement.size) {
+        if (!fragments_) {
+            fragments_ = own(sqfs_frag_table_create(0));
+            file_.check(
+                sqfs_frag_table_read(fragments_.get(), &file_, &super_, decompressor_.get()));
+        }
+        sqfs_u32 number = 0;
+        sqfs_inode_get_frag_location(&inode, &number, &placement.fragment_offset);
         sqfs_fragment_t place{};
         file_.check(sqfs_frag_table_lookup(fragments_.get(), number, &place));
-        read_block(place.start_offset, place.size, fragment_);
-        cached_fragment_ = number;
+        placement.fragment_start = place.start_offset;
+        placement.fragment_stored_size = place.size;
+    }
+    return placement;
+}
+
+const std::string& SquashfsReader::fragment(uint64_t start, uint32_t stored_size) {
+    if (cached_fragment_ != start) {
+        cached_fragment_.reset();
+        read_block(start, stored_size, fragment_);
+        cached_fragment_ = start;
     }
     return fragment_;
 }

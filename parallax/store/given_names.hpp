@@ -13,4 +13,9 @@ std::string give_name(const Store& store, const std::string& name, const std::st
 /// The full form of a name that can be given; throws for any other text.
 std::string checked_given_name(const std::string& name);
 
+/// Notes that a derived image has lost this name, as nothing else would tell what it was. False
+/// for any other image.
+bool remember_former_name(const Store& store, const NameRecord& name);
+std::vector<std::string> former_names(const Store& store, const std::string& digest);
+
 }  // namespace brolga::parallax

@@ -5,16 +5,18 @@
 
 #include "parallax/common/options.hpp"
 #include "parallax/store/acquired_image.hpp"
+#include "parallax/store/bases.hpp"
 #include "parallax/store/marks.hpp"
 
 namespace brolga::parallax {
 
-/// Keeps a stored image from being removed, until this object goes.
+/// Keeps a stored image and its bases from being removed, until this object goes. If no registry
+/// can give the image again, it also renews their files' times, by which scratch is purged.
 class ImageUse {
 public:
     ImageUse(const StoredImage& image, const Options& options);
 
-    /// Null if the image is being removed.
+    /// Null if the image or a base is being removed.
     static std::shared_ptr<ImageUse> begin(const StoredImage& image, const Options& options);
 
     /// To be called about hourly.
@@ -22,6 +24,10 @@ public:
     const RunningMark& mark() const { return marks_.front(); }
 
 private:
+    void renew_files() const;
+
+    const StoredImage image_;
+    const std::vector<StoredBase> bases_;
     std::list<RunningMark> marks_;
 };
 

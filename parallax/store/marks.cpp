@@ -121,6 +121,10 @@ std::string named_mark(const std::string& digest, const std::string& name_file) 
     return mark_name(digest, Kind::named) + ",," + short_digest(sha256_digest(name_file));
 }
 
+std::string base_mark(const BaseRecord& base, const std::string& thin_directory) {
+    return named_mark(base.digest, thin_directory) + ",base:" + base.generation;
+}
+
 }  // namespace
 
 std::optional<Mark> parse_mark(const std::string& file) {
@@ -141,6 +145,8 @@ std::optional<Mark> parse_mark(const std::string& file) {
     } else if (const auto pid = parse_number<pid_t>(parts[2]); pid > 0 && parts[0] == "process") {
         mark.process = pid.value_or(0);
         mark.process_space = parts[1];
+    } else if (mark.kind == Kind::named && parts[0] == "base") {
+        mark.generation = parts[1];
     } else if (mark.kind == Kind::queued && parts[0] == "cluster") {
         mark.cluster = percent_decode(parts[1]).value_or("");
         if (!mark.cluster.empty()) {
@@ -251,6 +257,16 @@ void mark_named(const Store& store, const std::string& digest, const std::string
 
 void unmark_named(const Store& store, const std::string& digest, const std::string& name_file) {
     unlink(store.path(named_mark(digest, name_file)).c_str());
+}
+
+void mark_base(const Store& store, const BaseRecord& base, const std::string& thin_directory) {
+    if (!leave_mark(store, base_mark(base, thin_directory))) {
+        warn_unprotected(store, base.digest, "a thin image");
+    }
+}
+
+void unmark_base(const Store& store, const BaseRecord& base, const std::string& thin_directory) {
+    unlink(store.path(base_mark(base, thin_directory)).c_str());
 }
 
 }  // namespace brolga::parallax

@@ -25,6 +25,8 @@ struct Mark {
     std::string process_space;
     /// For a pin that Slurm can be asked about. Its process, if any, is sbatch or salloc.
     std::string cluster;
+    /// For a `named` mark that a thin image in another store has left: the generation it rests on.
+    std::string generation;
 };
 
 /// Nothing unless `file` is the name of a mark.
@@ -82,5 +84,9 @@ void unmark_queued(const Store& store, const std::string& digest, const std::str
 /// `name_file` is that name's path.
 void mark_named(const Store& store, const std::string& digest, const std::string& name_file);
 void unmark_named(const Store& store, const std::string& digest, const std::string& name_file);
+
+/// The same for the base of a thin image in another store, whose directory is `thin_directory`.
+void mark_base(const Store& store, const BaseRecord& base, const std::string& thin_directory);
+void unmark_base(const Store& store, const BaseRecord& base, const std::string& thin_directory);
 
 }  // namespace brolga::parallax

@@ -13,9 +13,8 @@ Neighbours::Neighbours(Store own, const Options& options) : own_(std::move(own))
     for (const auto* directories : {&options.stores, &options.unsearched_stores}) {
         for (const std::string& directory : *directories) {
             try {
-                std::error_code ignored;
                 auto store = Store::open(directory, options);
-                if (store && !std::filesystem::equivalent(directory, own_.directory(), ignored)) {
+                if (store && !store->is(own_)) {
                     others_.push_back(std::move(*store));
                 }
             } catch (const Error& error) {

@@ -101,6 +101,16 @@ auto unless_damaged(const Reader& read, bool must_be_whole = false) -> decltype(
     return std::nullopt;
 }
 
+void require_whole(const std::string& path, uint64_t size) {
+    // Opened, not just looked at: that proves the right to read it, and NFS checks with the server.
+    const Fd file = open_file(path, O_RDONLY | O_NOFOLLOW);
+    struct stat status {};
+    if (fstat(file.get(), &status) != 0 || static_cast<uint64_t>(status.st_size) != size) {
+        throw Error(
+            fmt::format("{} has {} bytes instead of {}", quote(path), status.st_size, size));
+    }
+}
+
 std::optional<std::string> read_small_file(const std::string& path) {
     try {
         return read_file_if_exists(path, max_record_bytes);
@@ -184,6 +194,11 @@ Store Store::strict() const {
     return copy;
 }
 
+bool Store::is(const Store& other) const {
+    std::error_code ignored;
+    return root_ == other.root_ || std::filesystem::equivalent(root_, other.root_, ignored);
+}
+
 Audience Store::audience() const {
     // A group that can read but not write is in the same position as the public.
     if ((mode_ & S_IROTH) != 0 || (mode_ & (S_IRGRP | S_IWGRP)) == S_IRGRP) {
@@ -246,8 +261,14 @@ std::string Store::image_file(const ImageRecord& image, const char* suffix) cons
     return path(image_directory(image.digest)) + "/" + image.generation + suffix;
 }
 
-std::optional<ImageRecord> Store::checked_image(const std::string& digest) const {
-    const std::string file = path(record_file(digest));
+std::string Store::base_file(const BaseRecord& base) const {
+    return fmt::format("{}/{}/{}.sqsh", base.store.empty() ? root_ : base.store + root_name,
+                       image_directory(base.digest), base.generation);
+}
+
+std::optional<ImageRecord> Store::checked_apart_from_bases(const std::string& digest,
+                                                           const char* record_name) const {
+    const std::string file = path(image_directory(digest) + "/" + record_name);
     const auto text = read_small_file(file);
     if (!text) {
         return std::nullopt;
@@ -256,14 +277,21 @@ std::optional<ImageRecord> Store::checked_image(const std::string& digest) const
     if (record.digest != digest) {
         throw Error(quote(file) + " describes another image");
     }
-    // Opened, not just looked at: that proves the right to read it, and NFS checks with the server.
-    const Fd image = open_file(image_file(record), O_RDONLY | O_NOFOLLOW);
-    struct stat status {};
-    if (fstat(image.get(), &status) != 0 || static_cast<uint64_t>(status.st_size) != record.size) {
-        throw Error(fmt::format("{} has {} bytes instead of {}", quote(image_file(record)),
-                                status.st_size, record.size));
+    require_whole(image_file(record), record.size);
+    return record;
+}
+
+std::optional<ImageRecord> Store::checked_image(const std::string& digest) const {
+    auto record = checked_apart_from_bases(digest);
+    for (size_t index = 0; record && index < record->bases.size(); ++index) {
+        require_whole(base_file(record->bases[index]), record->bases[index].size);
     }
     return record;
+}
+
+std::optional<ImageRecord> Store::image_apart_from_bases(const std::string& digest,
+                                                         const char* record_name) const {
+    return unless_damaged([&] { return checked_apart_from_bases(digest, record_name); });
 }
 
 std::optional<ImageRecord> Store::image(const std::string& digest) const {

@@ -28,6 +28,8 @@ public:
     Store strict() const;
 
     const std::string& directory() const { return directory_; }
+    /// Under any spelling of the directory.
+    bool is(const Store& other) const;
     Audience audience() const;
     uid_t owner() const { return owner_; }
     /// For new files.
@@ -47,13 +49,21 @@ public:
     static std::string image_directory(const std::string& digest);
     static std::string record_file(const std::string& digest);
     static std::string name_file(const std::string& name);
-    /// The path of the image's ".sqsh" or ".layers" file.
+    /// The path of one of the image's files.
     std::string image_file(const ImageRecord& image, const char* suffix = ".sqsh") const;
 
-    /// Only if its SquashFS file is there, and whole.
+    /// The path of a thin image's base, which may be in another store.
+    std::string base_file(const BaseRecord& base) const;
+
+    /// Only if its SquashFS file and those of its bases are there, and whole.
     std::optional<ImageRecord> image(const std::string& digest) const;
     /// Throws where `image` gives nothing, but for an image that has no record.
     std::optional<ImageRecord> checked_image(const std::string& digest) const;
+    /// As those two, but whatever has become of its bases. A removal may have renamed the record.
+    std::optional<ImageRecord> image_apart_from_bases(const std::string& digest,
+                                                      const char* record_name = "image.json") const;
+    std::optional<ImageRecord> checked_apart_from_bases(
+        const std::string& digest, const char* record_name = "image.json") const;
     /// Every digest that has a directory, whether or not it holds an image.
     std::vector<std::string> image_digests() const;
     std::optional<std::string> index(const std::string& digest) const;
@@ -89,6 +99,6 @@ struct StoredImage {
 };
 
 /// Of the files that are named after a generation.
-inline constexpr std::array generation_suffixes{".sqsh", ".layers"};
+inline constexpr std::array generation_suffixes{".sqsh", ".layers", ".outlines"};
 
 }  // namespace brolga::parallax

@@ -5,13 +5,12 @@
 #include <algorithm>
 #include <set>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "parallax/common/files.hpp"
-#include "parallax/common/sha256.hpp"
-#include "parallax/oci/manifest.hpp"
 #include "parallax/registry/settings.hpp"
-#include "parallax/store/evidence.hpp"
+#include "parallax/store/given_names.hpp"
 
 namespace brolga::parallax {
 
@@ -58,11 +57,19 @@ Selection select_digest(const Listing& listing, const std::string& start) {
 
 }  // namespace
 
+std::string history_of(const ListedImage& image) {
+    return !image.is_derived
+               ? ""
+               : image.origin + (image.former_names.empty()
+                                     ? ""
+                                     : ", formerly " + joined(image.former_names, " and "));
+}
+
 Listing list_store(const Store& store) {
     Listing listing;
     std::map<std::string, size_t> positions;
     for (const std::string& digest : store.image_digests()) {
-        const auto record = store.image(digest);
+        const auto record = store.image_apart_from_bases(digest);
         if (const auto status = record ? status_of(store.image_file(*record)) : std::nullopt) {
             positions[digest] = listing.images.size();
             listing.images.push_back({.digest = digest,
@@ -71,6 +78,12 @@ Listing list_store(const Store& store) {
                                       .size = record->size,
                                       .origin = record->origin,
                                       .may_hold_foreign_bytes = record->may_hold_foreign_bytes(),
+                                      .bases = record->bases,
+                                      .is_derived = record->is_derived,
+                                      .lacks_base = !record->bases.empty() && !store.image(digest),
+                                      .former_names = record->is_derived
+                                                          ? former_names(store, digest)
+                                                          : std::vector<std::string>(),
                                       .imported = status->st_mtime});
         }
     }
@@ -81,6 +94,7 @@ Listing list_store(const Store& store) {
                                              : store.manifests_of(name.digest)) {
             if (positions.contains(digest) && its_images.insert(positions[digest]).second) {
                 listing.images[positions[digest]].names.push_back(name);
+                std::erase(listing.images[positions[digest]].former_names, name.name);
             }
         }
         if (its_images.empty()) {
@@ -117,28 +131,6 @@ Selection select(const Listing& listing, const std::string& word, const Variable
                                : word.starts_with("sha256:")    ? word
                                                                 : "sha256:" + word;
     return chosen.empty() && digest.size() >= 13 ? select_digest(listing, digest) : chosen;
-}
-
-std::string verify_image(const Store& store, const std::string& digest) {
-    try {
-        const auto record = store.checked_image(digest);
-        if (!record) {
-            return "its record is missing";
-        }
-        if (sha256_digest(record->manifest) != digest ||
-            sha256_digest(record->config) != parse_manifest(record->manifest).config.digest) {
-            return "its manifest or configuration does not match its digest";
-        }
-        const std::string path = store.image_file(*record);
-        if (checksum_of(open_file(path, O_RDONLY).get(), path) != record->checksum) {
-            return quote(path) + " does not match its checksum";
-        }
-        return Evidence(store, digest).problem();
-    } catch (const Cancelled&) {
-        throw;
-    } catch (const Error& error) {
-        return error.what();
-    }
 }
 
 }  // namespace brolga::parallax

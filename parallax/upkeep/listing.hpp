@@ -9,7 +9,7 @@
 
 namespace brolga::parallax {
 
-/// A whole image in a store, with what is known about it.
+/// An image whose own files are whole, with what is known about it.
 struct ListedImage {
     std::string digest;
     std::string platform;
@@ -18,13 +18,22 @@ struct ListedImage {
     /// As in its record.
     std::string origin;
     bool may_hold_foreign_bytes = false;
+    std::vector<BaseRecord> bases;
+    bool is_derived = false;
+    /// It cannot run until it has been repaired or imported again.
+    bool lacks_base = false;
     std::vector<NameRecord> names;
+    /// Only a derived image remembers them.
+    std::vector<std::string> former_names;
     time_t imported = 0;
     /// Blank to a user who may not list the store's marks.
     Usage usage;
 
     time_t last_use() const { return std::max(imported, usage.last_use); }
 };
+
+/// For a derived image, such as "build:/src/app, formerly app:latest"; empty for any other.
+std::string history_of(const ListedImage& image);
 
 struct Listing {
     std::vector<ListedImage> images;
@@ -48,8 +57,5 @@ struct Selection {
 
 /// By name, by digest, or by at least six of a digest's first digits.
 Selection select(const Listing& listing, const std::string& word, const Variables& variables);
-
-/// What is wrong with a stored image, having read all of it; empty if nothing is.
-std::string verify_image(const Store& store, const std::string& digest);
 
 }  // namespace brolga::parallax

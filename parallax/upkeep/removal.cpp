@@ -14,6 +14,9 @@
 #include "parallax/import/open_source.hpp"
 #include "parallax/source/local_source.hpp"
 #include "parallax/source/source.hpp"
+#include "parallax/squashfs/thin.hpp"
+#include "parallax/store/bases.hpp"
+#include "parallax/store/given_names.hpp"
 
 namespace brolga::parallax {
 
@@ -27,6 +30,7 @@ Removal removal_of(const ListedImage& image) {
     for (const NameRecord& name : image.names) {
         removal.names.push_back(name.name);
     }
+    removal.history = history_of(image);
     return removal;
 }
 
@@ -61,21 +65,18 @@ bool still_has(const NameRecord& name, const std::string& image, const Options& 
     }
 }
 
-bool is_in_registry(const std::string& origin) {
-    try {
-        const SourceName source = parse_source(origin);
-        return source.kind == SourceName::Kind::registry && !source.reference.host.empty();
-    } catch (const Error&) {
-        return false;  // It was built.
-    }
-}
-
 /// A registry gives an image by its digest. A file or layout gives only what it holds now.
 bool can_be_imported_again(const ListedImage& image, const Options& options) {
-    return is_in_registry(image.origin) ||
+    return (!image.is_derived && is_in_registry(image.origin)) ||
            std::any_of(image.names.begin(), image.names.end(), [&](const NameRecord& name) {
                return is_in_registry(name.origin) || still_has(name, image.digest, options);
            });
+}
+
+bool rests_on(const ListedImage& image, const std::string& digest) {
+    return std::any_of(image.bases.begin(), image.bases.end(), [&](const BaseRecord& base) {
+        return base.digest == digest && base.store.empty();
+    });
 }
 
 bool is_same(const NameRecord& a, const NameRecord& b) {
@@ -130,6 +131,39 @@ std::vector<std::string> Remover::possible_images(const NameRecord& name) const 
 std::vector<Neighbours::Name> Remover::names_elsewhere(const std::string& digest) const {
     const auto found = names_elsewhere_.find(digest);
     return found == names_elsewhere_.end() ? std::vector<Neighbours::Name>() : found->second;
+}
+
+Remover::Dependants Remover::read_dependants() const {
+    Dependants dependants;
+    for (const std::string& digest : store_.image_digests()) {
+        // A record that is withdrawn may yet be put back, so it is looked for under both names.
+        std::optional<ImageRecord> record;
+        for (const char* name : {"image.json", "withdrawn", "image.json"}) {
+            record = record ? record : store_.image_apart_from_bases(digest, name);
+        }
+        for (const BaseRecord& base : record.value_or(ImageRecord{}).bases) {
+            if (base.store.empty()) {
+                dependants.insert({base.digest, {digest, base.generation}});
+            }
+        }
+    }
+    return dependants;
+}
+
+const ListedImage& Remover::listed(const std::string& digest) const {
+    return *std::find_if(listing_.images.begin(), listing_.images.end(),
+                         [&](const ListedImage& image) { return image.digest == digest; });
+}
+
+std::string Remover::dependant_of(const std::string& digest,
+                                  const std::set<std::string>& going) const {
+    for (const ListedImage& image : listing_.images) {
+        if (rests_on(image, digest) && !going.contains(image.digest)) {
+            return (image.names.empty() ? short_digest(image.digest) : image.names[0].name) +
+                   " rests on it";
+        }
+    }
+    return {};
 }
 
 bool Remover::with_lease(const std::string& key,
@@ -197,6 +231,7 @@ void Remover::forget(const std::vector<NameRecord>& names) {
             !rules_.dry_run && current && is_it(*current)) {
             remove_file(store_.path(Store::name_file(name.name)));
             neighbours_.retract(name);
+            remember_former_name(store_, name);
         }
         std::erase_if(listing_.loose_names, is_it);
         for (ListedImage& image : listing_.images) {
@@ -239,6 +274,8 @@ std::vector<Removal> Remover::collect(std::optional<std::chrono::seconds> max_ag
         const ListedImage* image;
         bool has_name;
         bool has_given_name;
+        /// Those with no name come first, then the least recently used.
+        std::pair<bool, time_t> rank;
     };
     std::vector<Candidate> order;
     uint64_t total = 0;
@@ -247,29 +284,44 @@ std::vector<Removal> Remover::collect(std::optional<std::chrono::seconds> max_ag
         for (const Neighbours::Name& name : names_elsewhere(image.digest)) {
             names.push_back(name.record);
         }
-        order.push_back({&image, !names.empty(),
+        order.push_back({&image,
+                         !names.empty(),
                          std::any_of(names.begin(), names.end(),
-                                     [](const NameRecord& name) { return name.given; })});
+                                     [](const NameRecord& name) { return name.given; }),
+                         {!names.empty(), image.last_use()}});
         total += image.size;
     }
+    // A base can go only after all that rest on it.
+    for (const Candidate& thin : order) {
+        for (size_t index = 0; !thin.image->bases.empty() && index < order.size(); ++index) {
+            if (Candidate& base = order[index]; rests_on(*thin.image, base.image->digest)) {
+                base.rank = std::max(base.rank, thin.rank);
+            }
+        }
+    }
     std::sort(order.begin(), order.end(), [](const Candidate& a, const Candidate& b) {
-        return std::pair(a.has_name, a.image->last_use()) <
-               std::pair(b.has_name, b.image->last_use());
+        return std::pair(a.rank, b.image->bases.size()) < std::pair(b.rank, a.image->bases.size());
     });
+
     std::vector<Removal> removals;
     std::map<std::string, NameRecord> names;
     std::set<std::string> surviving_names;
-    for (const auto& [image, has_name, has_given_name] : order) {
+    std::set<std::string> going = gone_;
+    for (const auto& [image, has_name, has_given_name, rank] : order) {
         const bool due =
             !has_given_name && (!has_name || (max_size && total > *max_size) ||
                                 (max_age && now_ - image->last_use() >= max_age->count()));
         Removal removal = removal_of(*image);
         removal.kept_because = standing_claim(image->usage, false);
         if (due && removal.kept_because.empty()) {
+            removal.kept_because = dependant_of(image->digest, going);
+        }
+        if (due && removal.kept_because.empty()) {
             removal.kept_because = irreplaceable_grace_left(*image);
         }
         if (due && removal.kept_because.empty()) {
             total -= image->size;
+            going.insert(image->digest);
         } else {
             surviving_names.insert(removal.names.begin(), removal.names.end());
         }
@@ -315,18 +367,39 @@ void Remover::retire(Removal& removal, const std::set<std::string>& surviving_na
     }
 }
 
-void Remover::delete_data(std::vector<Removal>& removals) {
-    std::vector<Removal*> batch;
+void Remover::remove_freed_bases(std::vector<Removal>& removals) {
     for (Removal& removal : removals) {
-        if (removal.kept_because.empty() && !rules_.dry_run) {
-            batch.push_back(&removal);
-        }
-        if (batch.size() == batch_size) {
-            delete_batch(std::exchange(batch, {}));
+        if (std::exchange(removal.is_base, false)) {
+            removal.kept_because.clear();
         }
     }
-    if (!batch.empty()) {
-        delete_batch(batch);
+    delete_data(removals);
+}
+
+void Remover::delete_data(std::vector<Removal>& removals) {
+    // Thin images before their bases.
+    for (size_t bases = max_bases + 1; bases-- > 0;) {
+        std::vector<Removal*> due;
+        for (Removal& removal : removals) {
+            if (removal.kept_because.empty() && !gone_.contains(removal.digest) &&
+                listed(removal.digest).bases.size() == bases) {
+                removal.kept_because = dependant_of(removal.digest, gone_);
+                removal.is_base = !removal.kept_because.empty();
+                if (!removal.is_base) {
+                    due.push_back(&removal);
+                }
+            }
+        }
+        for (size_t start = 0; start < due.size() && !rules_.dry_run; start += batch_size) {
+            const auto batch =
+                std::span(due).subspan(start, std::min(batch_size, due.size() - start));
+            delete_batch({batch.begin(), batch.end()});
+        }
+        for (const Removal* removal : due) {
+            if (removal->kept_because.empty()) {
+                gone_.insert(removal->digest);
+            }
+        }
     }
 }
 
@@ -342,10 +415,11 @@ void Remover::restore(const std::string& digest) const {
 }
 
 std::string Remover::second_look(const Removal& removal, const StoreUsage& usage,
-                                 const NamesByImage& names) const {
-    const ListedImage& before =
-        *std::find_if(listing_.images.begin(), listing_.images.end(),
-                      [&](const ListedImage& image) { return image.digest == removal.digest; });
+                                 const NamesByImage& names, const Dependants& dependants) const {
+    if (const auto found = dependants.find(removal.digest); found != dependants.end()) {
+        return short_digest(found->second.first) + " rests on it";
+    }
+    const ListedImage& before = listed(removal.digest);
     const auto is_known = [&](const NameRecord& name) {
         return std::any_of(before.names.begin(), before.names.end(),
                            [&](const NameRecord& old) { return is_same(name, old); });
@@ -387,8 +461,10 @@ void Remover::delete_batch(const std::vector<Removal*>& batch) {
         }
         usage = read_usage(store_, now_);
         const NamesByImage names = read_names();
+        // After the marks: an importer keeps its base marked until its own record is there.
+        const Dependants dependants = read_dependants();
         for (Removal* removal : withdrawn) {
-            removal->kept_because = second_look(*removal, usage, names);
+            removal->kept_because = second_look(*removal, usage, names, dependants);
         }
     } catch (const std::exception&) {
         for (const Removal* removal : withdrawn) {
@@ -402,11 +478,15 @@ void Remover::delete_batch(const std::vector<Removal*>& batch) {
             continue;
         }
         const std::string directory = store_.path(Store::image_directory(removal->digest));
+        const auto record = store_.image_apart_from_bases(removal->digest, "withdrawn");
         std::error_code error;
         std::filesystem::remove_all(directory, error);
         // NFS keeps a file that this node has open under another name, until it is closed.
         if (error && error.value() != ENOTEMPTY && error.value() != EBUSY) {
             throw SystemError("cannot remove " + quote(directory), error.value());
+        }
+        if (record) {
+            release_bases({store_, *record});
         }
         for (const std::string& mark : usage.of(removal->digest).marks) {
             unlink(mark.c_str());

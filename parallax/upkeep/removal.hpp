@@ -34,6 +34,10 @@ struct Removal {
     std::string kept_because;
     /// It stays for good, and not just for now.
     bool has_other_name = false;
+    /// It stays only because another image rests on it.
+    bool is_base = false;
+    /// For a derived image, which exists nowhere else: its origin and former names.
+    std::string history;
 };
 
 /// Takes things out of one store, beside any number of readers and importers.
@@ -48,6 +52,8 @@ public:
     /// Removes the names, and then those of the images that have no other.
     std::vector<Removal> remove(const Selection& selection);
 
+    /// Tries again those of `removals` that stayed for the sake of images which have gone since.
+    void remove_freed_bases(std::vector<Removal>& removals);
     /// Removes images with no name, those unused for longer than `max_age`, and then the least
     /// recently used until the rest fit in `max_size`. An image with a given name always stays.
     std::vector<Removal> collect(std::optional<std::chrono::seconds> max_age,
@@ -61,6 +67,14 @@ public:
 private:
     using NamesByImage = std::map<std::string, std::vector<NameRecord>>;
 
+    /// By base, as the store is now: the images that rest on it, and on which generation.
+    using Dependants = std::multimap<std::string, std::pair<std::string, std::string>>;
+
+    Dependants read_dependants() const;
+    const ListedImage& listed(const std::string& digest) const;
+    /// Names a listed image that rests on this one and is not among `going`; empty if there is
+    /// none.
+    std::string dependant_of(const std::string& digest, const std::set<std::string>& going) const;
     /// Calls `action` with an importer of `key` shut out. False if one is at work.
     bool with_lease(const std::string& key,
                     const std::function<void(std::unique_ptr<Lease>)>& action) const;
@@ -81,10 +95,13 @@ private:
     void delete_batch(const std::vector<Removal*>& batch);
     /// Why a withdrawn image must be put back; empty if it need not.
     std::string second_look(const Removal& removal, const StoreUsage& usage,
-                            const NamesByImage& names) const;
+                            const NamesByImage& names, const Dependants& dependants) const;
     std::string withdrawn_record(const std::string& digest) const;
     void restore(const std::string& digest) const;
     uint64_t sweep_image(const std::string& digest);
+    /// Takes the files of superseded generations on which thin images rest out of `names`.
+    void spare_bases(const std::string& digest, const Usage& usage,
+                     std::vector<std::string>& names) const;
     /// Why the files of an image that is not whole must stay; empty if they need not.
     std::string reason_to_keep_remains(const std::string& digest, const Usage& usage) const;
     /// For a manifest or an index, in this store.
@@ -100,6 +117,8 @@ private:
     const Neighbours neighbours_;
     const std::map<std::string, std::vector<Neighbours::Name>> names_elsewhere_;
     Listing listing_;
+    /// The digests of the images that have been removed, or in a dry run would have been.
+    std::set<std::string> gone_;
 };
 
 }  // namespace brolga::parallax

@@ -28,13 +28,12 @@ void scrub_image(const Store& store, const std::string& digest, const Options& o
     if (!lease || !old) {
         return;
     }
+    // A new checksum would hide the damage for good.
+    if (const std::string damage = damage_in({store, *old}); !damage.empty()) {
+        throw Error(damage, "repair it with \"brolga pull --force NAME\"");
+    }
     const std::string old_path = store.image_file(*old);
     const Fd old_file = open_file(old_path, O_RDONLY);
-    // A new checksum would hide the damage for good.
-    if (checksum_of(old_file.get(), old_path) != old->checksum) {
-        throw Error(quote(old_path) + " does not match its checksum",
-                    "repair it with \"brolga pull --force NAME\"");
-    }
     Generation generation(store, *old, options);
     const ConvertResult result = rewrite_image_file(
         {.path = old_path}, old->config, generation.fd(), options.conversion, &interrupted);

@@ -43,7 +43,27 @@ std::string Remover::reason_to_keep_remains(const std::string& digest, const Usa
     if (const auto elsewhere = names_elsewhere(digest); !elsewhere.empty()) {
         return "it is named " + elsewhere[0].record.name;
     }
+    const Dependants dependants = read_dependants();
+    if (const auto found = dependants.find(digest); found != dependants.end()) {
+        return short_digest(found->second.first) + " rests on it";
+    }
     return standing_claim(usage, false);
+}
+
+void Remover::spare_bases(const std::string& digest, const Usage& usage,
+                          std::vector<std::string>& names) const {
+    std::set<std::string> needed;
+    for (const ImageClaim& claim : usage.claims) {
+        if (!claim.generation.empty() && !(rules_.force && claim.yields_to_force)) {
+            needed.insert(claim.generation + ".sqsh");
+        }
+    }
+    for (const auto& [base, dependant] : read_dependants()) {
+        if (base == digest) {
+            needed.insert(dependant.second + ".sqsh");
+        }
+    }
+    std::erase_if(names, [&](const std::string& name) { return needed.contains(name); });
 }
 
 uint64_t Remover::sweep_image(const std::string& digest) {
@@ -51,7 +71,7 @@ uint64_t Remover::sweep_image(const std::string& digest) {
     const auto strays = [&] {
         std::optional<ImageRecord> record;
         try {
-            record = store_.checked_image(digest);
+            record = store_.checked_apart_from_bases(digest);
         } catch (const SystemError& error) {
             // A file that cannot be read just now is not thereby rubbish.
             if (error.code() != ENOENT) {
@@ -67,7 +87,9 @@ uint64_t Remover::sweep_image(const std::string& digest) {
                 return false;
             }
             // What else a whole image's directory holds is a later release's business.
-            const bool is_data = name.ends_with(".sqsh") || name.ends_with(".layers");
+            const bool is_data =
+                std::any_of(generation_suffixes.begin(), generation_suffixes.end(),
+                            [&](const char* suffix) { return name.ends_with(suffix); });
             return record && !is_temporary(name) && name != "withdrawn" &&
                    (!is_data || name.starts_with(record->generation));
         });
@@ -78,13 +100,16 @@ uint64_t Remover::sweep_image(const std::string& digest) {
     }
     uint64_t freed = 0;
     with_lease(Lease::key_for_image(digest), [&](std::unique_ptr<Lease>) {
-        const auto [whole, names] = strays();
+        auto [whole, names] = strays();
         // Jobs may be reading a file whose record was purged, or that a repair has superseded.
         bool may_be_read = std::any_of(names.begin(), names.end(), [](const std::string& name) {
             return name.ends_with(".sqsh");
         });
         Usage usage = may_be_read ? read_usage(store_, now_).of(digest) : Usage();
         add_stamp(usage, whole ? directory + "image.json" : withdrawn_record(digest), now_);
+        if (whole && may_be_read) {
+            spare_bases(digest, usage, names);
+        }
         if (whole) {
             std::erase_if(usage.claims, [](const ImageClaim& claim) {
                 return claim.kind != Mark::Kind::running;

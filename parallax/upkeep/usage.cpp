@@ -51,10 +51,13 @@ public:
         claim.yields_to_force = claim.is_a_readers;
         if (mark.kind == Kind::named) {
             // That store may have been purged, which nobody else can see.
+            claim.generation = mark.generation;
             claim.reason = fmt::format(
-                "{} has given it a name in another store; \"brolga rmi --force --store {} {}\" "
-                "removes it all the same",
-                user_name(user), directory_, short_digest(mark.digest));
+                "{} has {} in another store; \"brolga rmi --force --store {} {}\" removes it all "
+                "the same",
+                user_name(user),
+                mark.generation.empty() ? "given it a name" : "an image that rests on it",
+                directory_, short_digest(mark.digest));
         } else if (mark.kind == Kind::queued) {
             if (pin_has_lapsed(mark, status, user, had_exited)) {
                 return std::nullopt;

@@ -26,6 +26,7 @@ struct ImageClaim {
     bool is_a_readers = false;
     /// Of its mark.
     std::string path;
+    std::string generation;
 };
 
 struct Usage {

@@ -531,10 +531,11 @@ def test_a_rebuild_downloads_only_its_new_layer(stores, site):
                 if image.digest[7:] not in exchange.path} == {
             "dev", image.config.digest, top.blob.digest}
     stores.brolga("convert", name, stores.home / "fresh.sqsh")
+    stores.brolga("convert", stores.inspect(name)["path"], stores.home / "reused.sqsh")
     trees = [stores.home / "fresh", stores.home / "reused"]
-    for tree, file in zip(trees, [stores.home / "fresh.sqsh", stores.inspect(name)["path"]]):
-        subprocess.run(["unsquashfs", "-q", "-n", "-d", tree, file], check=True)
-    assert subprocess.run(["diff", "-r", *trees]).returncode == 0
+    for tree in trees:
+        subprocess.run(["unsquashfs", "-q", "-n", "-d", tree, f"{tree}.sqsh"], check=True)
+    assert subprocess.run(["diff", "-r", "-x", ".brolga-image.json", *trees]).returncode == 0
 
 
 # Removal

@@ -13,8 +13,9 @@ def test_a_rebuild_reuses_the_relative_that_has_its_compressor(cluster, stores):
         """The new file's compressor, and whether it has another's blocks."""
         name = cluster.push(oci.Image(layers), tag)
         said = stores.brolga("pull", name).stderr
-        facts = cluster.run(["unsquashfs", "-s", stores.inspect(name)["path"]], user="root").stdout
-        return facts.split("Compression ")[1].split()[0], "reused" in said
+        with open(stores.inspect(name)["path"], "rb") as file:
+            compressor_id = file.read(21)[20]
+        return {5: "lz4", 6: "zstd"}[compressor_id], "reused" in said
 
     assert pull("base", base) == ("lz4", False)
     configuration = cluster.site('[images]\ncompressor = "zstd"\n')

@@ -31,7 +31,7 @@ SUBFOLDERS: dict[str, list[str]] = {
                 "holder", "command", "helper"],
     "runtime/keeper": ["process", "mounts", "container", "pod", "named"],
     "parallax": ["common", "oci", "layers", "squashfs", "convert", "image_file", "fuse", "source",
-                 "registry", "trust", "store", "import", "upkeep", "pull", "podman"],
+                 "registry", "trust", "store", "import", "derive", "upkeep", "pull", "podman"],
 }
 
 # These run inside containers, without Brolga's libraries.

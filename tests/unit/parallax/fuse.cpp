@@ -125,6 +125,20 @@ TEST_CASE("the FUSE server gives any range of a file, whatever its cache can hol
     CHECK(client.read(node, UINT64_MAX, 10).empty());
 }
 
+TEST_CASE("the FUSE server gives a thin image from all three of its files") {
+    const Converted flat(request_of({sample()}));
+    ConvertRequest request = request_of({{file("d/.wh.file3"), file("middle", noise(9000, 1, 7))}});
+    request.base = flat.as_base(1);
+    const Converted middle(request);
+    request.base = middle.as_base(2, request.base);
+    request.layers = {layer_of({file("d/file4", "replaced"), hard_link("again", "middle")})};
+    const Converted top(request);
+    Listing found;
+    Client(top.path).walk(FUSE_ROOT_ID, "", found);
+    CHECK((found == top.contents().listing));
+    CHECK((found.at("mixed") == mixed() && found.at("again") == noise(9000, 1, 7)));
+}
+
 TEST_CASE("the FUSE server lets the kernel remember that a name is missing") {
     const Converted image(request_of({sample()}));
     const fuse_entry_out entry = Client(image.path).look_up(FUSE_ROOT_ID, "mixe");

@@ -95,7 +95,7 @@ TEST_CASE("a rebuild keeps nothing of a base that is not what its index says", "
     const std::string foreign = noise(100'000, 2);
     write_file(base.path, Converted(request_of({{file("other", foreign)}})).bytes());
     ConvertRequest request = request_of({lower, {file("new", "n")}});
-    request.base = base.as_base();
+    request.relative = base.as_relative();
     CHECK(Converted(request).bytes().find(foreign.substr(5000, 32)) == std::string::npos);
 }
 

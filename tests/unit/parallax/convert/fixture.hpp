@@ -197,7 +197,13 @@ struct Converted {
 
     Contents contents() const { return Contents(path); }
     std::string bytes() const { return read_file(path, SIZE_MAX); }
-    ReuseBase as_base() const { return {path, result.index}; }
+    /// `below` is what it rests on itself.
+    ThinBase as_base(size_t layers, const std::optional<ThinBase>& below = {}) const {
+        ThinBase base{below.value_or(ThinBase{}).files, layers};
+        base.files.push_back({path, path});
+        return base;
+    }
+    Relative as_relative() const { return {path, result.index}; }
 
     TemporaryDirectory folder;
     std::string path = folder.path() + "/image.sqsh";

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "base/text.hpp"
-#include "tests/unit/parallax/convert/fixture.hpp"
+#include "tests/unit/parallax/convert/model.hpp"
 
 namespace brolga::parallax::convert_test {
 
@@ -182,14 +182,14 @@ TEST_CASE("every setting gives the same bytes on any threads, and unsquashfs agr
            text + "small" + text));
 }
 
-TEST_CASE("a rebuild opens only what the base cannot supply", "[convert]") {
+TEST_CASE("a rebuild opens only what its relative cannot supply", "[convert]") {
     const Members lower{file("big", noise(50'000, 7)), file("gone", noise(50'000, 8)),
                         file("twin", noise(50'000, 7)), file("small", "s")};
     const Members upper{file(".wh.gone"), file("new", "n")};
     const Converted base(request_of({lower}));
     ConvertRequest request = request_of({lower, upper});
     const Converted fresh(request);
-    request.base = base.as_base();
+    request.relative = base.as_relative();
     size_t expected_opens = 2;
 
     SECTION("from a sound base") {
@@ -213,7 +213,7 @@ TEST_CASE("a rebuild opens only what the base cannot supply", "[convert]") {
         write_file(base.path, Converted(request_of({{file("x", noise(200'000, 9))}})).bytes());
     }
     SECTION("from a damaged index") {
-        std::string& index = request.base.value().index;
+        std::string& index = request.relative.value().index;
         index[index.size() / 2] ^= 1;
         CHECK(layers_to_open(request).size() == 2);
     }
@@ -226,7 +226,7 @@ TEST_CASE("a rebuild opens only what the base cannot supply", "[convert]") {
 
     // Taking the upper layer away again uncovers a file whose data this base does not have.
     request.layers.pop_back();
-    request.base = rebuilt.as_base();
+    request.relative = rebuilt.as_relative();
     const Converted uncovered(request);
     CHECK(uncovered.result.layers_opened == 1);
     CHECK((uncovered.contents().listing.at("gone") == noise(50'000, 8)));
@@ -235,136 +235,11 @@ TEST_CASE("a rebuild opens only what the base cannot supply", "[convert]") {
 TEST_CASE("a rebuild copies between filesystems", "[convert]") {
     ConvertRequest request = request_of({{file("big", noise(600'000, 7))}});
     const Converted base(request);
-    request.base = base.as_base();
+    request.relative = base.as_relative();
     const Fd in_memory = make_memory_file();
     CHECK(convert(request, in_memory.get()).layers_opened == 0);
     CHECK((read_all(in_memory.get(), SIZE_MAX, "the copy") == base.bytes()));
 }
-
-namespace {
-
-/// Unpacks layers oldest first into a flat map, in the plainest way, and makes up layers that fit.
-class Model {
-public:
-    explicit Model(unsigned seed) : random_(seed) {}
-
-    Members add_random_layer() {
-        Members markers;
-        for (size_t count = random_() % 3; count > 0; --count) {
-            const std::string path = random_path();
-            if (random_() % 3 == 0 && paths_.contains(path) && paths_[path]->type == '5') {
-                markers.push_back(file(path + "/.wh..wh..opq"));
-                remove_below(path);
-                break;
-            }
-            markers.push_back(file(std::string(path).insert(path.size() - 1, ".wh.")));
-            remove_below(path);
-            paths_.erase(path);
-        }
-        Members members;
-        for (size_t count = random_() % 12; count > 0; --count) {
-            members.push_back(random_member());
-            unpack(members.back());
-        }
-        // An opaque marker also makes its directory, so only a whiteout may stand anywhere.
-        for (const Member& marker : markers) {
-            const bool first = marker.path.ends_with("opq");
-            members.insert(members.begin() + (first ? 0 : random_() % (members.size() + 1)),
-                           marker);
-        }
-        return members;
-    }
-
-    void check(const Contents& image) const {
-        REQUIRE(image.listing.size() == paths_.size());
-        std::map<const Member*, uint64_t> inodes;
-        for (const auto& [path, member] : paths_) {
-            INFO(path);
-            const std::string wanted = member->type == '5'   ? "/"
-                                       : member->type == '2' ? "-> " + member->text
-                                                             : member->text;
-            REQUIRE((image.listing.at(path) == wanted));
-            REQUIRE(image.mode(path) == member->mode);
-            REQUIRE(image.headers.at(path).mtime == member->mtime);
-            REQUIRE(inodes.try_emplace(member.get(), image.inodes.at(path)).first->second ==
-                    image.inodes.at(path));
-        }
-        std::set<uint64_t> distinct;
-        for (const auto& [path, inode] : image.inodes) {
-            distinct.insert(inode);
-        }
-        REQUIRE(distinct.size() == inodes.size() + 1);
-    }
-
-private:
-    std::string random_path() {
-        std::string path(1, static_cast<char>('a' + random_() % 3));
-        for (size_t depth = random_() % 3; depth > 0; --depth) {
-            path += {'/', static_cast<char>('a' + random_() % 3)};
-        }
-        return path;
-    }
-
-    Member random_member() {
-        Member member = file(random_path());
-        const size_t choice = random_() % 10;
-        const std::string other = random_path();
-        if (choice < 2) {
-            member = directory(member.path, 0700 + random_() % 64);
-        } else if (choice < 3) {
-            // Links lead into "t", which holds no link, so that there is never a loop.
-            member = soft_link(member.path, "/t/" + other.substr(0, 1));
-            member.type = is_through_link(member.path) ? '0' : '2';
-        } else if (choice < 7 && paths_.contains(other) && paths_[other]->type == '0') {
-            member = hard_link(member.path, other);
-        } else {
-            constexpr std::array<size_t, 7> sizes{0, 1, 3000, 4095, 4096, 4097, 13000};
-            member.text = noise(sizes[random_() % sizes.size()], random_() % 20, 1 + random_() % 3);
-        }
-        member.mtime = random_();
-        return member;
-    }
-
-    bool is_through_link(const std::string& path) const {
-        return std::any_of(paths_.begin(), paths_.end(), [&](const auto& each) {
-            return each.second->type == '2' && path.starts_with(each.first + "/");
-        });
-    }
-
-    void remove_below(const std::string& path) {
-        std::erase_if(paths_, [&](const auto& each) { return each.first.starts_with(path + "/"); });
-    }
-
-    /// Makes the parents of `path`, and gives it without links.
-    std::string make_parents(const std::string& path) {
-        for (size_t slash = path.find('/'); slash != std::string::npos;
-             slash = path.find('/', slash + 1)) {
-            auto& parent = paths_[path.substr(0, slash)];
-            if (parent && parent->type == '2') {
-                return make_parents(parent->text.substr(1) + path.substr(slash));
-            }
-            if (!parent || parent->type != '5') {
-                parent = std::make_shared<Member>(Member{'5', "", "", 0755, 0});
-            }
-        }
-        return path;
-    }
-
-    void unpack(const Member& member) {
-        const auto value =
-            member.type == '1' ? paths_.at(member.text) : std::make_shared<Member>(member);
-        const std::string path = make_parents(member.path);
-        if (member.type != '5') {
-            remove_below(path);
-        }
-        paths_[path] = value;
-    }
-
-    std::mt19937 random_;
-    std::map<std::string, std::shared_ptr<Member>> paths_;
-};
-
-}  // namespace
 
 TEST_CASE("random stacks match a replay, fresh and rebuilt from one another", "[convert]") {
     for (unsigned seed = 0; seed < 120; ++seed) {
@@ -376,7 +251,7 @@ TEST_CASE("random stacks match a replay, fresh and rebuilt from one another", "[
         const auto rebuild = [&] {
             ConvertRequest request = request_of(layers);
             if (previous) {
-                request.base = previous->as_base();
+                request.relative = previous->as_relative();
             }
             previous = std::make_unique<Converted>(request);
             expected.at(layers.size() - 1).check(previous->contents());
