@@ -81,7 +81,7 @@ void Relatives::consider(const Store& store, const std::string& digest) {
     candidates_.push_back({{store, *record}, shared, shared == ids.size()});
     // However many rebuilds have come since, their base is still found.
     for (const BaseRecord& base : record->bases) {
-        if (base.store.empty()) {
+        if (base.store.empty() && !record->is_derived) {
             consider(store, base.digest);
         }
     }
@@ -101,7 +101,8 @@ std::optional<StoredImage> Relatives::best_base() const {
         const bool is_better =
             best == nullptr || std::pair(each.shared_layers, best->image.record.bases.size()) >
                                    std::pair(best->shared_layers, record.bases.size());
-        if (each.has_no_others && is_better && !is_circular &&
+        // A derived image's lower layers were taken on trust, from wherever its maker chose.
+        if (each.has_no_others && !record.is_derived && is_better && !is_circular &&
             can_be_base(each.image, image_.store, options_)) {
             best = &each;
         }

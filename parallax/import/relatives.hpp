@@ -17,7 +17,7 @@ class Relatives {
 public:
     Relatives(const StoredImage& image, const Search& search, const Options& options);
 
-    /// The largest one whose layers are all the new image's, and on which that may rest.
+    /// The largest imported one whose layers are all the new image's, and on which that may rest.
     std::optional<StoredImage> best_base() const;
     /// Gives `request` the one that shares the most layers above its base, to copy from; the
     /// newest, of equals. That one is kept while this object lives.

@@ -1,4 +1,4 @@
-"""Importing a 3 GB image that differs from a stored one by a 10 MB layer."""
+"""Importing a 3 GB image that differs from a stored one in its last layer, of 10 MB."""
 
 import os
 import shutil
@@ -39,7 +39,9 @@ def run(bench: Bench) -> None:
         synthetic.layer(bench.dir / name, synthetic.files(f"opt/{name}", 940, data))
         for name in ("base0", "base1", "base2"))
     changed = base.extend(synthetic.layer(bench.dir / "changes", changes(data)))
-    old, new = bench.push(base, "old"), bench.push(changed, "new")
+    # On the base itself it would be a thin image, which has a benchmark of its own.
+    earlier = base.extend(oci.layer({"opt/earlier": "build"}))
+    old, new = bench.push(earlier, "old"), bench.push(changed, "new")
     empty, stocked = bench.dir / "empty", bench.dir / "stocked"
 
     def pull(reference: str, store: Path) -> Sample:
@@ -64,10 +66,10 @@ def run(bench: Bench) -> None:
         return pull(new, bench.dir / "rebuilt")
 
     results = bench.compare("brolga pull from a registry on loopback, warm caches",
-                            {"first time": first_time, "base in the store": rebuilt},
+                            {"first time": first_time, "rebuild": rebuilt},
                             repetitions=3, warm_up=0)
     bench.figure("A rebuild's speed-up",
-                 results["first time"].median / results["base in the store"].median, "x",
+                 results["first time"].median / results["rebuild"].median, "x",
                  at_least=4)
 
     fresh_file, = image_files(empty)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import oci
+
 from .harness import wait_until
 from .sandbox import machines
 from .sandbox.layout import MOUNT_PLUGIN, PLUGIN
@@ -93,6 +95,15 @@ def test_a_site_image_needs_no_fuse_and_is_writable(site, user):
     assert (said, owner) == ("new", uid)
     assert f"the kernel mounts {site.file}" in step.stderr
     assert site.run("tail -n1 /etc/passwd", user=user).stdout != "new\n"
+
+
+def test_a_thin_image_is_left_to_fuse(site):
+    cluster = site.cluster
+    thin = cluster.push(cluster.load_image("busybox").extend(oci.layer({"says": "thin"})))
+    site.stores.brolga("pull", "--store", site.path, thin, user="root")
+    site.edf = cluster.edf(image=thin, annotations={"com.sarus.perfmon": "true"})
+    step = site.run("cat /says")
+    assert step.stdout == "thin" and "kernel mount" not in step.stderr
 
 
 def test_steps_and_users_share_one_device_until_their_jobs_end(site):

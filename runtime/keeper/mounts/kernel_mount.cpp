@@ -12,6 +12,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "join/mount_request.hpp"
+#include "parallax/squashfs/thin.hpp"
 
 namespace brolga::runtime {
 
@@ -54,7 +55,8 @@ void attach(int connection, const fs::path& file, const std::string& target, Dea
 
 bool mount_through_kernel(const parallax::Image& image, const std::string& target,
                           const join::Step& step, const edf::Site& site) {
-    if (step.job == 0 || image.digest.empty() || !is_in_site_store(image.path, site)) {
+    if (step.job == 0 || image.digest.empty() || !is_in_site_store(image.path, site) ||
+        parallax::is_thin_file(image.path)) {
         return false;
     }
     const Fd connection = wire::connect_to(join::mounter_address(step.job, step.step));

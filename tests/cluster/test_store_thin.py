@@ -1,0 +1,258 @@
+"""Thin images: one that extends a stored image keeps only its own data, and behaves as any other."""
+
+import itertools
+import json
+import os
+import random
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support import oci, trees
+
+from .harness import wait_until
+from .stores import faults, noise, read_member, timing, wait_until_stopped
+from .test_conversion import CONFIG, unpacked
+from .test_store import local, site  # noqa: F401
+from .test_store_jobs import srun
+from .test_store_marks import running
+
+BASE = oci.Image([oci.layer({"big": noise(2 << 20), "says": "base", "gone": "soon"})])
+
+
+def on(image, text):
+    return image.extend(oci.layer({"says": text, ".wh.gone": "", text: noise(100_000, text)}))
+
+
+def pull(stores, image, name, *options):
+    stores.brolga("pull", stores.cluster.push(image, name), *options)
+    return stores.inspect(image.digest)
+
+
+def untag(stores, name):
+    [tag] = (each for each in stores.names() if each.endswith(f":{name}"))
+    return stores.brolga("rmi", tag).stdout
+
+
+def flat_says(stores, image, name="says"):
+    """Of the file that `brolga convert` writes, which other tools can read."""
+    stores.brolga("convert", "--force", image, stores.home / "flat.sqsh")
+    return read_member(stores.home / "flat.sqsh", name)
+
+
+def runnable(stores):
+    """A base that can run commands, and an image on it."""
+    base = stores.cluster.load_image("busybox")
+    return base, on(base, "needed")
+
+
+def random_layer(dice):
+    """Every directory has an entry and no link leads to one: unpackers differ about the rest."""
+    entries = {}
+    for top in dice.sample("abc", 2):
+        entries[top] = oci.directory(0o700 + dice.randrange(64))
+        if dice.random() < 0.15:
+            entries[f"{top}/.wh..wh..opq"] = ""
+        for name in dice.sample("uvwxyz", 4):
+            path, choice = f"{top}/{name}", dice.randrange(8)
+            files = [each for each, entry in entries.items() if isinstance(entry, bytes)]
+            if choice == 0:
+                entries[f"{top}/.wh.{name}"] = ""
+            elif choice == 1:
+                entries[path] = oci.symlink("nowhere")
+            elif choice == 2:
+                entries |= {path: oci.directory(), f"{path}/{dice.randrange(3)}": "inside"}
+            elif choice == 3 and files:
+                entries[path] = oci.hardlink(dice.choice(files))
+            else:
+                entries[path] = dice.randbytes(dice.choice([0, 10, 131_072, 300_000]))
+    return oci.layer(entries)
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow)
+                                          for seed in range(2, 12))])
+def test_random_thin_images_match_podmans_view(stores, seed):
+    cluster, dice, image = stores.cluster, random.Random(seed), BASE
+
+    def podman(*argv):
+        return cluster.run(["podman", *argv], user="alice", node="workstation",
+                           env={"HOME": "/home/alice"}).stdout
+
+    pull(stores, image, "0")
+    for step in range(1, 5):
+        image = image.extend(*(random_layer(dice) for _ in range(dice.randint(1, 2))))
+        assert len(pull(stores, image, str(step))["bases"]) == min(step, 2)
+    reference = cluster.push(image, "4")
+    podman("pull", "--tls-verify=false", reference)
+    cluster.callback(podman, "rmi", "--force", reference)
+    theirs = json.loads(podman(
+        "unshare", "sh", "-ec", 'python3 "$1" "$(podman image mount "$0")"; '
+        'podman image unmount "$0" >&2', reference, trees.__file__))
+
+    stores.brolga("convert", image.digest, cluster.dir / "flat.sqsh")
+    ours = trees.describe(unpacked(cluster, cluster.dir / "flat.sqsh"))
+    del ours[CONFIG]
+    # An overlay counts the links that a file had in its own layer.
+    for facts in itertools.chain(ours.values(), theirs.values()):
+        facts.pop("links", None)
+    assert len(ours) > 10 and trees.differences(ours, theirs) == []
+
+
+def test_a_thin_image_costs_its_change_and_runs_everywhere(stores):
+    cluster = stores.cluster
+    base, image = runnable(stores)
+    whole, thin = pull(stores, base, "base"), pull(stores, image, "thin")
+    assert thin["size"] < 120_000 and thin["total_size"] == thin["size"] + whole["size"]
+    assert [each["path"] for each in thin["bases"]] == [whole["path"]]
+    assert f"on {base.digest[7:19]}" in stores.brolga("images").stdout
+
+    shutil.move(stores.path, stores.home / "moved")
+    cluster.env["EDF_IMAGESTORE"] = stores.home / "moved"
+    job = ["srun", "-N2", f"--container-image={image.digest}", "cat", "/says"]
+    assert cluster.run(job).stdout == "needed" * 2
+    cluster.site('runtime.squashfuse = "squashfuse_ll"')
+    assert cluster.run(job).stdout == "needed" * 2
+
+
+def test_podman_runs_a_thin_image(stores):
+    cluster = stores.cluster
+    home = cluster.mkdir("alice", "alice")
+    alice = {"user": "alice", "node": "workstation",
+             "env": {"HOME": home, "EDF_IMAGESTORE": home / "store"}}
+    names = [cluster.push(image, tag) for image, tag in zip(runnable(stores), ("base", "thin"))]
+    stores.brolga("pull", *names, **alice)
+    assert stores.inspect(names[1], **alice)["bases"]
+    assert stores.brolga("podman", "run", "--rm", "--pull=never", "--network=host", names[1],
+                         "cat", "/says", **alice).stdout == "needed"
+    wait_until(lambda: not cluster.processes("brolga-fuse"), "the image to be let go")
+
+
+def test_an_image_is_flat_if_its_base_is_small_or_when_forced(stores):
+    pull(stores, BASE, "base")
+    assert pull(stores, BASE.extend(oci.layer({"huge": noise(22 << 20)})), "huge")["bases"] == []
+    assert pull(stores, on(BASE, "thin"), "thin")["bases"] != []
+    assert read_member(pull(stores, on(BASE, "thin"), "thin", "--force")["path"]) == "thin"
+
+
+def test_a_base_goes_only_after_what_rests_on_it(stores):
+    middle = on(BASE, "middle")
+    top = on(middle, "top")
+    for image, name in ((BASE, "base"), (middle, "middle"), (top, "top")):
+        pull(stores, image, name)
+    assert "rests on it" in untag(stores, "base") and "top rests on it" in untag(stores, "middle")
+    assert stores.removed("rmi", "--ignore-running", BASE.digest) == []
+    assert stores.removed("gc", "--force") == []
+    assert flat_says(stores, top.digest) == "top"
+
+    everything = [top.digest, middle.digest, BASE.digest]
+    assert stores.removed("gc", "--max-size=1M", "--dry-run") == everything
+    assert stores.removed("rmi", "--dry-run", *everything[::-1]) == everything[::-1]
+    assert stores.removed("gc", "--max-size=1M") == everything
+    assert stores.files() == []
+
+
+def test_an_import_that_begins_on_a_base_keeps_it_from_gc(stores):
+    pull(stores, BASE, "base")
+    image = on(BASE, "thin")
+    importer = stores.cluster.start(["brolga", "pull", stores.cluster.push(image, "thin")],
+                                    env=timing(stop_before="image.json"))
+    wait_until_stopped(importer)
+    assert "is using it" in untag(stores, "base")
+    importer.send_signal(signal.SIGCONT)
+    assert importer.wait() == 0
+    assert stores.removed("gc") == [] and flat_says(stores, image.digest) == "thin"
+
+
+def test_a_removal_gives_way_to_an_image_that_has_just_come_to_rest_on_it(stores):
+    pull(stores, BASE, "base")
+    remover = stores.cluster.start(["brolga", "rmi", "--force", BASE.digest],
+                                   env=timing(stop_before="withdrawn"))
+    wait_until_stopped(remover)
+    image = on(BASE, "thin")
+    assert pull(stores, image, "thin")["bases"]
+    remover.send_signal(signal.SIGCONT)
+    assert "rests on it" in remover.communicate()[0]
+    assert flat_says(stores, image.digest) == "thin"
+
+
+def test_jobs_keep_a_base_in_the_sites_store(stores, site):  # noqa: F811
+    cluster = stores.cluster
+    base, image = runnable(stores)
+    site("pull", cluster.push(base, "base"))
+    assert pull(stores, image, "thin")["bases"][0]["path"].startswith(str(site.path))
+    step = running(stores, image.digest)
+    assert "is using it" in site("rmi", "--grace=0", base.digest).stdout
+    assert step.communicate("\n")[0] == "needed"
+    cluster.submit("true", "--hold", f"--container-image={image.digest}")
+    assert "may still be queued" in site("gc", "--grace=0").stdout
+
+    # The registry has the image, so nothing is lost when the site insists.
+    assert "removed" in site("gc", "--force").stdout
+    assert "needs repair" in stores.brolga("images").stdout
+    again = srun(cluster, cluster.push(image, "thin"), command="cat /says")
+    assert cluster.run(again).stdout == "needed"
+
+
+def test_a_shared_store_never_rests_on_a_private_one(stores):
+    pull(stores, BASE, "base")
+    shared = stores.cluster.mkdir("shared")
+    stores.cluster.site(f'images.project_stores = ["{stores.path}"]')
+    stores.cluster.env["EDF_IMAGESTORE"] = shared
+    assert pull(stores, on(BASE, "public"), "public", "--share=all")["bases"] == []
+
+
+def test_verify_reads_the_base_and_a_repaired_base_keeps_its_old_file(stores):
+    old = Path(pull(stores, BASE, "base")["path"])
+    image = on(BASE, "thin")
+    pull(stores, image, "thin")
+    pull(stores, BASE, "base", "--force")
+    stores.brolga("gc", "--force")
+    assert stores.brolga("verify").stdout.count(": ok") == 2
+
+    with old.open("r+b") as file:
+        file.seek(100_000)
+        file.write(b"flip")
+    assert f'DAMAGED: its base "{old}"' in stores.brolga("verify", check=False).stdout
+    pull(stores, image, "thin", "--force")
+    stores.brolga("gc")
+    assert not old.exists() and stores.brolga("verify").stdout.count(": ok") == 2
+
+
+def test_a_base_with_damaged_tables_is_passed_over(stores):
+    path = pull(stores, BASE, "base")["path"]
+    with open(path, "r+b") as file:
+        file.seek(int.from_bytes(file.read(72)[64:], "little"))
+        file.write(b"\xff" * 64)
+    name = stores.cluster.push(on(BASE, "whole"), "whole")
+    assert "is damaged" in stores.brolga("pull", name).stderr
+    assert stores.says(name) == "whole"
+
+
+def test_a_purged_record_does_not_lose_a_base(stores):
+    base = Path(pull(stores, BASE, "base")["path"])
+    image = on(BASE, "thin")
+    pull(stores, image, "thin")
+    untag(stores, "base")
+    os.remove(base.with_name("image.json"))
+    stores.brolga("gc", "--force")
+    assert flat_says(stores, image.digest) == "thin"
+
+
+@pytest.mark.parametrize("stride", [4, pytest.param(1, marks=pytest.mark.slow)])
+def test_kills_at_each_change_to_the_disk(stores, stride):
+    stores.cluster.env["BROLGA_LEASE_SECONDS"] = 1
+    base, thin = local(stores, BASE, "base"), local(stores, on(BASE, "thin"), "thin")
+    for command in (["pull", thin], ["rmi", base, thin]):
+        for step in itertools.count(1, stride):
+            shutil.rmtree(stores.path, ignore_errors=True)
+            stores.brolga("pull", base, *([thin] if command[0] == "rmi" else []))
+            if stores.brolga(*command, env=faults(at=step), check=False).returncode == 0:
+                break
+            stores.brolga("verify")
+            stores.brolga("gc")
+            stores.brolga("verify")
+            stores.brolga("pull", thin)
+            assert flat_says(stores, stores.inspect(thin)["digest"]) == "thin"
+        assert step > 8
