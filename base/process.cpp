@@ -46,9 +46,9 @@ void close_on_exec_from(int first) {
 }
 
 /// Everything that the child needs, made before the fork: it must not allocate after it.
-class Launch {
+class PendingExec {
 public:
-    explicit Launch(const Command& command)
+    explicit PendingExec(const Command& command)
         : command_(command),
           entries_(variable_entries(command.env)),
           argv_(c_strings(command.argv)),
@@ -191,44 +191,44 @@ void Process::stop() noexcept {
 }
 
 Process spawn(const Command& command) {
-    Launch launch(command);
+    PendingExec pending(command);
     const pid_t parent = getpid();
     const pid_t pid = fork_or_throw();
     if (pid == 0) {
-        launch.become_program(parent);
+        pending.become_program(parent);
     }
     Process process(pid);
-    launch.confirm();
+    pending.confirm();
     return process;
 }
 
 void spawn_detached(const Command& command) {
-    Launch launch(command);
+    PendingExec pending(command);
     const pid_t pid = fork_or_throw();
     if (pid == 0) {
         setsid();
         const pid_t grandchild = fork();
         if (grandchild == 0) {
-            launch.become_program(0);
+            pending.become_program(0);
         }
         _exit(grandchild < 0 ? 1 : 0);
     }
     if (Process(pid).wait(Deadline::never()) == 1) {
         throw SystemError("cannot start a process", EAGAIN);
     }
-    launch.confirm();
+    pending.confirm();
 }
 
 pid_t spawn_sibling(const Command& command) {
-    Launch launch(command);
+    PendingExec pending(command);
     const auto pid = static_cast<pid_t>(syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0));
     if (pid < 0) {
         throw SystemError("cannot start a process");
     }
     if (pid == 0) {
-        launch.become_program(0);
+        pending.become_program(0);
     }
-    launch.confirm();
+    pending.confirm();
     return pid;
 }
 

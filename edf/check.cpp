@@ -16,6 +16,7 @@
 #include "edf/advice.hpp"
 #include "edf/edf.hpp"
 #include "edf/policy.hpp"
+#include "edf/setup.hpp"
 #include "edf/template.hpp"
 #include "edf/values.hpp"
 
@@ -69,6 +70,13 @@ private:
         }
         for (const Mount& mount : environment_.mounts) {
             errors_.attempt(mount.origin, [&] { inspect_mount(mount); });
+        }
+        // A node needs the files only if it has to run the commands, and a job's later steps do
+        // not.
+        if (place_ == Place::here) {
+            for (const Setup& setup : environment_.setup) {
+                inspect_setup(setup, errors_);
+            }
         }
         for (const Text& device : environment_.devices) {
             errors_.attempt(device.origin, [&] { inspect_device(device); });

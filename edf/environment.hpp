@@ -58,6 +58,22 @@ struct Mount {
 
 using Table = std::map<std::string, Setting<std::string>, std::less<>>;
 
+/// One EDF's [setup].
+struct Setup {
+    struct File {
+        /// On the host. In a `Layer`, it is still as it was typed.
+        std::string source;
+        /// Where it is put, relative to the commands' working directory.
+        std::string name;
+        Origin origin;
+    };
+
+    std::vector<File> files;
+    /// For the image's shell. Brolga expands nothing in them.
+    std::vector<Setting<std::string>> commands;
+    Origin origin;
+};
+
 /// Settings as they were typed, in one file or in several merged: nothing is expanded yet.
 struct Layer {
     std::vector<Setting<std::string>> bases;
@@ -69,6 +85,7 @@ struct Layer {
     std::vector<Setting<std::string>> devices;
     Table env;
     Table annotations;
+    std::vector<Setup> setup;
 };
 
 /// An environment: an EDF with its bases merged.
@@ -88,6 +105,8 @@ struct Environment {
     Table annotations;
     /// Set by `resolve`: the entries of `env` that differ between tasks, still unexpanded.
     Variables task_env;
+    /// Each makes an image from that of the one before; a base's comes first.
+    std::vector<Setup> setup;
 
     /// Whether an annotation, such as "com.sarus.perfmon", is "true".
     bool switched_on(std::string_view annotation) const;

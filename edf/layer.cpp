@@ -9,6 +9,7 @@
 #include "edf/annotations.hpp"
 #include "edf/limits.hpp"
 #include "edf/pod_key.hpp"
+#include "edf/setup.hpp"
 #include "edf/template.hpp"
 #include "edf/values.hpp"
 
@@ -106,6 +107,8 @@ void read_key(const Node& node, Layer& layer, Faults& faults) {
             Setting<bool>{node.as_boolean(), node.origin};
     } else if (key == "mounts" || key == "devices") {
         (key == "mounts" ? layer.mounts : layer.devices) = node.as_list();
+    } else if (key == "setup") {
+        layer.setup = {read_setup(node, faults)};
     } else if (key == "pod") {
         layer.annotations[pod_annotation] = {node.as_text(), node.origin};
     } else if (key == "base_environment") {
@@ -136,6 +139,7 @@ public:
         add_list(layer.devices, "devices", &Builder::add_device);
         add_table(layer.env, Scope::host_and_image, result_.env);
         add_table(layer.annotations, Scope::host, result_.annotations);
+        result_.setup = build_setup(layer.setup, context_, faults_);
         return std::move(result_);
     }
 
@@ -219,8 +223,8 @@ private:
 
 const std::vector<std::string>& edf_keys() {
     static const std::vector<std::string> keys{
-        "base_environment", "image",   "workdir", "entrypoint",  "writable",
-        "mounts",           "devices", "env",     "annotations", "pod"};
+        "base_environment", "image", "workdir",     "entrypoint", "writable", "mounts",
+        "devices",          "env",   "annotations", "pod",        "setup"};
     return keys;
 }
 
@@ -243,6 +247,7 @@ void merge(Layer& lower, const Layer& upper) {
     lower.entrypoint = upper.entrypoint ? upper.entrypoint : lower.entrypoint;
     lower.writable = upper.writable ? upper.writable : lower.writable;
     lower.mounts.insert(lower.mounts.end(), upper.mounts.begin(), upper.mounts.end());
+    lower.setup.insert(lower.setup.end(), upper.setup.begin(), upper.setup.end());
     lower.devices.insert(lower.devices.end(), upper.devices.begin(), upper.devices.end());
     for (const auto& [name, setting] : upper.env) {
         lower.env[name] = setting;

@@ -68,9 +68,14 @@ bool runs_only_site_images(const Site& site) {
     return site.policy.require_site_images || site.policy.require_verified_images;
 }
 
-/// Mounted on /usr, a SquashFS file is as good as an image.
-void refuse_squashfs_mounts(const Environment& environment, const Site& site) {
+/// [setup] makes an image, and a SquashFS file that is mounted on /usr is as good as one.
+void refuse_own_images(const Environment& environment, const Site& site) {
     Faults faults;
+    if (!environment.setup.empty() && runs_only_site_images(site)) {
+        faults.add(environment.setup[0].origin,
+                   "this site runs only images from its own stores, so [setup] cannot make one",
+                   "remove the table, or ask an administrator to add such an image");
+    }
     for (const Mount& mount : environment.mounts) {
         if (mount.kind == Mount::Kind::squashfs && runs_only_site_images(site)) {
             faults.add(mount.origin,
@@ -197,7 +202,7 @@ void enforce_mount_target(const std::string& target, const Origin& origin, const
 }
 
 Environment apply_site(Environment environment, const Site& site, const Context& context) {
-    refuse_squashfs_mounts(environment, site);
+    refuse_own_images(environment, site);
     if (!environment.image) {
         return environment;
     }

@@ -10,6 +10,7 @@
 #include "edf/edf.hpp"
 #include "edf/faults.hpp"
 #include "edf/limits.hpp"
+#include "edf/setup.hpp"
 #include "edf/template.hpp"
 #include "edf/values.hpp"
 
@@ -74,6 +75,17 @@ public:
         for (const auto& [key, value] : environment.annotations) {
             out["annotations"][encode(key)] = text(value);
         }
+        for (const Setup& setup : environment.setup) {
+            json& table = out["setup"].emplace_back(json{{"at", place(setup.origin)}});
+            for (const Setup::File& file : setup.files) {
+                table["files"].push_back({{"source", encode(file.source)},
+                                          {"name", encode(file.name)},
+                                          {"at", place(file.origin)}});
+            }
+            for (const Text& command : setup.commands) {
+                table["run"].push_back(text(command));
+            }
+        }
         out["files"] = files_;
         return out;
     }
@@ -116,14 +128,17 @@ public:
             result.workdir = text(root_.at("workdir"),
                                   [](std::string_view path) { verify_path(path, "workdir"); });
         }
-        for (const json& entry : list("mounts")) {
+        for (const json& entry : list(root_, "mounts")) {
             result.mounts.push_back(mount(entry));
         }
-        for (const json& entry : list("devices")) {
+        for (const json& entry : list(root_, "devices")) {
             result.devices.push_back(text(entry, verify_device));
         }
         result.env = table("env", verify_variable_name);
         result.annotations = table("annotations", verify_annotation_key);
+        for (const json& entry : list(root_, "setup")) {
+            result.setup.push_back(setup(entry));
+        }
         faults_.raise();
         return result;
     }
@@ -144,10 +159,10 @@ private:
         return number.get<int>();
     }
 
-    const json::array_t& list(const char* key) const {
+    static const json::array_t& list(const json& object, const char* key) {
         static const json::array_t none;
         const auto& entries =
-            root_.contains(key) ? root_.at(key).get_ref<const json::array_t&>() : none;
+            object.contains(key) ? object.at(key).get_ref<const json::array_t&>() : none;
         if (entries.size() > limits::list_entries) {
             throw Error(
                 fmt::format("there are more {} than the limit of {}", key, limits::list_entries));
@@ -184,6 +199,19 @@ private:
             result.source = *kind;
         }
         faults_.attempt(result.origin, [&] { verify_mount(result); });
+        return result;
+    }
+
+    Setup setup(const json& entry) {
+        Setup result{.origin = place(entry)};
+        for (const json& file : list(entry, "files")) {
+            result.files.push_back(
+                {string_at(file, "source"), string_at(file, "name"), place(file)});
+        }
+        for (const json& command : list(entry, "run")) {
+            result.commands.push_back({string_at(command, "value"), place(command)});
+        }
+        verify_setup(result, faults_);
         return result;
     }
 

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
+#include "join/fake_root.hpp"
 
 namespace brolga::join {
 
@@ -64,6 +65,9 @@ void enter_namespaces(pid_t pid) {
 void enter(const Ticket& ticket) {
     if (ticket.pid != 0) {
         enter_namespaces(ticket.pid);
+        if (ticket.as_root) {
+            fake_root_calls();
+        }
     }
     if (!ticket.directory.empty() && chdir(ticket.directory.c_str()) != 0) {
         throw SystemError("cannot enter the working directory " + quote(ticket.directory));

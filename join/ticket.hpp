@@ -28,8 +28,10 @@ struct Ticket {
     Changes changes;
     /// Task variables, such as SLURM_PROCID, whose placeholders may stand in the new values.
     std::vector<std::string> placeholders;
+    /// The task appears as root.
+    bool as_root = false;
 };
-BROLGA_MESSAGE(Ticket, pid, directory, changes, placeholders);
+BROLGA_MESSAGE(Ticket, pid, directory, changes, placeholders, as_root);
 
 /// Stands for a task's own value of `name` until that task is known.
 std::string placeholder(std::string_view name);

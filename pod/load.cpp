@@ -49,6 +49,7 @@ void lay_over(edf::Environment& main, const edf::Environment& upper) {
     main.image = upper.image ? upper.image : main.image;
     main.workdir = upper.workdir ? upper.workdir : main.workdir;
     main.entrypoint = upper.entrypoint;
+    main.setup = upper.setup;
     main.writable = upper.writable.origin.is_default() ? main.writable : upper.writable;
     for (const edf::Mount& mount : upper.mounts) {
         edf::append_mount(main.mounts, mount);

@@ -57,6 +57,16 @@ Json to_json(const edf::Environment& environment, bool origins) {
     for (const auto& [key, setting] : environment.annotations) {
         out["annotations"][key] = shown(setting);
     }
+    for (const edf::Setup& setup : environment.setup) {
+        Json table{{"files", Json::array()}, {"run", Json::array()}};
+        for (const edf::Setup::File& file : setup.files) {
+            table["files"].push_back(shown(Text{file.source, file.origin}));
+        }
+        for (const Text& command : setup.commands) {
+            table["run"].push_back(shown(command));
+        }
+        out["setup"].push_back(std::move(table));
+    }
     return out;
 }
 
@@ -106,9 +116,29 @@ public:
         list("devices", environment_.devices);
         table("env", environment_.env);
         table("annotations", environment_.annotations);
+        setup();
     }
 
 private:
+    void setup() const {
+        if (environment_.setup.empty()) {
+            return;
+        }
+        fmt::print("\n{}\n", paint("[setup]", Colour::bold, colour_));
+        std::vector<Text> files;
+        std::vector<Text> commands;
+        for (const edf::Setup& each : environment_.setup) {
+            for (const edf::Setup::File& file : each.files) {
+                files.push_back({edf::escape(file.source), file.origin});
+            }
+            for (const Text& command : each.commands) {
+                commands.push_back({edf::escape(command.value), command.origin});
+            }
+        }
+        list("files", files);
+        list("run", commands);
+    }
+
     void line(const std::string& content, const edf::Origin& origin,
               std::vector<std::string> notes = {}) const {
         notes.insert(notes.begin(), options.explain ? source_of(origin) : "");

@@ -10,6 +10,8 @@
 #include "ctl/json.hpp"
 #include "ctl/table.hpp"
 #include "join/save_target.hpp"
+#include "parallax/pull/acquire.hpp"
+#include "parallax/store/given_names.hpp"
 #include "runtime/command/foreground.hpp"
 #include "runtime/jobs/running_containers.hpp"
 #include "runtime/results/output_file.hpp"
@@ -23,6 +25,7 @@ std::string job_id;
 std::string node;
 std::string label;
 std::string output;
+std::string tag;
 std::vector<std::string> command;
 
 Json text_or_null(const std::string& text) {
@@ -66,6 +69,13 @@ int attach() {
 }
 
 int save() {
+    if (output.empty() == tag.empty()) {
+        throw UsageError("give either a file to write or --tag NAME", "see \"brolga save --help\"");
+    }
+    if (!tag.empty()) {
+        parallax::checked_given_name(tag);
+        return runtime::execute_beside(chosen(), "tag", {tag}, false);
+    }
     const std::string path = std::filesystem::absolute(output);
     if (!path.ends_with('/')) {
         join::image_to_replace(path);
@@ -109,9 +119,11 @@ const Registration save_registration({
     .name = "save",
     .group = "Jobs",
     .summary = "Save a running job's container, with its changes, as a new image",
-    .examples = {"brolga save --name build $SLURM_JOB_ID $SCRATCH/built.sqsh"},
+    .examples = {"brolga save 4711 --tag my-torch",
+                 "brolga save --name build $SLURM_JOB_ID $SCRATCH/built.sqsh"},
     .arguments = {job_argument,
-                  {"OUTPUT", &output, "The image file to write, on a shared filesystem", "", true},
+                  {"OUTPUT", &output, "The image file to write, on a shared filesystem"},
+                  {"--tag", &tag, "Keep only the changes, as a stored image of this name", "NAME"},
                   node_option,
                   name_option},
     .run = save,

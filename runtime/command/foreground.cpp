@@ -6,7 +6,6 @@
 
 #include "edf/site.hpp"
 #include "join/ending.hpp"
-#include "runtime/supervisor/supervisor.hpp"
 
 namespace brolga::runtime {
 
@@ -31,41 +30,49 @@ int wait_in_foreground(Process& command) {
     return command.wait(Deadline::never()).value_or(1);
 }
 
-int run_in_container(const join::Step& step, const std::vector<std::string>& command) {
+ForegroundContainer::ForegroundContainer(Supervision supervision) {
     join::SocketPair question = join::make_socket_pair();
     join::SocketPair lifeline = join::make_socket_pair();
-    Process supervisor = fork_process([&] {
+    supervision.asker = std::move(question.theirs);
+    supervision.lifeline = std::move(lifeline.theirs);
+    supervision.describes = true;
+    lifeline_ = std::move(lifeline.ours);
+    supervisor_ = fork_process([&] {
         question.ours.reset();
-        lifeline.ours.reset();
-        return supervise({step, std::move(question.theirs), std::move(lifeline.theirs)});
+        lifeline_.reset();
+        return supervise(std::move(supervision));
     });
-    question.theirs.reset();
-    lifeline.theirs.reset();
-    const auto stop = [&] {
-        lifeline.ours.reset();
-        return supervisor.wait(Deadline::after(2h)).value_or(1);
-    };
+    supervision = {};
     try {
         const auto answer = wire::receive(question.ours.get(), Deadline::never());
         if (!answer) {
-            throw join::unexpected_end("the process that was starting the container", supervisor);
+            throw join::unexpected_end("the process that was starting the container", supervisor_);
         }
-        const auto ticket = join::decode<join::Ticket>(answer->words);
-        Process task =
-            fork_process([&] { return execute_inside(ticket, step.variables, command); });
-        const int status = wait_in_foreground(task);
-        const int supervisors = stop();
-        return status != 0 ? status : supervisors;
+        container_ = join::decode<Container>(answer->words);
     } catch (const std::exception&) {
         stop();
         throw;
     }
 }
 
-int execute_inside(const join::Ticket& ticket, Variables variables,
+int ForegroundContainer::run(const std::vector<std::string>& command) const {
+    Process task =
+        fork_process([&] { return execute_inside(container_, container_.variables, command); });
+    return wait_in_foreground(task);
+}
+
+int ForegroundContainer::stop() noexcept {
+    lifeline_.reset();
+    try {
+        return supervisor_.wait(Deadline::after(2h)).value_or(1);
+    } catch (const std::exception&) {
+        return 1;
+    }
+}
+
+int execute_inside(const Container& container, const Variables& variables,
                    std::vector<std::string> command) {
-    join::changes_for(ticket, variables).apply_to(variables);
-    join::enter(ticket);
+    join::enter(container.entrance());
     if (command.empty()) {
         const std::string path = value_or(variables, "PATH") + ":/bin:/usr/bin";
         auto shell = find_program("bash", path);

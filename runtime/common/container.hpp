@@ -20,6 +20,8 @@ BROLGA_MESSAGE(Image, name, digest, path, offset, owned_by_root, config);
 
 namespace brolga::runtime {
 
+inline constexpr const char* roots_home = "/root";
+
 /// Where a container's parts are, in its keeper's mount namespace.
 struct ContainerPaths {
     /// Private to the container, and in memory.
@@ -49,8 +51,15 @@ struct Container {
     std::string working_directory;
     /// Those of a pod's other containers.
     std::vector<parallax::Image> companion_images;
+    /// Whether its first task appears as root.
+    bool as_root = false;
+
+    /// For a process that brings `variables` itself.
+    join::Ticket entrance() const {
+        return {.pid = anchor, .directory = working_directory, .as_root = as_root};
+    }
 };
 BROLGA_MESSAGE(Container, anchor, keeper, paths, request, image, mounts, additions, variables,
-               working_directory, companion_images);
+               working_directory, companion_images, as_root);
 
 }  // namespace brolga::runtime

@@ -10,6 +10,7 @@
 #include "base/percent.hpp"
 #include "base/text.hpp"
 #include "edf/edf.hpp"
+#include "parallax/common/sha256.hpp"
 #include "parallax/pull/acquire.hpp"
 
 namespace brolga::runtime {
@@ -46,12 +47,11 @@ std::string unescape(std::string_view text) {
 }
 
 void set_field(Request& request, std::string_view key, const std::string& value) {
-    if (key == "digest") {
-        if (value.size() != 71 || !value.starts_with("sha256:") ||
-            value.find_first_not_of("0123456789abcdef", 7) != std::string::npos) {
+    if (key == "digest" || key == "setup") {
+        if (!parallax::is_sha256_digest(value)) {
             damaged("a wrong digest");
         }
-        request.digest = value;
+        (key == "digest" ? request.digest : request.setup_digests.emplace_back()) = value;
     } else if (key == "pin") {
         if (value.find_first_not_of("0123456789abcdef") != std::string::npos) {
             damaged("a wrong pin");
@@ -112,6 +112,9 @@ std::string encode(const Request& request) {
         text += value.empty() ? "" : fmt::format(" {}={}", key, escape(value));
     };
     add("digest", request.digest);
+    for (const std::string& digest : request.setup_digests) {
+        add("setup", digest);
+    }
     add("pin", request.pin);
     add("name", request.name);
     add("pull", request.pull);
@@ -161,6 +164,9 @@ Request decode_request(std::string_view text) {
         }
     }
     request.environment = edf::deserialise(text.substr(environment + 1));
+    if (request.setup_digests.size() != request.environment.setup.size()) {
+        damaged("its [setup] lacks a digest");
+    }
     if (request.pod && !request.environment.image) {
         damaged("its pod has no main container");
     }

@@ -32,6 +32,9 @@ struct Request {
     std::string job_directory;
     /// The rest of the pod, if the environment is its main container's.
     std::optional<pod::Pod> pod;
+    /// For each table of the environment's [setup], the digest of its commands and of its files as
+    /// they were at submission.
+    std::vector<std::string> setup_digests;
 };
 
 /// What an EDF or a manifest asks for.

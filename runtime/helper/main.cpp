@@ -1,6 +1,7 @@
 // brolga-helper: all that the plugin has done as the user. It is not for people to run.
 
 #include <fcntl.h>
+#include <fmt/core.h>
 
 #include <climits>
 
@@ -9,10 +10,13 @@
 #include "edf/slurm_variables.hpp"
 #include "join/save_target.hpp"
 #include "runtime/command/foreground.hpp"
+#include "runtime/common/image_options.hpp"
 #include "runtime/holder/holder.hpp"
 #include "runtime/jobs/running_containers.hpp"
 #include "runtime/results/output_file.hpp"
 #include "runtime/results/save.hpp"
+#include "runtime/results/to_store.hpp"
+#include "runtime/setup/builder.hpp"
 #include "runtime/submit/submission.hpp"
 #include "runtime/supervisor/layer_directory.hpp"
 #include "runtime/supervisor/slurm_step.hpp"
@@ -29,17 +33,18 @@ Fd inherited(int fd) {
     return Fd(fd);
 }
 
-int answer_submission(const Fd& plugin) {
-    const auto question = wire::receive(plugin.get(), Deadline::after(std::chrono::minutes(1)));
+/// Sends back what `work` makes of one question, or its failure.
+template <typename Question, typename Work>
+int answer(const Work& work) {
+    const Fd asker = inherited(join::question_fd);
+    const auto question = wire::receive(asker.get(), Deadline::after(std::chrono::minutes(1)));
     if (!question) {
         return 1;
     }
     try {
-        const join::Changes changes =
-            submit({join::decode<join::Submit>(question->words), edf::current_context()});
-        wire::send(plugin.get(), join::encode(changes));
+        wire::send(asker.get(), join::encode(work(join::decode<Question>(question->words))));
     } catch (const std::exception& error) {
-        wire::send(plugin.get(), join::failure(error));
+        wire::send(asker.get(), join::failure(error));
     }
     return 0;
 }
@@ -49,8 +54,7 @@ int attach(const Container& container, const Words& command) {
     // The command is no rank of the step's MPI job, and has a terminal of its own.
     std::erase_if(variables, [](const auto& entry) { return edf::is_rank_variable(entry.first); });
     variables["TERM"] = value_or(current_variables(), "TERM", "dumb");
-    return execute_inside({.pid = container.anchor, .directory = container.working_directory},
-                          variables, command);
+    return execute_inside(container, variables, command);
 }
 
 uint32_t step_number(const std::string& text) {
@@ -64,10 +68,20 @@ void save(const Container& container, uint32_t job, const std::string& path,
     join::Step step{.job = job};
     const Variables own = current_variables();
     step.step = step_number(value_or(own, "SLURM_STEP_ID"));
-    for (const char* name : {"SLURMD_NODENAME", "SLURM_RESTART_COUNT"}) {
+    for (const char* name : {"SLURMD_NODENAME", "SLURM_RESTART_COUNT", "HOME"}) {
         step.variables[name] = value_or(own, name);
     }
     Save(container, step, path, writer).finish(true);
+}
+
+void save_as_name(const Container& container, const std::string& job, const std::string& name) {
+    block_signals();
+    const Variables own = current_variables();
+    const parallax::Options options =
+        image_options(edf::load_site(edf::default_site_directory(own)), own);
+    const auto saved =
+        store_changes(container, {.origin = "save:job " + job, .names = {name}}, options, own);
+    fmt::print("{} {}\n", name, saved.image.digest);
 }
 
 /// After a step whose helper was killed. The path of its save, if any, comes on stdin.
@@ -89,14 +103,23 @@ int act_on_container(const Words& words) {
     if (words[0] == "attach") {
         return attach(container, arguments);
     }
-    save(container, parse_job_id(words[1]), arguments.at(0), arguments.at(1));
+    if (words[0] == "tag") {
+        save_as_name(container, words[1], arguments.at(0));
+    } else {
+        save(container, parse_job_id(words[1]), arguments.at(0), arguments.at(1));
+    }
     return 0;
 }
 
 int dispatch(const Words& words) {
     const std::string verb = words.empty() ? "" : words[0];
     if (verb == "submit") {
-        return answer_submission(inherited(join::question_fd));
+        return answer<join::Submit>([](const join::Submit& question) {
+            return submit({question, edf::current_context()});
+        });
+    }
+    if (verb == "setup") {
+        return answer<SetupWanted>(run_setup);
     }
     if (verb == "step") {
         supervise_step(inherited(join::question_fd), inherited(join::lifeline_fd),
@@ -112,7 +135,7 @@ int dispatch(const Words& words) {
         return launch_holder(parse_job_id(words.at(1)));
     } else if (verb == "hold") {
         return hold(parse_job_id(words.at(1)), {words.begin() + 2, words.end()});
-    } else if (verb == "attach" || verb == "save") {
+    } else if (verb == "attach" || verb == "save" || verb == "tag") {
         return act_on_container(words);
     } else {
         throw UsageError("brolga-helper is run by Brolga's Slurm plugin", "see \"brolga --help\"");

@@ -130,7 +130,8 @@ private:
                        .asker = std::move(connection),
                        .lifeline = std::move(lifeline_.theirs),
                        .listener = std::move(listener),
-                       .outlasts_step = true});
+                       .outlasts_step = true,
+                       .describes = true});
             return 0;
         });
     }

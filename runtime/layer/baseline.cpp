@@ -81,7 +81,8 @@ void record_baseline(const Container& container, const std::string& image_file) 
 }
 
 Baseline read_baseline(const Container& container) {
-    return join::from_bytes<Baseline>(read_file(file_of(container), size_limit));
+    return join::from_bytes<Baseline>(read_file(
+        fmt::format("/proc/{}/root{}", container.keeper, file_of(container)), size_limit));
 }
 
 }  // namespace brolga::runtime

@@ -26,7 +26,6 @@ bool is_directory_state(const std::string& state);
 
 /// In the keeper, once the container is ready.
 void record_baseline(const Container& container, const std::string& image_file);
-/// In the keeper's namespaces.
 Baseline read_baseline(const Container& container);
 
 }  // namespace brolga::runtime

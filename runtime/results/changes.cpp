@@ -84,7 +84,8 @@ std::string undo_accounts(const std::string& original, const std::string& at_sta
 
 class Finder {
 public:
-    Finder(const Container& container, const Baseline& baseline, const Variables& variables)
+    Finder(const Container& container, const Baseline& baseline, const Variables& variables,
+           Homes homes)
         : baseline_(baseline),
           root_(container.paths.root),
           lower_(container.paths.image),
@@ -96,9 +97,10 @@ public:
             add_resolved(private_, value_or(*each, "TMPDIR"));
             add_resolved(homes_, value_or(*each, "HOME"));
         }
-        // Under --container-remap-root, programs that ask /etc/passwd put their secrets there.
+        // Software is installed in root's home, so only its hidden files are private.
+        homes_.erase(roots_home);
         for (const std::string& name : names_in(root_ + "/root")) {
-            if (name.starts_with('.')) {
+            if (name.starts_with('.') && homes == Homes::left_out) {
                 homes_.insert("/root/" + name);
             }
         }
@@ -195,8 +197,8 @@ private:
 }  // namespace
 
 Changes find_changes(const Container& container, const Baseline& baseline,
-                     const Variables& variables) {
-    return Finder(container, baseline, variables).find();
+                     const Variables& variables, Homes homes) {
+    return Finder(container, baseline, variables, homes).find();
 }
 
 }  // namespace brolga::runtime

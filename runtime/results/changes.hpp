@@ -22,9 +22,12 @@ struct Changes {
     std::string in_home;
 };
 
+/// Homes hold credentials, unless nothing of the user's has been in the container.
+enum class Homes { left_out, kept };
+
 /// In the keeper's namespaces. It visits only what is in the writable layer, so the image's size
 /// does not matter. `variables` name a home and a temporary directory besides the container's.
 Changes find_changes(const Container& container, const Baseline& baseline,
-                     const Variables& variables);
+                     const Variables& variables, Homes homes = Homes::left_out);
 
 }  // namespace brolga::runtime

@@ -2,18 +2,17 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/prctl.h>
 
 #include <csignal>
 #include <thread>
 
 #include "base/text.hpp"
-#include "join/ending.hpp"
 #include "join/save_target.hpp"
 #include "parallax/image_file/image_file.hpp"
 #include "runtime/jobs/discovery.hpp"
 #include "runtime/results/changes_file.hpp"
 #include "runtime/results/output_file.hpp"
+#include "runtime/results/worker.hpp"
 
 namespace brolga::runtime {
 
@@ -27,13 +26,6 @@ constexpr auto longest_grace = 10min;
 bool has_pending_termination() {
     sigset_t pending;
     return sigpending(&pending) == 0 && sigismember(&pending, SIGTERM) == 1;
-}
-
-Process fork_worker(const std::function<int()>& body) {
-    return fork_process([&] {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        return body();
-    });
 }
 
 }  // namespace
@@ -77,6 +69,11 @@ void Save::keep_changes_from_now() {
     });
 }
 
+std::string Save::keep_changes() const {
+    write_changes_file(true, false);
+    return "its changes are kept: " + join::restore_hint(changes_path_);
+}
+
 void Save::finish(bool succeeded) {
     succeeded = succeeded && background_.pid() <= 0;
     background_.stop();
@@ -110,10 +107,7 @@ void Save::finish(bool succeeded) {
 
 bool Save::write_changes_file(bool even_if_none, bool is_last) const {
     OutputFile file(path_, writer_);
-    in_child([&] {
-        // In the keeper's namespaces every file can be read, and no mount hides any.
-        join::enter_namespaces(container_.keeper);
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
+    work_beside_keeper(container_, [&] {
         const Baseline baseline = read_baseline(container_);
         const Changes changes = find_changes(container_, baseline, variables_);
         if (is_last && !changes.in_home.empty()) {
@@ -144,42 +138,20 @@ std::string Save::choose_path() const {
 void Save::write_image(const std::string& path) const {
     OutputFile file(path_, writer_);
     const Fd changes = open_file(changes_path_, O_RDONLY);
-    in_child(
+    work_beside_keeper(
+        container_,
         [&] {
-            join::enter_namespaces(container_.keeper);
-            prctl(PR_SET_PDEATHSIG, SIGKILL);
             const std::string base = read_baseline(container_).image_file;
             apply_changes({.path = base, .offset = parallax::open_image_file(base).offset},
                           changes.get(), changes_path_, file.fd());
         },
-        fmt::format("saving {}; should that be cut short, {}", quote(path_),
-                    join::restore_hint(changes_path_)));
+        // After SIGKILL nobody could say it.
+        [&] {
+            say(fmt::format("saving {}; should that be cut short, {}", quote(path_),
+                            join::restore_hint(changes_path_)));
+        });
     join::image_to_replace(path);
     file.publish(path);
-}
-
-void Save::in_child(const std::function<void()>& work, const std::string& if_slow) const {
-    const join::SocketPair sockets = join::make_socket_pair();
-    Process child = fork_worker([&] {
-        try {
-            work();
-            return 0;
-        } catch (const std::exception& error) {
-            wire::send(sockets.theirs.get(), join::failure(error));
-            return 1;
-        }
-    });
-    // After SIGKILL nobody could say it.
-    if (!child.wait(Deadline::after(300ms)) && !if_slow.empty()) {
-        say(if_slow);
-    }
-    if (child.wait(Deadline::never()) == 0) {
-        return;
-    }
-    if (const auto failure = wire::receive(sockets.ours.get(), Deadline::after({}))) {
-        throw Error(failure->words.at(1), failure->words.at(2));
-    }
-    throw join::unexpected_end("the process that writes it", child);
 }
 
 void Save::say(const std::string& text) const {

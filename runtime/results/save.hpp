@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <string>
 
 #include "base/process.hpp"
@@ -22,6 +21,9 @@ public:
     /// in the background, again and again, until `finish`.
     void keep_changes_from_now();
 
+    /// Writes only the changes, and gives the hint that says how to make an image of them.
+    std::string keep_changes() const;
+
     /// Throws unless the whole image has been written. Only a step that has `succeeded` replaces
     /// an older one.
     void finish(bool succeeded);
@@ -31,7 +33,6 @@ private:
     bool write_changes_file(bool even_if_none, bool is_last) const;
     void write_image(const std::string& path) const;
     std::string choose_path() const;
-    void in_child(const std::function<void()>& work, const std::string& if_slow = {}) const;
     void say(const std::string& text) const;
 
     Container container_;

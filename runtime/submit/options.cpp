@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "edf/template.hpp"
+#include "runtime/common/container.hpp"
 
 namespace brolga::runtime {
 
@@ -89,12 +90,29 @@ Request apply_options(Request request, const std::vector<std::string>& options,
     } else if (last_value(options, {"container-image"})) {
         request.name.clear();
         request.pod.reset();
+        request.environment.setup.clear();
+        request.setup_digests.clear();
     }
     if (last_value(options, {"container-image", "pull"})) {
         request.digest.clear();
     }
     for (const std::string& option : options) {
         apply_option(request, Option(option), context);
+    }
+    // As under Pyxis, "~" then leads to the user's home for root too.
+    const auto is_home = [](const edf::Mount& mount) {
+        return mount.origin.file == "--container-mount-home";
+    };
+    auto& mounts = request.environment.mounts;
+    const auto is_roots = [&](const edf::Mount& mount) {
+        return is_home(mount) && mount.target == roots_home;
+    };
+    std::erase_if(mounts, is_roots);
+    if (const auto home = std::find_if(mounts.begin(), mounts.end(), is_home);
+        request.remap_root && home != mounts.end()) {
+        edf::Mount again = *home;
+        again.target = roots_home;
+        mounts.push_back(std::move(again));
     }
     return request;
 }

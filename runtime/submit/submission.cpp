@@ -13,6 +13,7 @@
 #include "parallax/upkeep/job_queue.hpp"
 #include "runtime/common/image_options.hpp"
 #include "runtime/common/pod_logs.hpp"
+#include "runtime/common/setup_image.hpp"
 #include "runtime/common/toml_text.hpp"
 #include "runtime/submit/options.hpp"
 
@@ -21,6 +22,27 @@ namespace brolga::runtime {
 namespace {
 
 constexpr const char* expanded_variable = "SLURM_EDF_EXPANDED";
+
+/// A failure then costs no allocation, and the nodes need no network.
+void run_setup_here(const Request& request, const std::string& source, const edf::Site& site,
+                    const parallax::Options& options) {
+    const auto leave_to_job = [](const Error& error) {
+        log::warn(fmt::format("{}; the job will run [setup] when it starts", error.what()));
+    };
+    std::optional<parallax::AcquiredImage> base;
+    try {
+        base = parallax::acquire(source, request.digest, options);
+    } catch (const Error& error) {
+        // The image may be for another kind of processor than this host's.
+        return leave_to_job(error);
+    }
+    try {
+        parallax::pin(acquire_setup_image(request, base->image, site, options).image.digest,
+                      options);
+    } catch (const SetupUnavailable& error) {
+        leave_to_job(error);
+    }
+}
 
 void pin_image(Request& request, const Submission& submission, const edf::Site& site,
                const edf::Environment& with_site) {
@@ -59,11 +81,11 @@ void pin_image(Request& request, const Submission& submission, const edf::Site& 
                         "when it starts: {}",
                         quote(*source), pin.problem));
     } else if (pin.state == parallax::Pin::State::in_registry && site.images.import_at_submission) {
-        const parallax::AcquiredImage held = parallax::acquire(*source, pin.digest, options);
-        pin.config = held.image.config;
+        const parallax::AcquiredImage acquired = parallax::acquire(*source, pin.digest, options);
+        pin.config = acquired.image.config;
         // The nodes could not import it again.
         if (!options.import_store.empty()) {
-            parallax::pin(held.image.digest, options);
+            parallax::pin(acquired.image.digest, options);
         }
         request.pull = "never";
     }
@@ -71,6 +93,9 @@ void pin_image(Request& request, const Submission& submission, const edf::Site& 
         edf::check_image_variables(with_site, pin.config->env);
     } else {
         edf::log_warnings(edf::unconfirmed_variables(request.environment));
+    }
+    if (!request.environment.setup.empty() && pin.state != parallax::Pin::State::unreachable) {
+        run_setup_here(request, *source, site, options);
     }
 }
 
@@ -86,6 +111,7 @@ void check_request(Request& request, const Submission& submission, const edf::Si
     if (!findings.errors.empty()) {
         throw ErrorList(std::move(findings.errors));
     }
+    settle_setup(request);
     if (request.digest.empty()) {
         pin_image(request, submission, site, with_site);
     }

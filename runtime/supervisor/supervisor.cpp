@@ -78,9 +78,8 @@ public:
     }
 
     void serve() {
-        wire::send(supervision_.asker.get(), supervision_.outlasts_step
-                                                 ? join::encode(ready_.container)
-                                                 : join::encode(ready_.ticket));
+        wire::send(supervision_.asker.get(), supervision_.describes ? join::encode(ready_.container)
+                                                                    : join::encode(ready_.ticket));
         supervision_.asker.reset();
         if (supervision_.outlasts_step) {
             // The step that lent us its stderr cannot end while we have it open.
@@ -159,7 +158,7 @@ private:
             return true;
         case host_command:
             serve_host_command(host_socket_.get(), supervision_.step, ready_.container,
-                               site_.runtime.slurm_commands);
+                               site_.runtime.slurm_commands && supervision_.serves_slurm_commands);
             return true;
         case inquiry:
             if (const Fd connection = wire::accept_own(supervision_.listener.get())) {

@@ -18,13 +18,17 @@ struct Supervision {
     Fd lifeline;
     /// On which the user's other processes ask about the container; may be empty.
     Fd listener;
-    /// The container is a named one, so the asker gets its description in place of a ticket.
+    /// The container is a named one.
     bool outlasts_step = false;
     std::function<void(const KeeperInput&)> keeper = keep_containers;
     /// The step's, if the caller has decoded it already.
     std::optional<Request> request;
     /// On which the last task asks for the step's save; empty if it has none on this node.
     Fd saver;
+    /// Whether the asker gets the container's description in place of a ticket.
+    bool describes = false;
+    /// False keeps Slurm's commands from the container, whatever the site allows.
+    bool serves_slurm_commands = true;
 };
 
 /// Runs a keeper under the site's time-outs, serves its container, and at the end leaves no process

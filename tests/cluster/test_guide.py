@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests.support import host_image
+from tests.support.apt_repository import Repository, write_wheel
 
 from .sandbox.layout import PROJECT
 
@@ -14,7 +15,7 @@ SECTIONS = dict(section.split("\n", 1) for section in
 # What each section needs in the registry.
 IMAGES = {"A first job": ["busybox"], "An MPI simulation": ["mpi"], "PyTorch training": [],
           "Interactive work": ["busybox"], "A pod": ["mpi", "redis"],
-          "Keeping track of images": ["busybox"]}
+          "Keeping track of images": ["busybox"], "Your own software": []}
 SEPARATOR = "--- next command ---"
 
 
@@ -31,7 +32,8 @@ def examples(cluster):
 def follow(cluster, examples, title):
     for name in IMAGES[title]:
         cluster.image(name)
-    transcript, = re.findall(r"```console\n(.*?)```", SECTIONS[title], re.DOTALL)
+    transcript = "".join(re.findall(r"```console\n(.*?)```", SECTIONS[title], re.DOTALL))
+    assert transcript
     steps = [each.split("\n", 1) for each in re.split(r"^\$ ", transcript, flags=re.MULTILINE)[1:]]
     script = ["set -e"]
     for command, _ in steps:
@@ -47,9 +49,18 @@ def follow(cluster, examples, title):
         assert re.fullmatch(pattern, output, re.DOTALL), f"$ {command}\n{output}"
 
 
-@pytest.mark.parametrize("title", [title for title in SECTIONS if "PyTorch" not in title])
+@pytest.mark.parametrize("title", sorted(SECTIONS.keys() - {"PyTorch training",
+                                                            "Your own software"}))
 def test_a_section(cluster, examples, title):
     follow(cluster, examples, title)
+
+
+def test_your_own_software(cluster, examples):
+    with Repository(cluster.dir / "repository") as repository:
+        write_wheel(repository.directory / "wheels", "tabulate", "")
+        image = cluster.push(repository.client(cluster.load_image("mpi")))
+        cluster.run(["brolga", "pull", "--name", "python", image])
+        follow(cluster, examples, "Your own software")
 
 
 @pytest.mark.slow

@@ -12,8 +12,8 @@ namespace brolga::runtime {
 Plan plan_supervised(const KeeperInput& input, const Request& request) {
     const edf::Site& site = input.site;
     input.supervisor.begin("looking for the image in the stores", site.timeouts.start);
-    const auto before_import = [&] {
-        input.supervisor.begin("importing the image", site.timeouts.import);
+    const auto before_work = [&](const char* activity) {
+        input.supervisor.begin(activity, site.timeouts.import);
         std::signal(SIGTERM, [](int) { parallax::interrupted = true; });
         sigset_t terminate;
         sigemptyset(&terminate);
@@ -21,9 +21,9 @@ Plan plan_supervised(const KeeperInput& input, const Request& request) {
         sigprocmask(SIG_UNBLOCK, &terminate, nullptr);
         input.supervisor.tell(ImportBegan{});
     };
-    Plan plan = make_plan(request, input.step, site, before_import, input.outlasts_step);
+    Plan plan = make_plan(request, input.step, site, before_work, input.outlasts_step);
     block_signals();
-    input.supervisor.tell(ImageMarked{plan.held.mark});
+    input.supervisor.tell(ImageMarked{plan.acquired.mark});
     return plan;
 }
 

@@ -53,12 +53,16 @@ Launch::Launch(const KeeperInput& input, const Plan& plan, Filesystems& filesyst
       run_{.account = own_account(),
            .remap_root = plan.request.remap_root,
            .writable = plan.environment.writable.value},
-      container_{.keeper = getpid(), .request = step_.request, .image = plan.image()} {
+      container_{.keeper = getpid(),
+                 .request = step_.request,
+                 .image = plan.image(),
+                 .as_root = plan.request.remap_root} {
     if (role == Role::main) {
         make_temporary_directory(step_);
     }
-    choose_mounts(role == Role::main ? unasked_mounts(step_, plan.environment.mounts, site_)
-                                     : Mounts());
+    choose_mounts(role == Role::main && !plan.is_sealed
+                      ? unasked_mounts(step_, plan.environment.mounts, site_)
+                      : Mounts());
     hooks::load_gpu_modules();
 }
 
@@ -233,8 +237,23 @@ void Launch::prepare_root() {
         mount.source = staged_.at(mount.target).source;
     }
     check_targets(root.get(), asked_for);
-    add_account(root.get(), run_.account, run_.variables["HOME"]);
-    for (const std::string& path : add_scratch_directories(root.get(), run_.variables)) {
+    std::vector<std::string> scratch{value_or(run_.variables, "TMPDIR")};
+    if (!plan_.is_sealed) {
+        std::string home = run_.variables["HOME"];
+        if (run_.remap_root && home == roots_home) {
+            home = value_or(step_.variables, "HOME", run_.account.home);
+        }
+        add_account(root.get(), run_.account, home);
+        scratch.insert(scratch.begin(), home);
+    }
+    // Any step of a named container may be root.
+    if (run_.remap_root || input_.outlasts_step) {
+        let_apt_stay_root(root.get());
+        if (run_.remap_root || run_.writable) {
+            scratch.emplace_back(roots_home);
+        }
+    }
+    for (const std::string& path : add_scratch_directories(root.get(), scratch)) {
         if (!run_.writable && !is_under_mount(path, mounts_)) {
             // A bind of the layer's own directory stays writable when the root does not.
             const Fd directory = open_in_root(root.get(), path, O_PATH);
@@ -279,7 +298,9 @@ void Launch::configure_hooks(bool use_cdi) {
     hooked_.root = run_.root;
     hooked_.use_cdi = use_cdi;
     fs::create_directory(hooked_.state_directory);
-    hooks::PodmanSetup setup = hooks::set_up_hooks(hooked_);
+    // What hooks inject is this host's, and would be in the way of a package of the same files.
+    hooks::PodmanSetup setup =
+        plan_.is_sealed ? hooks::PodmanSetup() : hooks::set_up_hooks(hooked_);
 
     // Podman and the OCI runtime take orders from annotations, which are not the user's to
     // give.
@@ -292,8 +313,8 @@ void Launch::configure_hooks(bool use_cdi) {
     run_.hook_output = hooked_.state_directory + "/output";
     write_file(run_.hook_output, "");
     const OwnHooks own{hooked_.state_directory + "/runtime.d", run_.directory + guest::program};
-    log_precreate_hooks(site_.podman.hooks_dirs, own, run_.hook_output);
-    run_.hooks_directories = site_.podman.hooks_dirs;
+    run_.hooks_directories = plan_.is_sealed ? std::vector<std::string>() : site_.podman.hooks_dirs;
+    log_precreate_hooks(run_.hooks_directories, own, run_.hook_output);
     run_.hooks_directories.insert(run_.hooks_directories.end(),
                                   {own.directory, setup.hooks_directory});
     foreign_ = survey_hooks(run_.hooks_directories, run_.devices);
@@ -371,6 +392,9 @@ void Launch::guard_results(const std::string& working_directory) {
     if (home.starts_with('/') && home != "/tmp") {
         places.insert(home);
     }
+    if (run_.remap_root || input_.outlasts_step) {
+        places.insert(roots_home);
+    }
     if (run_.working_directory != "/") {
         places.insert(run_.working_directory);
     }
@@ -383,10 +407,15 @@ void Launch::guard_results(const std::string& working_directory) {
     places.insert(hosts.begin(), hosts.end());
 
     const Fd image = open_file(container_.paths.image, O_PATH);
-    const std::vector<StandIn> stand_ins =
-        run_.writable ? choose_stand_ins(hosts, own, image.get()) : std::vector<StandIn>();
+    const std::vector<StandIn> stand_ins = run_.writable && !plan_.is_sealed
+                                               ? choose_stand_ins(hosts, own, image.get())
+                                               : std::vector<StandIn>();
     finish_mounts(stand_ins);
-    if (!plan_.environment.switched_on(edf::disposable_annotation)) {
+    if (!plan_.environment.switched_on(edf::disposable_annotation) && !plan_.is_sealed) {
+        // A save takes what is installed there.
+        if (step_.variables.contains(join::save_variable)) {
+            places.erase(roots_home);
+        }
         layer_.places = std::move(places);
         settle_layer(layer_, runs_entrypoint());
     }

@@ -1,7 +1,9 @@
 #include "runtime/keeper/container/plan.hpp"
 
 #include "runtime/common/account.hpp"
+#include "runtime/common/container.hpp"
 #include "runtime/common/image_options.hpp"
+#include "runtime/common/setup_image.hpp"
 
 namespace brolga::runtime {
 
@@ -30,8 +32,8 @@ edf::Environment resolve_and_check(edf::Environment environment, const join::Ste
 }
 
 parallax::AcquiredImage find_image(const Request& request, const join::Step& step,
-                                   const edf::Site& site,
-                                   const std::function<void()>& before_import, bool outlasts_step) {
+                                   const edf::Site& site, const BeforeWork& before_work,
+                                   bool outlasts_step) {
     const std::string source = edf::resolve_image(request.environment, site, step.variables);
     Variables variables = user_variables(step);
     for (const auto& [name, value] : request.store_variables) {
@@ -47,27 +49,40 @@ parallax::AcquiredImage find_image(const Request& request, const join::Step& ste
     if (!request.pull.empty()) {
         options.pull = parallax::parse_pull_policy(request.pull);
     }
-    return parallax::acquire(source, request.digest, options, before_import);
+    auto image = parallax::acquire(source, request.digest, options,
+                                   [&] { before_work("importing the image"); });
+    if (request.environment.setup.empty()) {
+        return image;
+    }
+    return acquire_setup_image(request, image.image, site, options,
+                               [&] { before_work("running the commands of [setup]"); });
 }
 
 }  // namespace
 
 Plan make_plan(const Request& request, const join::Step& step, const edf::Site& site,
-               const std::function<void()>& before_import, bool outlasts_step) {
+               const BeforeWork& before_work, bool outlasts_step) {
     Plan plan{.request = request};
     // First, as a refusal should not cost an import.
     edf::Environment environment = with_site(plan.request.environment, step, site);
     if (plan.request.environment.image) {
-        plan.held = find_image(plan.request, step, site, before_import, outlasts_step);
+        plan.acquired = find_image(plan.request, step, site, before_work, outlasts_step);
     }
     plan.environment =
         resolve_and_check(std::move(environment), step, site, plan.image().config.env);
+    if (request.remap_root && plan.environment.image) {
+        use_roots_home(plan.environment);
+    }
     return plan;
 }
 
 edf::Environment resolve_environment(const edf::Environment& requested, const join::Step& step,
                                      const edf::Site& site, const Variables& image) {
     return resolve_and_check(with_site(requested, step, site), step, site, image);
+}
+
+void use_roots_home(edf::Environment& resolved) {
+    resolved.env.emplace("HOME", edf::Setting<std::string>{roots_home});
 }
 
 }  // namespace brolga::runtime

@@ -57,10 +57,17 @@ void add_account(int root, const Account& account, const std::string& home) {
     put_entry(root, "group", fmt::format("{}:x:{}:", account.group, account.gid));
 }
 
-std::vector<std::string> add_scratch_directories(int root, const Variables& variables) {
+void let_apt_stay_root(int root) {
+    if (const Fd file =
+            open_in_root(root, "/etc/apt/apt.conf.d/00brolga", O_WRONLY | O_CREAT | O_EXCL, 0644)) {
+        write_all(file.get(), "APT::Sandbox::User \"root\";\n", "the container's setting for apt");
+    }
+}
+
+std::vector<std::string> add_scratch_directories(int root, std::vector<std::string> paths) {
+    paths.insert(paths.begin(), {"/tmp", "/var/tmp"});
     std::vector<std::string> made;
-    for (const std::string& given : {std::string("/tmp"), std::string("/var/tmp"),
-                                     value_or(variables, "HOME"), value_or(variables, "TMPDIR")}) {
+    for (const std::string& given : paths) {
         const std::string path =
             std::filesystem::path(given + "/.").lexically_normal().parent_path();
         const auto covers = [&](const std::string& directory) {

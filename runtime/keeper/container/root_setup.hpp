@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "base/fd.hpp"
-#include "base/variables.hpp"
 #include "runtime/common/account.hpp"
 
 // What every container gets in its writable layer before it starts. The image's links are followed
@@ -14,8 +13,12 @@ namespace brolga::runtime {
 /// Makes the user known by name, in place of whoever has that name or id in the image.
 void add_account(int root, const Account& account, const std::string& home);
 
-/// Makes the directories that programs expect to write to, and gives their paths.
-std::vector<std::string> add_scratch_directories(int root, const Variables& variables);
+/// Makes /tmp, /var/tmp and these other directories that programs write to. Gives the outermost.
+std::vector<std::string> add_scratch_directories(int root, std::vector<std::string> paths);
+
+/// apt fetches as another user, and checks that it has become that user. This tells it to stay
+/// root.
+void let_apt_stay_root(int root);
 
 /// Puts stand-ins for Slurm's commands where a shell finds them.
 void add_slurm_commands(int root);

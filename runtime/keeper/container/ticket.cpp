@@ -31,7 +31,7 @@ void keep_script_changes(Variables& variables, const Variables& job) {
 
 join::Ticket make_ticket(const edf::Environment& resolved, const join::Step& step,
                          Container& container, const hooks::StepDefaults& defaults) {
-    join::Ticket ticket{.pid = container.anchor};
+    join::Ticket ticket{.pid = container.anchor, .as_root = container.as_root};
     // One ticket serves all tasks, so what differs between them stays a placeholder.
     Variables job = step.variables;
     for (auto& [name, value] : job) {

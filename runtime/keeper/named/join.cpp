@@ -75,6 +75,11 @@ edf::Environment step_environment(const Request& request, const Request& first,
                                     quote(request.name), quote(container.image.name)),
                         "use another name for another image");
         }
+        if (request.setup_digests != first.setup_digests) {
+            throw Error(fmt::format("the container named {} was started with another [setup]",
+                                    quote(request.name)),
+                        "use another name for another image");
+        }
         if (const auto has = start_settings(first.environment), wants = start_settings(own);
             !std::includes(has.begin(), has.end(), wants.begin(), wants.end())) {
             log::warn(
@@ -177,11 +182,16 @@ void join_named_container(const KeeperInput& input) {
     input.supervisor.record("digest", container.image.digest);
     input.supervisor.begin("adding the step's mounts", input.site.timeouts.start);
     const Request first = decode_request(container.request);
-    const edf::Environment resolved = resolve_environment(
-        step_environment(request, first, container), step, input.site, container.image.config.env);
+    const bool as_root = request.remap_root || (first.remap_root && !request.own_ids);
+    edf::Environment resolved = resolve_environment(step_environment(request, first, container),
+                                                    step, input.site, container.image.config.env);
+    if (as_root) {
+        use_roots_home(resolved);
+    }
     Mounts added =
         missing_mounts(wanted_mounts(resolved.mounts, container, input), container.mounts);
     Container view = container;
+    view.as_root = as_root;
     std::erase_if(view.mounts,
                   [&](const edf::Mount& mount) { return is_under_mount(mount.target, added); });
     view.mounts.insert(view.mounts.end(), added.begin(), added.end());
@@ -197,7 +207,6 @@ void join_named_container(const KeeperInput& input) {
     const StepRelay relay(input);
     Filesystems filesystems(input.site);
     filesystems.show_damage(true);
-    const bool as_root = request.remap_root || (first.remap_root && !request.own_ids);
     const Ids ids = as_root ? Ids() : Ids{getuid(), getgid()};
     enter_step_view(container, added,
                     as_root != first.remap_root ? std::optional(ids) : std::nullopt, relay,

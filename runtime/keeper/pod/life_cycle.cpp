@@ -256,9 +256,9 @@ private:
         Watch watch(input_.supervisor, main_->container().anchor,
                     is_manifest_ ? "the main container" : "the container", filesystems_.servers());
         watch.conclude(sidecars_.tend(watch.fds(), messages, [&] {
-            plan_.held.renew();
+            plan_.acquired.renew();
             for (const Companion& companion : companions_) {
-                companion.plan.held.renew();
+                companion.plan.acquired.renew();
             }
         }));
     }
@@ -293,9 +293,14 @@ void keep_containers(const KeeperInput& input) {
     timer.finished("image");
     if (!plan.environment.image) {
         Container none;
-        input.supervisor.report_ready({make_ticket(plan.environment, input.step, none)});
+        const join::Ticket ticket = make_ticket(plan.environment, input.step, none);
+        input.supervisor.report_ready({ticket, none});
         return;
     }
+    keep_planned(input, plan, timer);
+}
+
+void keep_planned(const KeeperInput& input, const Plan& plan, Phases& timer) {
     PodKeeper keeper(input, plan, timer);
     keeper.plan();
     keeper.start();

@@ -7,11 +7,12 @@ from tests.support import debian, oci
 from tests.support.images import call
 
 PACKAGES = """
-    apache2 at bind9 build-essential ca-certificates chrony cmake cron curl dbus default-jre-headless
-    emacs-nox exim4-daemon-light fontconfig fuse3 gdb git gnupg graphviz iputils-ping libhdf5-dev
-    locales logrotate man-db mariadb-server memcached munge nfs-common nginx nodejs openmpi-bin
-    openssh-server polkitd postfix postgresql python3-numpy python3-pip r-base-core rdma-core
-    redis-server rpm rsync ruby screen slurm-client sudo systemd tzdata udev vim
+    apache2 at bind9 build-essential ca-certificates chrony cmake cron curl dbus
+    default-jre-headless emacs-nox exim4-daemon-light fontconfig fuse3 gdb git gnupg graphviz
+    iputils-ping libhdf5-dev locales logrotate man-db mariadb-server memcached munge nfs-common
+    nginx nodejs openmpi-bin openssh-server polkitd postfix postgresql python3-numpy python3-pip
+    r-base-core rdma-core redis-server rpm rsync ruby screen slurm-client sudo systemd tzdata udev
+    vim
 """.split()
 INPUTS = [debian.__file__]
 
