@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/text.hpp"
-#include "edf/edf.hpp"
+#include "edf/values.hpp"
 
 namespace brolga::runtime {
 
@@ -42,30 +42,28 @@ std::string toml_string(std::string_view text) {
     return string + '"';
 }
 
-std::string expanded_edf(const edf::Environment& environment) {
-    const edf::Environment shown = edf::preview(environment);
+std::string edf_text(const edf::Environment& environment) {
     std::string text;
-    if (shown.image) {
-        text += "image = " + toml_string(shown.image->value) + "\n";
+    if (environment.image) {
+        text += "image = " + toml_string(environment.image->value) + "\n";
     }
-    if (shown.workdir) {
-        text += "workdir = " + toml_string(shown.workdir->value) + "\n";
+    if (environment.workdir) {
+        text += "workdir = " + toml_string(environment.workdir->value) + "\n";
     }
-    text += fmt::format("entrypoint = {}\nwritable = {}\n", shown.entrypoint.value,
-                        shown.writable.value);
+    text += fmt::format("entrypoint = {}\nwritable = {}\n", environment.entrypoint.value,
+                        environment.writable.value);
     std::vector<std::string> mounts;
-    mounts.reserve(shown.mounts.size());
-    for (const edf::Mount& mount : shown.mounts) {
-        mounts.push_back(mount.source + ":" + mount.target + (mount.flags.empty() ? "" : ":") +
-                         joined(mount.flags, "+"));
+    mounts.reserve(environment.mounts.size());
+    for (const edf::Mount& mount : environment.mounts) {
+        mounts.push_back(edf::to_string(mount));
     }
     std::vector<std::string> devices;
-    devices.reserve(shown.devices.size());
-    for (const auto& device : shown.devices) {
+    devices.reserve(environment.devices.size());
+    for (const auto& device : environment.devices) {
         devices.push_back(device.value);
     }
     return text + toml_list("mounts", mounts) + toml_list("devices", devices) +
-           toml_table("env", shown.env) + toml_table("annotations", shown.annotations);
+           toml_table("env", environment.env) + toml_table("annotations", environment.annotations);
 }
 
 }  // namespace brolga::runtime

@@ -217,7 +217,7 @@ join::Changes submit(Submission submission) {
     }
 
     join::Changes changes{.set = {{join::request_variable, encode(request)},
-                                  {expanded_variable, expanded_edf(request.environment)}},
+                                  {expanded_variable, edf_text(edf::preview(request.environment))}},
                           .unset = {join::named_variable, join::save_variable}};
     pass_on_stores(request.store_variables, changes);
     if (!request.name.empty()) {

@@ -31,7 +31,7 @@ std::string in_quotes(std::string_view value) {
 }
 
 /// Not syslog(3), which waits while the logger is behind.
-void offer_to_logger(const std::string& path, const std::string& line) {
+void send_to_logger(const std::string& path, const std::string& line) {
     sockaddr_un address{.sun_family = AF_UNIX};
     if (path.empty() || path.size() >= sizeof address.sun_path) {
         return;
@@ -60,6 +60,11 @@ LaunchRecord::LaunchRecord(const join::Step& step) {
     add("job", step.job != 0 ? std::to_string(step.job) : "");
     add("step", step.job != 0 ? step_label(step.step) : "");
     add("node", join::node_name(step.variables));
+    add("account", value_or(step.variables, "SLURM_JOB_ACCOUNT"));
+    const std::string job_nodes = value_or(step.variables, "SLURM_JOB_NUM_NODES");
+    add("nodes", step.step == join::batch_step
+                     ? job_nodes
+                     : value_or(step.variables, "SLURM_STEP_NUM_NODES", job_nodes));
 }
 
 void LaunchRecord::add(std::string_view key, std::string_view value) {
@@ -83,8 +88,8 @@ void LaunchRecord::send(const std::string& socket_path, std::string_view result,
         add("error", error.substr(0, error.find('\n')));
     }
     const int priority = LOG_USER | (error.empty() ? LOG_INFO : LOG_WARNING);
-    offer_to_logger(socket_path, fmt::format("<{}>brolga[{}]: launch={}{}", priority, getpid(),
-                                             result, fields_));
+    send_to_logger(socket_path,
+                   fmt::format("<{}>brolga[{}]: launch={}{}", priority, getpid(), result, fields_));
 }
 
 }  // namespace brolga::runtime

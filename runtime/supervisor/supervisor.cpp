@@ -14,11 +14,15 @@
 #include "base/text.hpp"
 #include "join/ending.hpp"
 #include "join/lifeline.hpp"
+#include "runtime/common/account.hpp"
+#include "runtime/history/files.hpp"
 #include "runtime/jobs/slurm_jobs.hpp"
 #include "runtime/relay/host_commands.hpp"
 #include "runtime/results/leftovers.hpp"
 #include "runtime/results/output_file.hpp"
 #include "runtime/results/save.hpp"
+#include "runtime/results/worker.hpp"
+#include "runtime/submit/options.hpp"
 #include "runtime/supervisor/crash_report.hpp"
 #include "runtime/supervisor/kill_namespace.hpp"
 #include "runtime/supervisor/launch_record.hpp"
@@ -89,15 +93,22 @@ public:
             return;
         }
         record_.send(site_.runtime.syslog_socket, "started");
+        historian_ = start_historian();
         if (supervision_.saver) {
             save_.emplace(ready_.container, supervision_.step,
                           requested_save_path(supervision_.step),
                           save_label(supervision_.step.job, supervision_.step.step));
         }
         while (serve_next_event()) {
+            if (historian_.pid() > 0) {
+                historian_.wait(Deadline::after({}));
+            }
             reap_orphans();
         }
         keep_results();
+        if (historian_.pid() > 0) {
+            historian_.wait(Deadline::after(2s));
+        }
         // A task was killed before it could ask.
         if (save_) {
             save_->finish(false);
@@ -125,6 +136,26 @@ private:
     void note(Ready event, wire::Message&) {
         ready_ = std::move(event);
         is_ready_ = true;
+    }
+
+    /// A child, as the home may hang. It works while the tasks do, and on one node only.
+    Process start_historian() const {
+        const join::Step& step = supervision_.step;
+        const auto& request = supervision_.request;
+        // A step that only names its container adds nothing to the entry of the one that began it.
+        if (step.job == 0 || !request || !request->environment.image ||
+            value_or(step.variables, "SLURM_NODEID", "0") != "0") {
+            return {};
+        }
+        return fork_worker([&] {
+            dup2(open_file("/dev/null", O_WRONLY).get(), STDERR_FILENO);
+            Variables variables = step.variables;
+            if (!variables.contains("HOME")) {
+                variables["HOME"] = own_account().home;
+            }
+            return add_to_history(describe_step(step, *request, ready_.container), variables) ? 0
+                                                                                              : 1;
+        });
     }
 
     /// False once the container is no longer wanted.
@@ -231,9 +262,10 @@ private:
                 const Request request = supervision_.request
                                             ? std::move(*supervision_.request)
                                             : decode_request(supervision_.step.request);
+                const SupervisorChannel channel(sockets.theirs.get());
+                channel.record("edf", named_edf(request.job_options).value_or(""));
                 supervision_.keeper({supervision_.step, request, site_, supervision_.outlasts_step,
-                                     layer_.path(), host_socket_.get(),
-                                     SupervisorChannel(sockets.theirs.get())});
+                                     layer_.path(), host_socket_.get(), channel});
             } catch (const std::exception& error) {
                 wire::send(sockets.theirs.get(), join::failure(error));
             }
@@ -250,11 +282,11 @@ private:
         return std::move(*message);
     }
 
-    /// Leaves the keeper to its own owner.
+    /// Leaves the keeper and the historian to their own owners.
     void reap_orphans() const {
         siginfo_t child{};
         while (waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0 && child.si_pid != 0 &&
-               child.si_pid != keeper_.pid()) {
+               child.si_pid != keeper_.pid() && child.si_pid != historian_.pid()) {
             waitpid(std::exchange(child.si_pid, 0), nullptr, 0);
         }
     }
@@ -290,6 +322,7 @@ private:
     LayerDirectory layer_;
     Fd host_socket_;
     Process keeper_;
+    Process historian_;
     Fd channel_;
     Fd user_namespace_;
     ActivityBegan activity_{"starting", site_.timeouts.start};

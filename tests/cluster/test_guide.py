@@ -15,7 +15,8 @@ SECTIONS = dict(section.split("\n", 1) for section in
 # What each section needs in the registry.
 IMAGES = {"A first job": ["busybox"], "An MPI simulation": ["mpi"], "PyTorch training": [],
           "Interactive work": ["busybox"], "A pod": ["mpi", "redis"],
-          "Keeping track of images": ["busybox"], "Your own software": []}
+          "Keeping track of images": ["busybox"], "Your own software": [],
+          "What a job ran": ["busybox"]}
 SEPARATOR = "--- next command ---"
 
 

@@ -42,6 +42,7 @@ for owner in (0, 7):
     except OSError:
         print("failed")
 """
+
     def outcomes(*options):
         return cluster.run(["srun", f"--container-image={image}", *options, "python3", "-c",
                             script]).stdout.split()

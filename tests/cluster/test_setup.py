@@ -38,7 +38,9 @@ def stamp(cluster, edf):
 
 
 def without_podman_on_login(cluster):
-    cluster.cover("/usr/bin/podman", cluster.write("broken", "#!/bin/sh\nexit 125\n", 0o755), LOGIN)
+    podman = cluster.write("podman", f'#!/bin/sh\n[ $(hostname) != {LOGIN} ] && exec podman "$@"\n',
+                           0o755)
+    cluster.site(f"[podman]\npath = '{podman}'\n")
 
 
 def test_packages_and_wheels_are_installed_once_for_all_nodes(cluster, stores):
@@ -64,7 +66,8 @@ def test_it_runs_again_only_when_the_base_a_command_or_a_file_changes(cluster, s
     base = cluster.load_image("busybox")
 
     def attempt(*more, image=cluster.push(base), **keys):
-        return stamp(cluster, with_setup(cluster, STAMP, *more, files=["data"], image=image, **keys))
+        edf = with_setup(cluster, STAMP, *more, files=["data"], image=image, **keys)
+        return stamp(cluster, edf)
 
     first = attempt()
     os.utime(data, (1, 1))

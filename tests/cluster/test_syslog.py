@@ -30,12 +30,14 @@ def fields(connection, priority=14):
 def test_one_line_for_each_node(cluster):
     log = logger(cluster)
     option = busybox(cluster, annotations={"pytorch.enabled": "true"})
-    job, digest = cluster.run(["srun", "-N2", "-n4", option, "sh", "-c",
+    job, digest = cluster.run(["srun", "-N2", "-n4", "-A", "physics", option, "sh", "-c",
                                "echo $SLURM_JOB_ID $BROLGA_IMAGE_DIGEST"]).stdout.split()[:2]
     found = sorted((fields(log) for _ in range(2)), key=lambda each: each["node"])
     for node, line in zip(("node1", "node2"), found):
         assert line.items() >= {"launch": "started", "user": "bob", "job": job, "step": "0",
-                                "node": node, "digest": digest, "features": "pytorch"}.items()
+                                "node": node, "digest": digest, "features": "pytorch",
+                                "account": "physics", "nodes": "2",
+                                "edf": option.removeprefix("--environment=")}.items()
         assert all(0 < float(line[f"{phase}_ms"]) < float(line["total_ms"])
                    for phase in ("mount", "podman"))
     cluster.run(["srun", "true"])

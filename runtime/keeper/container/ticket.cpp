@@ -1,7 +1,12 @@
 #include "runtime/keeper/container/ticket.hpp"
 
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "edf/slurm_variables.hpp"
+#include "runtime/keeper/container/host_software.hpp"
 #include "runtime/keeper/container/start_directory.hpp"
 #include "runtime/keeper/container/variables.hpp"
 
@@ -27,10 +32,38 @@ void keep_script_changes(Variables& variables, const Variables& job) {
     }
 }
 
+/// What the image, the EDF or --export has set is meant for the container, and stays.
+void leave_out_host_software(Variables& variables, const edf::Environment& resolved,
+                             const Variables& job, const Container& container, int host_root) {
+    const Fd root = open_file(fmt::format("/proc/{}/root", container.anchor), O_PATH);
+    const PathTests tests{
+        .container_has =
+            [&](const std::string& path) {
+                return is_under_mount(path, container.mounts) ||
+                       open_in_root(root.get(), path, O_PATH);
+            },
+        .host_has =
+            [&](const std::string& path) {
+                return host_root < 0 ? exists_on_host(path)
+                                     : static_cast<bool>(open_in_root(host_root, path, O_PATH));
+            }};
+    // srun's own level is 3.
+    const bool is_verbose = log::verbose() || (parse_number<int>(value_or(job, "SRUN_DEBUG")) > 3 &&
+                                               value_or(job, "SLURM_NODEID") == "0");
+    for (const auto& [name, reason] :
+         host_software_variables(job, value_or(variables, "PATH"), tests)) {
+        if (!resolved.env.contains(name) && !container.image.config.env.contains(name) &&
+            !job.contains(join::exported_prefix + name) && variables.erase(name) > 0 &&
+            is_verbose) {
+            log::info(fmt::format("the host's {} is left out, as {}", name, reason));
+        }
+    }
+}
+
 }  // namespace
 
 join::Ticket make_ticket(const edf::Environment& resolved, const join::Step& step,
-                         Container& container, const hooks::StepDefaults& defaults) {
+                         Container& container, const hooks::StepDefaults& defaults, int host_root) {
     join::Ticket ticket{.pid = container.anchor, .as_root = container.as_root};
     // One ticket serves all tasks, so what differs between them stays a placeholder.
     Variables job = step.variables;
@@ -41,6 +74,9 @@ join::Ticket make_ticket(const edf::Environment& resolved, const join::Step& ste
         }
     }
     Variables variables = starting_variables(resolved, job, container.image);
+    if (resolved.image) {
+        leave_out_host_software(variables, resolved, job, container, host_root);
+    }
     container.additions.apply_to(variables);
     defaults.add_to(variables);
     keep_script_changes(variables, job);

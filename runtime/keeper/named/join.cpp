@@ -204,6 +204,7 @@ void join_named_container(const KeeperInput& input) {
                            starting_variables(resolved, step.variables, container.image)),
         view.additions.set);
 
+    const Fd host_root = open_file("/", O_PATH);
     const StepRelay relay(input);
     Filesystems filesystems(input.site);
     filesystems.show_damage(true);
@@ -213,7 +214,7 @@ void join_named_container(const KeeperInput& input) {
                     filesystems);
     view.anchor = getpid();
 
-    const join::Ticket ticket = make_ticket(resolved, step, view, defaults);
+    const join::Ticket ticket = make_ticket(resolved, step, view, defaults, host_root.get());
     relay.serve(view);
     input.supervisor.report_ready({ticket, container});
     Watch watch(input.supervisor, container.anchor, "the container", filesystems.servers());

@@ -1,0 +1,93 @@
+#include "runtime/history/secrets.hpp"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "edf/template.hpp"
+
+namespace brolga::runtime {
+
+namespace {
+
+bool matches(const char* pattern, const std::string& text, int flags = 0) {
+    return fnmatch(pattern, text.c_str(), FNM_EXTMATCH | flags) == 0;
+}
+
+bool has_secret_name(const std::string& name) {
+    return matches(
+               "*@(TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH|COOKIE|PRIVATE|SIGNATURE|WEBHOOK|_PAT|_"
+               "PWD|_PIN|DSN)*",
+               name, FNM_CASEFOLD) &&
+           !matches("*@(TOKENIZERS|_PATH)*", name);
+}
+
+/// A URL with a login or a query, an option for a credential, or a well-known service's token.
+bool has_secret_form(const std::string& value) {
+    return matches("*://*@([@?])*", value) ||
+           matches("*@(token|secret|password|api?(_|-)key)[= :]*", value, FNM_CASEFOLD) ||
+           matches("*@(Bearer |-----BEGIN )*", value) ||
+           matches("@(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[bp]-|AKIA|eyJ|nvapi-)*", value);
+}
+
+bool is_plainly_harmless(const std::string& value) {
+    const bool is_word =
+        value.size() <= 6 && matches("@(*([0-9.,])|*([A-Z])|true|false|on|off|yes|no)", value);
+    return is_word || (value.starts_with('/') && value.find_first_of("+=@ ") == std::string::npos);
+}
+
+std::string from_shell(std::string name, std::set<std::string>& needed) {
+    std::replace_if(
+        name.begin(), name.end(), [](unsigned char letter) { return std::isalnum(letter) == 0; },
+        '_');
+    return "${" + *needed.insert(std::move(name)).first + "}";
+}
+
+std::string without_shell_values(const std::string& text, const Variables& image,
+                                 std::set<std::string>& needed) {
+    std::string result;
+    for (const edf::Piece& piece : edf::parse_template(text)) {
+        const std::string& name = piece.text;
+        const std::string value = edf::display(edf::write_template(piece.fallback));
+        if (piece.form == edf::Piece::Form::text ||
+            (edf::is_job_variable(name) && is_plainly_harmless(value))) {
+            result += edf::write_template({piece});
+        } else if (!value_or(image, name).empty()) {
+            result += "${" + name + "}";
+        } else {
+            result += is_plainly_harmless(value) && !has_secret_name(name)
+                          ? edf::escape(value)
+                          : from_shell(name, needed);
+        }
+    }
+    return result;
+}
+
+}  // namespace
+
+std::set<std::string> withhold_secrets(edf::Environment& environment, const Variables& image) {
+    std::set<std::string> needed;
+    for (edf::Table* table : {&environment.env, &environment.annotations}) {
+        for (auto& [name, setting] : *table) {
+            std::set<std::string> used;
+            const std::string kept = without_shell_values(setting.value, image, used);
+            const std::string shown = edf::display(setting.value);
+            // --container-env has no line, and takes the shell's value as it is.
+            const bool is_shells = table == &environment.env && setting.origin.line == 0;
+            const bool is_files_name = shown.starts_with('/') && is_plainly_harmless(shown);
+            if (!kept.empty() && !is_files_name &&
+                (has_secret_name(name) || has_secret_form(kept) ||
+                 (is_shells && !is_plainly_harmless(shown)))) {
+                const bool is_one_variable = used.size() == 1 && kept == "${" + *used.begin() + "}";
+                setting.value = from_shell(is_one_variable ? *used.begin() : name, needed);
+            } else {
+                setting.value = kept;
+                needed.merge(used);
+            }
+        }
+    }
+    return needed;
+}
+
+}  // namespace brolga::runtime
