@@ -116,42 +116,37 @@ void print_plan(const hooks::ContainerEdits& plan) {
 void explain(const edf::Context& context, const edf::Site& site) {
     const runtime::Request asked{.environment = edf::load(options.edf, context, site)};
     const join::Step step = runtime::local_step(asked);
-    const runtime::Plan launch = runtime::make_plan(asked, step, site);
-    const edf::Environment& environment = launch.environment;
+    const runtime::Plan plan = runtime::make_plan(asked, step, site);
+    const edf::Environment& environment = plan.environment;
     if (!environment.image) {
         throw Error(quote(options.edf) + " has no image, so no hook runs for it");
     }
-    hooks::ContainerConfig request{
-        .variables = runtime::starting_variables(environment, step.variables, launch.image()),
-        .state_directory = "STATE"};
-    for (const auto& [key, setting] : environment.annotations) {
-        request.annotations[key] = setting.value;
-    }
-    for (const auto& entry : environment.env) {
-        request.user_variables.push_back(entry.first);
-    }
-    for (const auto& device : environment.devices) {
-        request.devices.push_back(device.value);
-    }
+    const hooks::PlannedContainer planned = runtime::describe_for_hooks(
+        environment, site, runtime::starting_variables(environment, step.variables, plan.image()));
+    hooks::ContainerConfig container{.annotations = planned.annotations,
+                                     .variables = planned.variables,
+                                     .user_variables = planned.user_variables,
+                                     .devices = planned.devices,
+                                     .state_directory = "STATE"};
     for (const edf::Mount& mount : runtime::effective_mounts(environment.mounts)) {
-        request.mounts.push_back({mount.source, mount.target});
+        container.mounts.push_back({mount.source, mount.target});
     }
     hooks::Catalogue catalogue = hooks::Catalogue::of_site(site.directory);
-    hooks::check_annotations(catalogue, request.annotations, site.podman.hooks_dirs);
+    hooks::check_annotations(catalogue, container.annotations, site.podman.hooks_dirs);
     hooks::RootFs nodes_root("/");
-    request.devices =
-        hooks::devices_with_cdi(hooks::Selector(catalogue, nodes_root, request.annotations)
-                                    .select(request.variables, request.devices),
-                                request.devices);
+    container.devices =
+        hooks::devices_with_cdi(hooks::Selector(catalogue, nodes_root, container.annotations)
+                                    .select(container.variables, container.devices),
+                                container.devices);
 
     runtime::isolate();
     runtime::Filesystems filesystems(site);
     const std::string root = runtime::make_private_directory() + "/image";
-    filesystems.mount_image(launch.image(), root);
-    hooks::ImageLibraries image(root, request.variables);
+    filesystems.mount_image(plan.image(), root);
+    hooks::ImageLibraries image(root, container.variables);
     hooks::RootFs host("/");
-    const hooks::ContainerEdits plan = hooks::plan_edits(catalogue, request, host, image);
-    options.json ? print_json(to_json(plan)) : print_plan(plan);
+    const hooks::ContainerEdits edits = hooks::plan_edits(catalogue, container, host, image);
+    options.json ? print_json(to_json(edits)) : print_plan(edits);
 }
 
 int run_hooks() {
