@@ -8,17 +8,12 @@
 
 namespace brolga::parallax {
 
-namespace {
-
-/// The copy is as large as the image, so it goes where images go and not to a small /tmp.
 std::string directory_for_copy(const Options& options) {
     const auto store =
         options.import_store.empty() ? std::nullopt : Store::open(options.import_store, options);
     return store && access(store->path("").c_str(), W_OK) == 0 ? store->make_directory("tmp")
                                                                : options.temporary_directory();
 }
-
-}  // namespace
 
 std::unique_ptr<Source> open_source(const SourceName& name, const std::string& pinned_digest,
                                     const Options& options, Effort effort) {

@@ -16,15 +16,6 @@ namespace {
 constexpr size_t page_size = 1 << 20;
 constexpr size_t max_xattr_value = 65536;
 
-/// Only "user." attributes mean anything to an unprivileged owner, and of those some would steer
-/// the overlay that the image is mounted under.
-bool is_kept_xattr(std::string_view name, std::string_view value) {
-    return name.starts_with("user.") && name.size() > 5 && name.size() <= max_name_length &&
-           name.find('\0') == std::string_view::npos && value.size() <= max_xattr_value &&
-           !name.starts_with("user.overlay.") && !name.starts_with("user.fuseoverlayfs.") &&
-           name != "user.containers.override_stat";
-}
-
 /// Each as its name, a NUL, its value's length in decimal, a NUL, and the value.
 std::string pack_xattrs(const Xattrs& xattrs) {
     std::map<std::string_view, std::string_view> sorted;
@@ -56,6 +47,13 @@ uint16_t usable_mode(Kind kind, uint32_t mode) {
 }
 
 }  // namespace
+
+bool is_kept_xattr(std::string_view name, std::string_view value) {
+    return name.starts_with("user.") && name.size() > 5 && name.size() <= max_name_length &&
+           name.find('\0') == std::string_view::npos && value.size() <= max_xattr_value &&
+           !name.starts_with("user.overlay.") && !name.starts_with("user.fuseoverlayfs.") &&
+           name != "user.containers.override_stat";
+}
 
 Xattrs Entry::xattrs() const {
     Xattrs result;

@@ -21,6 +21,10 @@ enum class Kind : uint8_t { file, directory, symlink, hard_link, fifo, device, w
 
 using Xattrs = std::vector<std::pair<std::string, std::string>>;
 
+/// Only "user." attributes mean anything to an unprivileged owner, and of those some would steer
+/// the overlay that the image is mounted under.
+bool is_kept_xattr(std::string_view name, std::string_view value);
+
 /// One member of an archive or a tree, as it was read.
 struct Header {
     Kind kind = Kind::file;

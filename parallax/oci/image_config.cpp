@@ -49,11 +49,19 @@ ImageConfig parse_image_config(std::string_view json) {
         refuse("config", "an object");
     }
     const Json& workdir = member(config, "WorkingDir");
-    return {.env = parse_variables(words_of(config, "Env")),
-            .entrypoint = words_of(config, "Entrypoint"),
-            .command = words_of(config, "Cmd"),
-            .workdir = workdir.is_null() ? "" : string_of(workdir, "WorkingDir"),
-            .launcher = words_of(config, "BrolgaLauncher")};
+    ImageConfig parsed{.env = parse_variables(words_of(config, "Env")),
+                       .entrypoint = words_of(config, "Entrypoint"),
+                       .command = words_of(config, "Cmd"),
+                       .workdir = workdir.is_null() ? "" : string_of(workdir, "WorkingDir"),
+                       .launcher = words_of(config, "BrolgaLauncher")};
+    // A push repeats the launcher in the entrypoint, for other engines.
+    const auto [unmatched, rest] =
+        std::mismatch(parsed.launcher.begin(), parsed.launcher.end(), parsed.entrypoint.begin(),
+                      parsed.entrypoint.end());
+    if (unmatched == parsed.launcher.end()) {
+        parsed.entrypoint.erase(parsed.entrypoint.begin(), rest);
+    }
+    return parsed;
 }
 
 std::string image_config_json(const ImageConfig& config) {

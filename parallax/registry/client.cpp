@@ -60,11 +60,6 @@ bool is_passing(long status) {
     return status == 408 || status == 429 || (status >= 500 && status != 501);
 }
 
-std::string account_of(const HttpResponse& response) {
-    const std::string summary = error_summary(response.body);
-    return fmt::format("HTTP {}{}{}", response.status, summary.empty() ? "" : " ", summary);
-}
-
 /// From `Link: <URL>; rel="next"`. The login goes with it, so it must not lead elsewhere.
 std::optional<Url> next_page(const HttpResponse& response, const Url& current) {
     const std::string link = response.header("link");
@@ -94,6 +89,11 @@ uint64_t start_of(const HttpResponse& response) {
 
 }  // namespace
 
+std::string account_of(const HttpResponse& response) {
+    const std::string summary = error_summary(response.body);
+    return fmt::format("HTTP {}{}{}", response.status, summary.empty() ? "" : " ", summary);
+}
+
 RegistryClient::RegistryClient(Endpoint endpoint, const Options& options, Effort effort,
                                Deadline deadline)
     : endpoint_(std::move(endpoint)),
@@ -103,7 +103,15 @@ RegistryClient::RegistryClient(Endpoint endpoint, const Options& options, Effort
       effort_(effort),
       deadline_(deadline),
       host_(endpoint_.reference.host == "docker.io" ? "registry-1.docker.io"
-                                                    : endpoint_.reference.host) {}
+                                                    : endpoint_.reference.host),
+      scopes_{"repository:" + endpoint_.reference.path + ":pull"} {}
+
+void RegistryClient::ask_to_push(const std::string& other) {
+    scopes_ = {"repository:" + endpoint_.reference.path + ":pull,push"};
+    if (!other.empty()) {
+        scopes_.push_back("repository:" + other + ":pull");
+    }
+}
 
 HttpRequest RegistryClient::request_for(const std::string& path) const {
     return {.url = {scheme_, host_, "/v2/" + endpoint_.reference.path + path},
@@ -129,7 +137,7 @@ std::optional<std::string> RegistryClient::manifest_digest(const std::string& ta
 
 HttpResponse RegistryClient::fetch_manifest(const std::string& tag_or_digest, bool headers_only) {
     HttpRequest request = request_for("/manifests/" + tag_or_digest);
-    request.headers_only = headers_only;
+    request.method = headers_only ? "HEAD" : "";
     request.headers = {
         "Accept: application/vnd.oci.image.index.v1+json, "
         "application/vnd.oci.image.manifest.v1+json, "
@@ -258,12 +266,13 @@ void RegistryClient::wait_to_retry(int failures, const RetryableFault& fault,
     pause_for(wait, cancel);
 }
 
-std::optional<HttpResponse> RegistryClient::attempt(Connection& connection,
-                                                    const HttpRequest& request,
-                                                    const std::string& what,
-                                                    RetryableFault& fault) {
+std::optional<HttpResponse> RegistryClient::exchange(Connection& connection,
+                                                     const HttpRequest& request,
+                                                     RetryableFault& fault) {
     std::optional<HttpResponse> response;
     std::string used;
+    // An upload may be sent on to other storage, which is not to see the login.
+    const bool is_home = request.url.origin() == Url{request.url.scheme, host_}.origin();
     // The second round answers a challenge, or renews a token that has expired early.
     for (int round = 0; round < 2 && (!response || response->status == 401); ++round) {
         const std::string challenge = response ? response->header("www-authenticate") : "";
@@ -272,7 +281,7 @@ std::optional<HttpResponse> RegistryClient::attempt(Connection& connection,
             return std::nullopt;
         }
         used = *value;
-        response = follow(connection, request, used, fault);
+        response = follow(connection, request, is_home ? used : "", fault);
         if (!response) {
             return std::nullopt;
         }
@@ -280,7 +289,15 @@ std::optional<HttpResponse> RegistryClient::attempt(Connection& connection,
     for (const std::string& text : parse_warnings(response->header("warning"))) {
         log::warn(fmt::format("the registry {} says {}", quote(host_), quote(text)));
     }
-    if (response->ok()) {
+    return response;
+}
+
+std::optional<HttpResponse> RegistryClient::attempt(Connection& connection,
+                                                    const HttpRequest& request,
+                                                    const std::string& what,
+                                                    RetryableFault& fault) {
+    std::optional<HttpResponse> response = exchange(connection, request, fault);
+    if (!response || response->ok()) {
         return response;
     }
     if (response->status == 401 || response->status == 403) {
@@ -368,7 +385,8 @@ std::optional<HttpResponse> RegistryClient::send(Connection& connection, HttpReq
         request.tls.authorities += tls_settings(endpoint_.reference.host, variables_).authorities;
     }
     request.tls.verify = !endpoint_.insecure;
-    request.patience = patience_;
+    // A registry may copy or hash the whole of a blob before it answers the last request for it.
+    request.patience = patience_ * (request.method == "PUT" ? 5 : 1);
     TransportFailure failure;
     auto response = connection.send(request, failure);
     const bool may_be_plain =
@@ -453,13 +471,17 @@ bool RegistryClient::renew_token(Connection& connection, const HttpRequest& orig
     if (!realm || (realm->scheme == "http" && !plain_allowed)) {
         throw Error("the registry " + quote(host_) + " names a token service that is not HTTPS");
     }
-    std::string query = "scope=" + url_encode("repository:" + endpoint_.reference.path + ":pull");
+    const bool by_form = credentials_ && credentials_->is_identity_token;
+    std::string query;
+    for (const std::string& scope : scopes_) {
+        query += (query.empty() ? "scope=" : by_form ? "+" : "&scope=") + url_encode(scope);
+    }
     if (const std::string& service = challenge_.parameters["service"]; !service.empty()) {
         query += "&service=" + url_encode(service);
     }
     HttpRequest request{.url = *realm, .deadline = deadline_, .cancel = original.cancel};
     std::string login;
-    if (credentials_ && credentials_->is_identity_token) {
+    if (by_form) {
         request.form = query + "&client_id=brolga&grant_type=refresh_token&refresh_token=" +
                        url_encode(credentials_->secret);
     } else {

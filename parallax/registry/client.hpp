@@ -10,7 +10,10 @@
 
 namespace brolga::parallax {
 
-/// Reads one repository: authentication, redirects, retries and resumption.
+/// Such as 'HTTP 404 "NAME_UNKNOWN: repository name not known"'.
+std::string account_of(const HttpResponse& response);
+
+/// Talks to one repository: authentication, redirects, retries, and resumption of downloads.
 class RegistryClient {
 public:
     RegistryClient(Endpoint endpoint, const Options& options, Effort effort, Deadline deadline);
@@ -36,7 +39,12 @@ public:
     /// Makes an absent server fail at once, where another endpoint can be tried.
     void set_has_fallback(bool has_fallback) { has_fallback_ = has_fallback; }
 
+    /// Asks token services for the right to write as well, and to read the repository `other`.
+    void ask_to_push(const std::string& other = {});
+
 private:
+    friend class RepositoryWriter;
+
     /// Whether an attempt may be repeated, and what went wrong.
     struct RetryableFault {
         std::string message;
@@ -47,6 +55,9 @@ private:
     HttpRequest request_for(const std::string& path) const;
     HttpResponse fetch_manifest(const std::string& tag_or_digest, bool headers_only);
     HttpResponse fetch(HttpRequest request, const std::string& what);
+    /// One attempt, with a login if that is asked for. Gives nothing after a passing fault.
+    std::optional<HttpResponse> exchange(Connection& connection, const HttpRequest& request,
+                                         RetryableFault& fault);
     /// One attempt. Gives nothing after a passing fault, and throws after a lasting one.
     std::optional<HttpResponse> attempt(Connection& connection, const HttpRequest& request,
                                         const std::string& what, RetryableFault& fault);
@@ -75,6 +86,7 @@ private:
     const Deadline deadline_;
     const std::string host_;
     Connection connection_{variables_};
+    std::vector<std::string> scopes_;
     bool has_fallback_ = false;
     std::optional<Deadline> hurried_until_;
     /// Settled by the first answer, before any other thread starts.

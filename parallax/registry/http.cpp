@@ -93,6 +93,7 @@ struct Transfer {
     const HttpRequest& request;
     HttpResponse response;
     size_t header_bytes = 0;
+    uint64_t sent = 0;
     std::exception_ptr thrown;
     Deadline::Clock::time_point stalled_since = Deadline::Clock::now();
     size_t bytes_in_stall = 0;
@@ -122,9 +123,24 @@ struct Transfer {
             throw Error(fmt::format("{} sent a document above the limit of {} MiB",
                                     quote(request.url.host), request.limit >> 20));
         }
-        // After the sink, whose waiting is not the server's fault.
+        count(data.size(), start);
+    }
+
+    size_t supply(char* buffer, size_t room) {
+        const auto start = Deadline::Clock::now();
+        const size_t size = std::min<uint64_t>(room, request.body_size - sent);
+        if (size > 0) {
+            request.body(sent, buffer, size);
+        }
+        sent += size;
+        count(size, start);
+        return size;
+    }
+
+    /// Our own waiting, since `start`, is not the server's fault.
+    void count(size_t bytes, Deadline::Clock::time_point start) {
         stalled_since += Deadline::Clock::now() - start;
-        if ((bytes_in_stall += data.size()) >= stall_bytes) {
+        if ((bytes_in_stall += bytes) >= stall_bytes) {
             stalled_since = Deadline::Clock::now();
             bytes_in_stall = 0;
         }
@@ -133,9 +149,9 @@ struct Transfer {
     void check_pace() {
         const auto waited = Deadline::Clock::now() - stalled_since;
         if (waited > request.patience && !std::exchange(stall_was_announced, true)) {
-            log::info(fmt::format("{} has sent only {} in {} s; still waiting",
-                                  quote(request.url.host), human_size(bytes_in_stall),
-                                  request.patience.count()));
+            log::info(fmt::format("{} has {} only {} in {} s; still waiting",
+                                  quote(request.url.host), sent > 0 ? "taken" : "sent",
+                                  human_size(bytes_in_stall), request.patience.count()));
         }
         is_too_slow = waited > stall_limit * request.patience;
     }
@@ -152,6 +168,16 @@ size_t guarded(char* data, size_t /*one*/, size_t size, void* context) noexcept 
     } catch (...) {
         transfer.thrown = std::current_exception();
         return size + 1;
+    }
+}
+
+size_t on_supply(char* buffer, size_t /*one*/, size_t room, void* context) noexcept {
+    auto& transfer = *static_cast<Transfer*>(context);
+    try {
+        return transfer.supply(buffer, room);
+    } catch (...) {
+        transfer.thrown = std::current_exception();
+        return CURL_READFUNC_ABORT;
     }
 }
 
@@ -279,6 +305,8 @@ std::optional<HttpResponse> Connection::send(const HttpRequest& request,
         }
         headers.reset(curl().slist_append(headers.release(), header.c_str()));
     }
+    // Not every proxy answers "Expect: 100-continue", and each upload would then wait a second.
+    headers.reset(curl().slist_append(headers.release(), "Expect:"));
     Transfer transfer{request};
     std::array<char, CURL_ERROR_SIZE> reason{};
     set_text(CURLOPT_URL, request.url.str());
@@ -298,8 +326,15 @@ std::optional<HttpResponse> Connection::send(const HttpRequest& request,
     // HTTP/2 gains nothing with one blob to a connection, and its windows cost speed and memory.
     set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
     set(CURLOPT_CONNECTTIMEOUT, 20L);
-    if (request.headers_only) {
+    set_text(CURLOPT_CUSTOMREQUEST, request.method);
+    if (request.method == "HEAD") {
         set(CURLOPT_NOBODY, 1L);
+    } else if (!request.method.empty()) {
+        set(CURLOPT_UPLOAD, 1L);
+        set(CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(request.body_size));
+        set(CURLOPT_UPLOAD_BUFFERSIZE, 512L << 10);
+        set(CURLOPT_READFUNCTION, on_supply);
+        set(CURLOPT_READDATA, &transfer);
     }
     if (const long left = request.deadline.poll_timeout(); left >= 0) {
         set(CURLOPT_TIMEOUT_MS, std::max(left, 1L));
@@ -342,7 +377,8 @@ std::optional<HttpResponse> Connection::send(const HttpRequest& request,
         failure = {classify(code), reason[0] != '\0' ? reason.data() : curl().easy_strerror(code)};
         if (transfer.is_too_slow) {
             failure = {TransportFailure::Kind::too_slow,
-                       fmt::format("it sent only {} in {} s", human_size(transfer.bytes_in_stall),
+                       fmt::format("it {} only {} in {} s", transfer.sent > 0 ? "took" : "sent",
+                                   human_size(transfer.bytes_in_stall),
                                    stall_limit * request.patience.count())};
         } else if (tunnel >= 400 && tunnel < 500) {
             failure = {TransportFailure::Kind::no_connection,

@@ -53,8 +53,11 @@ struct HttpRequest {
     std::vector<std::string> headers;
     /// Makes it a POST.
     std::string form;
-    /// Makes it a HEAD.
-    bool headers_only = false;
+    /// Such as "HEAD" or "PUT". Those that send data send `body_size` bytes from `body`.
+    std::string method;
+    uint64_t body_size = 0;
+    /// Fills the buffer from this offset. It may wait, and throw.
+    std::function<void(uint64_t offset, char* buffer, size_t size)> body;
     TlsSettings tls;
     /// After so long with next to no data, the user is told.
     std::chrono::seconds patience{10};

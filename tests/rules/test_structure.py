@@ -31,7 +31,8 @@ SUBFOLDERS: dict[str, list[str]] = {
                 "supervisor", "holder", "command", "setup", "helper"],
     "runtime/keeper": ["process", "mounts", "container", "pod", "named"],
     "parallax": ["common", "oci", "layers", "squashfs", "convert", "image_file", "fuse", "source",
-                 "registry", "trust", "store", "import", "derive", "upkeep", "pull", "podman"],
+                 "registry", "trust", "store", "import", "derive", "upkeep", "pull", "podman",
+                 "push"],
 }
 
 # These run inside containers, without Brolga's libraries.

@@ -25,6 +25,7 @@ class Brolga(CMakePackage):
     depends_on("fmt@8: +shared")
     depends_on("libisal")
     depends_on("lzo")
+    depends_on("zlib-api")
     depends_on("nlohmann-json")
     depends_on("openssl@3:")
     depends_on("squashfs-tools-ng@1.2:")
