@@ -134,6 +134,45 @@ def test_an_image_file_runs_under_podman_with_its_environment(stores, registry, 
     assert podman(registry.name + "b", *show) == "the image, the image, /etc\n"
 
 
+def save(stores, base, name, script):
+    stores.brolga("run", "--image", base, "--save", name, "--", "/bin/sh", "-c", script)
+    return stores.inspect(name)["digest"]
+
+
+def test_a_thin_image_costs_only_its_own_layers(stores, registry, podman):
+    source = stores.behind(registry, runnable(stores.cluster, "base", MIB))
+    digest = save(stores, source, "first", "echo first >/says; rm /ballast")
+    registry.seen.clear()
+    assert push(stores, "first", registry.name) == digest
+    assert sum(registry.uploads()) < MIB / 16
+    assert podman(registry.name, "sh", "-c", "cat /says /ballast 2>&-; :") == "first\n"
+
+    # More saves than an image may have files.
+    for number in range(4):
+        digest = save(stores, "first", "first", f"echo {number} >>/says")
+    registry.seen.clear()
+    assert push(stores, "first", registry.name + "b") == digest
+    assert len(registry.uploads()) == 4 + 1
+    assert podman(registry.name + "b", "cat", "/says").split() == ["first", "0", "1", "2", "3"]
+    assert push(stores, "first", "docker-archive:first.tar") == digest
+    assert reads_back(stores, "docker-archive:first.tar").split()[-1] == "3"
+
+
+@pytest.mark.parametrize("base", ["lost", "file"])
+def test_a_base_with_no_layers_to_be_had_is_sent_once(stores, registry, podman, base):
+    origin = stored(stores, runnable(stores.cluster, "base", MIB))
+    stores.brolga("convert", "app", "app.sqsh")
+    shutil.rmtree(origin)
+    sent = []
+    for text in ("one", "two"):
+        save(stores, "app" if base == "lost" else "./app.sqsh", text, f"echo {text} >>/says")
+        registry.seen.clear()
+        push(stores, text, registry.name + text)
+        sent.append(sum(registry.uploads()))
+        assert podman(registry.name + text, "cat", "/says") == f"base{text}\n"
+    assert sent[0] > MIB and sent[1] < MIB / 16
+
+
 @pytest.mark.parametrize("kind", ["oci", "oci-archive", "docker-archive"])
 @pytest.mark.parametrize("types", ["oci", "v2s2"])
 def test_layouts_and_archives(stores, podman, kind, types):

@@ -75,6 +75,18 @@ def test_his_name_for_her_image_keeps_it_from_her_gc(stores, alice):
     assert step(stores.cluster, "borrowed").stdout == "hers"
 
 
+def test_he_extends_her_image_and_sends_it_on(stores, alice):
+    before = alice.contents()
+    stores.brolga("run", "--image=analysis", "--save=mine", "--", "sh", "-c", "echo ' too' >>/says")
+    assert step(stores.cluster, "mine").stdout == "hers too\n"
+    stores.brolga("push", "mine", "oci-archive:mine.tar")
+    assert alice.contents() == before
+
+    shutil.rmtree(alice.store)
+    del stores.cluster.env[VARIABLE]
+    assert step(stores.cluster, "mine").stdout == "hers too\n"
+
+
 def test_what_he_imports_does_not_depend_on_her_store(stores, alice):
     mine = stores.cluster.push(alice.image.extend(oci.layer({"says": "his"})))
     assert "in 3 layers" in stores.brolga("pull", mine).stderr

@@ -3,7 +3,7 @@
 import http.client
 import socket
 from contextlib import closing, suppress
-from typing import Any, Mapping, Optional
+from typing import Optional
 
 from .proxy import Exchange, Proxy
 
@@ -30,8 +30,7 @@ class Upload(Exchange):
         with closing(http.client.HTTPConnection(self.server.upstream)) as upstream:
             upstream.request(self.command, self.path, self.body[:size], headers)
             answer = upstream.getresponse()
-            kept: Mapping[str, Any] = answer.headers
-            return answer.status, {name: value for name, value in kept.items()
+            return answer.status, {name: value for name, value in answer.getheaders()
                                    if name != "Content-Length"}, answer.read()
 
     def cut_off(self, size: int) -> None:
