@@ -1,4 +1,4 @@
-"""Times `podman run --rootfs ROOT echo` with the settings of runtime/keeper/container/podman.cpp, and no Brolga.
+"""Times `podman run --rootfs ROOT echo` with the settings that Brolga gives it, but no Brolga.
 
 It is started as `unshare -Urm python3 bare_podman.py ROOT UID GID`, and prints the seconds until
 the container's first output and until Podman's end.
