@@ -163,9 +163,9 @@ size_t Sidecars::tend(const std::vector<int>& fds, int messages,
                 deal_with_end(watched, messages);
             }
         }
-        if (next_hour <= Clock::now()) {
+        if (!event && next == next_hour) {
             hourly();
-            next_hour += 1h;
+            next_hour = Clock::now() + 1h;
         }
     }
 }

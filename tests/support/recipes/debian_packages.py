@@ -25,9 +25,9 @@ def build(work: Path) -> oci.Image:
                    package)
     repository = system.root / "srv/packages"
     repository.mkdir()
-    for package in (system.root / "var/cache/apt/archives").glob("*.deb"):
+    for file in (system.root / "var/cache/apt/archives").glob("*.deb"):
         # apt would decode a "%" in the name.
-        package.rename(repository / package.name.replace("%", "_"))
+        file.rename(repository / file.name.replace("%", "_"))
     (repository / "Packages").write_text(call("env", "-C", repository, "dpkg-scanpackages", "."))
     shutil.rmtree(system.root / "var/lib/apt/lists")
     (system.root / "etc/apt/sources.list").write_text("deb [trusted=yes] copy:/srv/packages ./\n")
