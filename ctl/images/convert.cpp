@@ -7,7 +7,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "ctl/stores.hpp"
-#include "parallax/pull/pull.hpp"
+#include "parallax/pull/convert_to_file.hpp"
 
 namespace brolga::ctl {
 

@@ -152,10 +152,11 @@ int scrub_and_sweep(Remover& remover, const parallax::Store& store,
     freed += remover.sweep();
     for (const std::string& path : superseded) {
         if (parallax::status_of(path)) {
-            log::warn(
-                fmt::format("the old file {} stays, as jobs may be reading it; once they "
-                            "have ended, run \"brolga gc --grace=0\"",
-                            quote(path)));
+            log::warn(fmt::format(
+                "the old file {} stays, as jobs may be reading it; once they "
+                "have ended, run \"brolga gc --grace=0\", after \"brolga pull --force NAME\" for "
+                "any thin image that rests on it",
+                quote(path)));
         }
     }
     return status;

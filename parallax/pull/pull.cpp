@@ -3,15 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <filesystem>
 
-#include "base/atomic_file.hpp"
-#include "parallax/common/files.hpp"
-#include "parallax/image_file/image_file.hpp"
 #include "parallax/import/admission.hpp"
 #include "parallax/import/enforce.hpp"
-#include "parallax/import/open_source.hpp"
-#include "parallax/import/source_image.hpp"
 #include "parallax/registry/settings.hpp"
 #include "parallax/upkeep/listing.hpp"
 
@@ -86,37 +80,6 @@ Pulled pull(const std::string& source, const Options& options, PullMode mode) {
                            options, {.repair = mode.repair, .renew_sboms = true});
     warn_if_unverified(pulled.image, pulled.name, options);
     return pulled;
-}
-
-ConvertResult convert_to_file(const std::string& source, const std::string& path,
-                              const Options& options) {
-    const SourceName name = parse_source(source);
-    // A file that was kept from others stays so.
-    const auto replaced = status_of(path);
-    AtomicFile file(path, replaced ? replaced->st_mode & 0666 : 0666);
-    Options fresh = options;
-    fresh.pull = PullPolicy::always;
-    // A given name or a digest may exist nowhere but in a store.
-    const Search search(fresh);
-    const auto stored = use_stored(resolve({search.interpret(source, "")}, search, fresh), fresh);
-    if (!stored) {
-        check_local_source(name, options);
-    }
-    ConvertResult result;
-    if (stored || name.kind == SourceName::Kind::file) {
-        result =
-            rewrite_image_file(stored ? acquired(stored->image, stored->name, stored->use).image
-                                      : open_image_file(name.location),
-                               file.fd(), options.conversion, &interrupted);
-    } else {
-        const auto from = open_source(name, "", options, Effort::patient);
-        SourceImage image(*from, options);
-        verify_source(*from, image.digest(), options);
-        result = image.write(file.fd(), std::filesystem::absolute(path).parent_path());
-    }
-    throw_if_interrupted();
-    file.commit();
-    return result;
 }
 
 }  // namespace brolga::parallax

@@ -6,7 +6,6 @@
 
 #include "parallax/import/search.hpp"
 #include "parallax/pull/import.hpp"
-#include "parallax/squashfs/convert_result.hpp"
 #include "parallax/store/given_names.hpp"
 #include "parallax/store/marks.hpp"
 
@@ -23,9 +22,5 @@ struct PullMode {
 /// Like `acquire`, but a file is rewritten into the store, and a store that cannot be written is
 /// an error.
 Pulled pull(const std::string& source, const Options& options, PullMode mode = {});
-
-/// Writes `source` as one SquashFS file, which carries its own configuration.
-ConvertResult convert_to_file(const std::string& source, const std::string& path,
-                              const Options& options);
 
 }  // namespace brolga::parallax

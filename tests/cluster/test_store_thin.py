@@ -13,6 +13,7 @@ import pytest
 from tests.support import oci, trees
 
 from .harness import wait_until
+from .sandbox.layout import PROJECT, REGISTRY
 from .stores import faults, noise, read_member, timing, wait_until_stopped
 from .test_conversion import CONFIG, unpacked
 from .test_store import local, site  # noqa: F401
@@ -256,3 +257,32 @@ def test_kills_at_each_change_to_the_disk(stores, stride):
             stores.brolga("pull", thin)
             assert flat_says(stores, stores.inspect(thin)["digest"]) == "thin"
         assert step > 8
+
+
+def copy_fixture(stores):
+    """A pulled base, a pulled image on it, and `app`, which was derived from that one."""
+    shutil.copytree(PROJECT / "tests/fixtures/store-thin", stores.path)
+    stores.cluster.run(["chown", "-R", "bob:", stores.path], user="root")
+    stores.cluster.run(["chmod", "-R", "go-w", stores.path])
+
+
+def test_a_store_with_thin_images_still_opens(stores):
+    copy_fixture(stores)
+    assert stores.brolga("verify").stdout.count(": ok\n") == 3
+    assert [flat_says(stores, "app", name) for name in ("base", "middle", "top")] == [
+        "1" * 200_000, "2" * 200_000, "3" * 200_000]
+    app = stores.inspect("app")
+    assert (len(app["bases"]), app["origin"], app["former_names"]) == (
+        2, "build:/src/app", ["old:latest"])
+    assert "from build:/src/app, formerly old:latest" in stores.brolga("images").stdout
+    stores.age(15)
+    (stores.root / "names/app:latest").unlink()
+    assert "(build:/src/app, formerly old:latest, " in stores.brolga("gc").stdout
+
+
+def test_convert_never_takes_a_given_name_to_a_registry(stores):
+    path = pull(stores, BASE, "base", "--name", "app")["path"]
+    os.remove(path)
+    stores.configure(".config/containers/registries.conf",
+                     f'unqualified-search-registries = ["{REGISTRY}"]')
+    assert flat_says(stores, "app") == "base"
