@@ -28,7 +28,7 @@ MAY_INCLUDE = {
 SUBFOLDERS: dict[str, list[str]] = {
     "hooks": ["binaries", "selection", "injection", "actions", "oci", "keeper", "programs"],
     "runtime": ["common", "jobs", "submit", "relay", "layer", "results", "history", "keeper",
-                "supervisor", "holder", "command", "setup", "helper"],
+                "supervisor", "holder", "builder", "command", "setup", "helper"],
     "runtime/keeper": ["process", "mounts", "container", "pod", "named"],
     "parallax": ["common", "oci", "layers", "squashfs", "convert", "image_file", "fuse", "source",
                  "registry", "trust", "store", "import", "derive", "upkeep", "pull", "podman",
