@@ -7,6 +7,7 @@
 #include "base/layout.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "ctl/apptainer/front_end.hpp"
 #include "ctl/command.hpp"
 
 namespace brolga::ctl {
@@ -77,6 +78,9 @@ void add_subcommand(CLI::App& parent, const Subcommand& subcommand) {
 }
 
 int dispatch(int argc, char** argv) {
+    if (argc > 0 && apptainer::is_called_as_apptainer(argv[0])) {
+        return apptainer::run_front_end({argv + 1, argv + argc});
+    }
     CLI::App app("Preview container environments for Slurm jobs, and manage their images.",
                  "brolga");
     app.set_version_flag("-V,--version", fmt::format("brolga {}", version()));

@@ -7,13 +7,12 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "ctl/command.hpp"
+#include "ctl/environments/run_here.hpp"
 #include "ctl/stores.hpp"
 #include "edf/edf.hpp"
 #include "join/save_target.hpp"
 #include "parallax/store/given_names.hpp"
 #include "runtime/command/foreground.hpp"
-#include "runtime/common/pod_logs.hpp"
-#include "runtime/common/setup_image.hpp"
 #include "runtime/results/save.hpp"
 #include "runtime/results/to_store.hpp"
 
@@ -135,20 +134,8 @@ int run_environment() {
     const edf::Site site = edf::load_site(edf::default_site_directory(context.variables));
     runtime::Request request = load(context, site);
     apply_options(request, context);
-    const auto check = [&](const edf::Environment& environment) {
-        edf::check(edf::apply_site(environment, site, context), site, edf::Place::here);
-    };
-    check(request.environment);
-    if (request.pod) {
-        request.pod->log_directory = runtime::pod_log_directory(context.variables);
-        for (const pod::Member& member : request.pod->members) {
-            check(member.environment);
-        }
-    }
-    runtime::settle_setup(request);
-    join::Step step = runtime::local_step(request);
+    join::Step step = checked_step(request, context, site);
     step.arguments = given.command;
-    step.variables.erase(join::save_variable);
     if (!given.save.empty()) {
         check_save(request);
         step.variables[join::save_variable] = given.save;
@@ -160,8 +147,7 @@ int run_environment() {
     if (!given.save.empty()) {
         save(running.container(), step, status == 0);
     }
-    const int supervisors = running.stop();
-    return status != 0 ? status : supervisors;
+    return finish(running, status);
 }
 
 const Registration registration({

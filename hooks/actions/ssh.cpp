@@ -36,7 +36,7 @@ std::string authorized_keys(const Feature& feature, const ContainerConfig& conta
     const std::string hint =
         "set the annotation ssh.authorize_ssh_key to the absolute path of your public key";
     if (path.empty()) {
-        path = value_or(container.variables, "HOME") + "/.ssh/authorized_keys";
+        path = container.host_home + "/.ssh/authorized_keys";
     }
     std::string keys = path.starts_with('/') ? RootFs("/").read(path).value_or("") : "";
     if (trim(keys).empty() || keys.size() > max_keys_size) {
@@ -256,7 +256,7 @@ SshServer prepare_ssh(const Feature& feature, const ContainerConfig& container,
         return output.out;
     };
     run_key_maker({"-t", "ed25519"}, "");
-    share_host_key(key_directory, "host_key", value_or(container.variables, "HOME"));
+    share_host_key(key_directory, "host_key", container.host_home);
     const std::string shown =
         run_key_maker({"-y"}, "remove ~/.local/state/brolga/ssh_host_key, and a new one is made");
     const size_t digest = std::min(shown.find("SHA256:"), shown.size());

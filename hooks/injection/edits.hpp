@@ -23,6 +23,8 @@ struct ContainerConfig {
     std::string state_directory;
     /// Its tasks get their `StepDefaults` from the runtime, which plain Podman lacks.
     bool is_joined_by_tasks = false;
+    /// The user's home directory on the host.
+    std::string host_home;
 };
 
 /// The decision about one library.

@@ -51,7 +51,9 @@ PodmanSetup set_up_hooks(const PlannedContainer& planned) {
     std::filesystem::create_directories(setup.hooks_directory);
     clear_hook_log(planned.state_directory);
     write_file(planned_file(planned.state_directory),
-               to_text({{"user_variables", planned.user_variables}, {"devices", setup.devices}}));
+               to_text({{"user_variables", planned.user_variables},
+                        {"devices", setup.devices},
+                        {"host_home", planned.host_home}}));
 
     // The standard definition has the same file name, so this one overrides it.
     const HookSettings settings{planned.site_directory, planned.state_directory};

@@ -23,6 +23,8 @@ struct PlannedContainer {
     /// The container's variables, and the names among them that the EDF set or unset.
     Variables variables;
     std::vector<std::string> user_variables;
+    /// The user's home directory on the host, which the container's HOME need not be.
+    std::string host_home;
     /// The site's own OCI hook definitions, which may answer to annotations that no feature has.
     std::vector<std::string> site_hooks_directories;
     /// Whether features may come through CDI; not once Podman has refused their file.

@@ -40,11 +40,13 @@ ContainerConfig read_container(const json& config, const HookSettings& settings)
     }
     if (settings.state_directory.empty()) {
         container.state_directory = "/tmp/brolga-hooks-" + random_token();
+        container.host_home = value_or(container.variables, "HOME");
     } else {
         const json planned =
             json::parse(read_file(planned_file(settings.state_directory), max_planned_size));
         planned.at("user_variables").get_to(container.user_variables);
         planned.at("devices").get_to(container.devices);
+        planned.at("host_home").get_to(container.host_home);
     }
     return container;
 }

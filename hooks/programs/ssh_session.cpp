@@ -80,6 +80,16 @@ void restore_job() {
     }
 }
 
+/// A user who is root in the container still logs in under their own name.
+bool is_jobs_user(const char* name) {
+    for (size_t at = 0; at < variables_size; at += std::strlen(variables + at) + 1) {
+        if (std::strncmp(variables + at, "USER=", 5) == 0) {
+            return std::strcmp(variables + at + 5, name) == 0;
+        }
+    }
+    return false;
+}
+
 /// Dropbear answers a request for SFTP by having the shell run a path that is fixed at its build.
 bool asks_for_sftp(char* const* arguments) {
     if (arguments[1] == nullptr || arguments[2] == nullptr) {
@@ -95,7 +105,9 @@ bool asks_for_sftp(char* const* arguments) {
 extern "C" {
 
 passwd* getpwnam(const char* name) {
-    return user.pw_name != nullptr && std::strcmp(name, user.pw_name) == 0 ? &user : nullptr;
+    const bool is_known =
+        user.pw_name != nullptr && (std::strcmp(name, user.pw_name) == 0 || is_jobs_user(name));
+    return is_known ? &user : nullptr;
 }
 
 passwd* getpwuid(uid_t uid) {
@@ -105,6 +117,11 @@ passwd* getpwuid(uid_t uid) {
 /// With no group "tty", a terminal is given to the user's own group, the only one that is mapped.
 group* getgrnam(const char* /*name*/) {
     return nullptr;
+}
+
+/// Dropbear calls this if it is root, and the user namespace forbids it.
+int initgroups(const char* /*user*/, gid_t /*group*/) {
+    return 0;
 }
 
 void setusershell() noexcept {

@@ -5,6 +5,7 @@
 
 #include <filesystem>
 
+#include "base/error.hpp"
 #include "base/fd_path.hpp"
 #include "base/text.hpp"
 
@@ -83,6 +84,17 @@ std::optional<std::string> Caller::find(const std::string& name) const {
         }
     }
     return std::nullopt;
+}
+
+void refuse_unmounted(const Caller& caller, const std::string& path, const std::string& what) {
+    const auto real = caller.resolve(path);
+    std::error_code absent;
+    if (real && !fs::equivalent(caller.root + *real, caller.absolute(path), absent)) {
+        throw Error(
+            fmt::format("{}: Slurm would use this on the host, but {} is the container's own", what,
+                        quote(*real)),
+            "name a path in a mounted directory");
+    }
 }
 
 }  // namespace brolga::runtime

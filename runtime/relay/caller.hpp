@@ -31,4 +31,7 @@ struct Caller {
 /// The part of a path, or of one of Slurm's filename patterns, that must be a directory.
 std::string directory_of(const std::string& path);
 
+/// Throws if the caller has a `path` of its own, for which the host's would be taken.
+void refuse_unmounted(const Caller& caller, const std::string& path, const std::string& what);
+
 }  // namespace brolga::runtime

@@ -8,7 +8,7 @@
 namespace brolga::runtime {
 
 inline constexpr std::array slurm_commands{"srun",    "sbatch", "salloc", "squeue", "scontrol",
-                                           "scancel", "sinfo",  "sacct",  "sstat"};
+                                           "scancel", "sinfo",  "sacct",  "sstat",  "sbcast"};
 
 /// Accepts one stand-in (guest/relay.cpp). A child, which the caller must reap, runs the host's
 /// Slurm command or task prolog with the stand-in's descriptors, until it ends or the stand-in

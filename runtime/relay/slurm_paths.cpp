@@ -12,6 +12,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "join/protocol.hpp"
+#include "runtime/relay/sbcast.hpp"
 
 namespace brolga::runtime {
 
@@ -114,18 +115,6 @@ bool names_no_file(const std::string& value) {
 /// The nodes open a file that is named after a task or a node. srun opens any other itself.
 bool is_opened_by_nodes(const std::string& pattern) {
     return fnmatch("*%*([0-9])[tnN]*", pattern.c_str(), FNM_EXTMATCH) == 0;
-}
-
-/// Throws if the caller has a `path` of its own, for which the host's would be taken.
-void refuse_unmounted(const Caller& caller, const std::string& path, const std::string& what) {
-    const auto real = caller.resolve(path);
-    std::error_code absent;
-    if (real && !fs::equivalent(caller.root + *real, caller.absolute(path), absent)) {
-        throw Error(
-            fmt::format("{}: Slurm would use this on the host, but {} is the container's own", what,
-                        quote(*real)),
-            "name a path in a mounted directory");
-    }
 }
 
 /// An option's value, from whichever source.
@@ -455,6 +444,8 @@ std::string translate_paths(Command& command, const Translation& translation) {
     }
     if (fs::path(command.argv[0]).filename() == "scontrol") {
         translate_scontrol(command.argv, translation.caller);
+    } else if (fs::path(command.argv[0]).filename() == "sbcast") {
+        translate_sbcast(command, translation.caller);
     }
     return translation.caller.directory;
 }

@@ -94,3 +94,32 @@ def test_a_jobs_containers_share_a_host_key_and_start_sessions_in_the_workdir(si
         assert cluster.run([*client("ssh", each), "127.0.0.1", "pwd"]).stdout == "/etc\n"
     kept = Path("/home/bob/.local/state/brolga/ssh_host_key")
     assert kept.stat().st_mode & 0o777 == 0o600
+
+
+def test_an_editor_knows_the_host_key_in_any_later_job(site):
+    cluster = site.cluster
+    home = cluster.env["HOME"] = cluster.mkdir("home")
+    server = cluster.mkdir("home/.editor-server")
+    cluster.write("home/.ssh/authorized_keys", (cluster.dir / "keys/mine.pub").read_text())
+    image = site.image("busybox")
+    # As editors do: a script through stdin starts a server, which a forwarded port then reaches.
+    script = ("echo $SLURMD_NODENAME >> /server/index.html\n"
+              "httpd -p 127.0.0.1:15264 -h /server\n")
+    for node, checking, options, variables, page in (
+            ("node1", "accept-new", [], {}, "node1\n"),
+            ("node2", "yes", [], {"HOME": "/tmp"}, "node1\nnode2\n"),
+            ("node1", "yes", ["--container-remap-root"], {}, "node1\nnode2\nnode1\n")):
+        edf = site.edf(image, "ssh", mounts=[f"{server}:/server"], env=variables)
+        step = cluster.start(["srun", "-w", node, f"--environment={edf}", *options, "cat"])
+        notice = next(line for line in step.stderr if "ssh -p" in line or "error" in line)
+        assert "ssh -p" in notice
+        ssh = ["ssh", f"-oStrictHostKeyChecking={checking}", "-oHostKeyAlias=brolga-container",
+               f"-oUserKnownHostsFile={home}/known_hosts",
+               *client("ssh", re.search(r"-p (\d+)", notice)[1])[1:]]
+        cluster.run([*ssh, "-T", "127.0.0.1", "sh"], stdin=script)
+        forwarded = cluster.start([*ssh, "-W", "127.0.0.1:15264", "127.0.0.1"])
+        forwarded.stdin.write("GET / HTTP/1.0\r\n\r\n")
+        forwarded.stdin.flush()
+        assert forwarded.stdout.read().endswith("\n\n" + page)
+        step.communicate("", 30)
+        cluster.assert_clean()

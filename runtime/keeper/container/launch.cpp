@@ -296,6 +296,7 @@ void Launch::configure_hooks(bool use_cdi) {
     hooked_ = describe_for_hooks(plan_.environment, site_, run_.variables);
     hooked_.state_directory = run_.directory + "/hooks";
     hooked_.root = run_.root;
+    hooked_.host_home = value_or(step_.variables, "HOME", run_.account.home);
     hooked_.use_cdi = use_cdi;
     fs::create_directory(hooked_.state_directory);
     // What hooks inject is this host's, and would be in the way of a package of the same files.
