@@ -13,7 +13,7 @@ from .harness import Bench, Contender, Sample
 CHANGE = """
 mkdir /opt/new && cat /opt/stack0/* | head -c 40000000 | split -b 400000 - /opt/new/part
 head -c 10000000 /dev/urandom > /usr/bin/gcc-12
-rm -r /opt/stack1 /usr/include && date +%s.%N
+rm -rf /opt/stack1 /usr/include && date +%s.%N
 """
 READ = "cat /opt/stack2/* > /dev/null; find /usr/lib/python3 -type f -exec cat {} + > /dev/null"
 

@@ -170,7 +170,7 @@ def test_a_throwaway_copy_leaves_nothing(stores, store):
     name = cluster.push(busybox_saying(cluster, "fleeting"))
     step = cluster.run(srun(cluster, name), env={"EDF_IMAGESTORE": store})
     assert step.stdout == "fleeting" and ("this launch alone" in step.stderr) == (store != "void")
-    assert stores.files(stores.home) == []
+    assert [path for path in stores.files(stores.home) if path.parent.name != "history"] == []
     cluster.assert_clean()
 
 

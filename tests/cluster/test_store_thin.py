@@ -1,4 +1,4 @@
-"""Thin images: one that extends a stored image keeps only its own data, and behaves as any other."""
+"""Thin images: each keeps only its own data, and behaves as any other image."""
 
 import itertools
 import json
@@ -257,6 +257,45 @@ def test_kills_at_each_change_to_the_disk(stores, stride):
             stores.brolga("pull", thin)
             assert flat_says(stores, stores.inspect(thin)["digest"]) == "thin"
         assert step > 8
+
+
+def saved_on_a_purged_base(stores):
+    """Saves `app` on an image from the registry. Gives its digest."""
+    cluster = stores.cluster
+    base = cluster.push(cluster.load_image("busybox"), "base")
+    stores.brolga("run", "--image", base, "--save", "app", "--", "sh", "-c", "printf mine >/says")
+    shutil.rmtree(Path(stores.inspect(base)["path"]).parent)
+    cluster.push(on(BASE, "moved"), "base")
+    return stores.inspect("app")["digest"]
+
+
+def test_a_job_repairs_a_saved_image_whose_base_was_purged(stores):
+    digest = saved_on_a_purged_base(stores)
+    stores.age(30)
+    assert stores.removed("gc", "--force", "--max-size=0") == []
+    assert "needs repair" in stores.brolga("images").stdout
+    job = ["srun", "-N2", "--container-image=app", "cat", "/says"]
+    assert '"never"' in stores.cluster.run([job[0], "--pull=never", *job[1:]], check=False).stderr
+    step = stores.cluster.run(job)
+    assert step.stdout == "mine" * 2 and step.stderr.count("importing the base") == 1
+    assert stores.inspect("app")["digest"] == digest
+    stores.brolga("verify")
+
+
+@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_repair_that_is_killed_anywhere_loses_nothing(stores, stride):
+    stores.cluster.env["BROLGA_LEASE_SECONDS"] = 1
+    saved_on_a_purged_base(stores)
+    stores.cluster.run(["cp", "-a", stores.path, stores.home / "before"])
+    for step in itertools.count(1, stride):
+        shutil.rmtree(stores.path)
+        stores.cluster.run(["cp", "-a", stores.home / "before", stores.path])
+        if stores.brolga("pull", "app", env=faults(at=step), check=False).returncode == 0:
+            break
+        stores.brolga("gc", "--force")
+        assert flat_says(stores, "app") == "mine"
+        stores.brolga("verify")
+    assert step > 30
 
 
 def copy_fixture(stores):
