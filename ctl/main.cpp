@@ -2,6 +2,8 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cstdlib>
+#include <filesystem>
 
 #include "base/error.hpp"
 #include "base/layout.hpp"
@@ -41,6 +43,20 @@ void add_verbose(CLI::App& app) {
     app.add_flag_callback(
         "-v,--verbose", [] { log::set_verbose(true); },
         "Show what is being done, Podman's command line and phase timings");
+}
+
+/// sarusctl has these too, so that its command lines work.
+void add_global_options(CLI::App& app, std::string& store, bool& profile) {
+    app.add_option("--parallax-imagestore", store, "Use this store, as EDF_IMAGESTORE does")
+        ->type_name("DIR");
+    app.add_flag("--profile", profile, "As --verbose, and show the time that the command took");
+}
+
+void choose_store(const std::string& directory) {
+    if (directory.empty()) {
+        throw UsageError("--parallax-imagestore needs a directory");
+    }
+    setenv("EDF_IMAGESTORE", std::filesystem::absolute(directory).c_str(), 1);
 }
 
 void add_subcommand(CLI::App& parent, const Subcommand& subcommand) {
@@ -86,6 +102,9 @@ int dispatch(int argc, char** argv) {
     app.set_version_flag("-V,--version", fmt::format("brolga {}", version()));
     app.require_subcommand(1);
     add_verbose(app);
+    std::string store;
+    bool profile = false;
+    add_global_options(app, store, profile);
     std::sort(subcommands().begin(), subcommands().end(), [](const auto& a, const auto& b) {
         return std::tie(a.group, a.name) < std::tie(b.group, b.name);
     });
@@ -96,6 +115,12 @@ int dispatch(int argc, char** argv) {
         "Examples:\n  brolga validate train.toml\n  brolga run train.toml -- python train.py\n"
         "  srun --environment=train.toml python train.py");
 
+    // "brolga help run" is "brolga run --help".
+    std::string help = "--help";
+    if ((argc == 2 || argc == 3) && argv[1] == std::string_view("help")) {
+        argv[1] = argv[argc - 1];
+        argv[argc - 1] = help.data();
+    }
     // Words after "--" are the user's own, and CLI11 would reinterpret some, such as "[a,b]".
     char** const end = argv + argc;
     char** const separator = std::find(argv + 1, end, std::string_view("--"));
@@ -119,7 +144,16 @@ int dispatch(int argc, char** argv) {
             fmt::format("\"brolga {}\" takes no command after \"--\"", subcommand.name),
             "write a file name that starts with \"-\" as \"./-name\"");
     }
-    return subcommand.run();
+    if (app.count("--parallax-imagestore") > 0) {
+        choose_store(store);
+    }
+    log::set_verbose(profile || log::verbose());
+    log::PhaseTimer timer;
+    const int status = subcommand.run();
+    if (profile) {
+        timer.finished(subcommand.name);
+    }
+    return status;
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "base/report.hpp"
 #include "base/text.hpp"
 #include "parallax/import/search.hpp"
+#include "parallax/sarus/sarus_store.hpp"
 #include "runtime/common/image_options.hpp"
 
 namespace brolga::ctl {
@@ -74,6 +75,7 @@ std::optional<parallax::Store> store_to_change(const parallax::Options& options,
     if (named && access((options.import_store + "/.").c_str(), F_OK) != 0) {
         throw SystemError("cannot open the store " + quote(options.import_store));
     }
+    parallax::sarus::refuse_store(options.import_store);
     return parallax::Store::open(options.import_store, options);
 }
 

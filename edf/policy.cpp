@@ -211,6 +211,9 @@ Environment apply_site(Environment environment, const Site& site, const Context&
     Environment defaults = site_defaults(site, context, faults);
     faults.raise();
 
+    if (environment.entrypoint.origin.is_default()) {
+        environment.entrypoint = defaults.entrypoint;
+    }
     lay_mounts_under(environment.mounts, defaults.mounts, site);
     std::erase_if(defaults.devices, [&](const Text& device) {
         return std::any_of(environment.devices.begin(), environment.devices.end(),

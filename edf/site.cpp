@@ -201,7 +201,8 @@ void read_table(const Node& table, const std::string& prefix, Site& site, Faults
         faults.attempt(node.origin, [&] {
             if (name == "defaults") {
                 merge(site.defaults,
-                      read_layer(node, {"mounts", "devices", "env", "annotations"}, faults));
+                      read_layer(node, {"entrypoint", "mounts", "devices", "env", "annotations"},
+                                 faults));
             } else if (const auto key = std::find_if(keys.begin(), keys.end(), is_it);
                        key != keys.end()) {
                 std::visit(Assign{*key, node, faults}, key->value);

@@ -200,6 +200,8 @@ Member read_container(const Yaml& entry, Role role, const std::vector<Yaml>& ann
     const edf::Table variables = read_variables(entry, pod.pod_name, pod.config_maps, source);
     Member member{.name = name_in(entry), .role = role, .origin = source.origin(entry.line)};
     member.environment = read_environment(entry, variables, annotations, source);
+    // In a pod the entrypoint is part of the command, whatever the site's default.
+    member.environment.entrypoint = {false, source.origin(entry.line)};
     member.pull = read_pull_policy(entry);
     source.each(entry.list("volumeMounts"),
                 [&](const Yaml& mount) { pod.volumes.mount(mount, member); });

@@ -13,6 +13,7 @@
 #include "hooks/keeper/setup.hpp"
 #include "hooks/selection/cdi.hpp"
 #include "hooks/selection/host_parts.hpp"
+#include "parallax/sarus/sarus_store.hpp"
 #include "parallax/store/store.hpp"
 #include "runtime/common/image_options.hpp"
 
@@ -118,6 +119,9 @@ void check_stores(Check& check, const edf::Site& site) {
         std::erase(options.stores, options.import_store);
     } else {
         check_import_store(check, options.import_store);
+    }
+    for (const std::string& directory : parallax::sarus::stores_among(options)) {
+        check.attempt([&] { parallax::sarus::read_index(directory, options); });
     }
     for (const std::string& directory : options.stores) {
         check.attempt([&] {

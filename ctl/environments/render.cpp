@@ -8,6 +8,7 @@
 #include "ctl/command.hpp"
 #include "ctl/environments/pod_json.hpp"
 #include "ctl/json.hpp"
+#include "ctl/sarusctl/output.hpp"
 #include "edf/edf.hpp"
 #include "edf/template.hpp"
 #include "edf/values.hpp"
@@ -257,7 +258,7 @@ int render() {
         }
     }
     const runtime::Mounts unasked = unasked_here(main, context, site);
-    if (options.json || options.output == "json") {
+    if (options.json || options.output == "json" || is_called_as_sarusctl()) {
         Json out = as_json(main);
         if (definition.pod) {
             out["pod"] = pod_json(*definition.pod, as_json);
@@ -289,7 +290,7 @@ const Registration registration({
          {"--json", &options.json, "Print one JSON object"},
          {"--explain", &options.explain, "Say which file and line set each value"},
          {"-o,--output", &options.output, "The output's format", "", false, {"text", "json"}}},
-    .run = render,
+    .run = [] { return with_output_format(options.output, render); },
 });
 
 }  // namespace

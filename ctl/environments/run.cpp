@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "ctl/command.hpp"
 #include "ctl/environments/run_here.hpp"
+#include "ctl/sarusctl/image_command.hpp"
 #include "ctl/stores.hpp"
 #include "edf/edf.hpp"
 #include "join/save_target.hpp"
@@ -134,6 +135,9 @@ int run_environment() {
     const edf::Site site = edf::load_site(edf::default_site_directory(context.variables));
     runtime::Request request = load(context, site);
     apply_options(request, context);
+    if (given.command.empty() && given.save.empty()) {
+        given.command = take_image_command(request, site, context.variables);
+    }
     join::Step step = checked_step(request, context, site);
     step.arguments = given.command;
     if (!given.save.empty()) {

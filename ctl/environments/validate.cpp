@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "ctl/command.hpp"
 #include "ctl/json.hpp"
+#include "ctl/sarusctl/output.hpp"
 #include "edf/annotations.hpp"
 #include "edf/edf.hpp"
 #include "edf/faults.hpp"
@@ -187,9 +188,13 @@ void print(const std::string& name, const edf::Findings& findings) {
     edf::log_warnings(findings.warnings);
     report_error(ErrorList(findings.errors));
     const bool valid = findings.errors.empty();
-    fmt::print("{}: {}\n", name,
-               paint(valid ? "valid" : "not valid", valid ? Colour::green : Colour::red,
-                     wants_colour(STDOUT_FILENO)));
+    if (is_called_as_sarusctl()) {
+        fmt::print("{} is {} EDF file\n", name, valid ? "a valid" : "an INVALID");
+    } else {
+        fmt::print("{}: {}\n", name,
+                   paint(valid ? "valid" : "not valid", valid ? Colour::green : Colour::red,
+                         wants_colour(STDOUT_FILENO)));
+    }
     std::fflush(stdout);
 }
 
@@ -202,7 +207,7 @@ int validate() {
         log::warn(
             fmt::format("BROLGA_CONFIG_DIR names {}, which does not exist", quote(site.directory)));
     }
-    const bool as_json = options.json || options.output == "json";
+    const bool as_json = options.json || (options.output == "json" && !is_called_as_sarusctl());
     Json report = Json::array();
     int status = 0;
     for (const std::string& name : options.names) {
@@ -232,7 +237,7 @@ const Registration registration({
         {{"EDF", &options.names, "Paths, names on EDF_PATH, or pods' manifests", "", true},
          {"--json", &options.json, "Print a JSON array"},
          {"-o,--output", &options.output, "The output's format", "", false, {"text", "json"}}},
-    .run = validate,
+    .run = [] { return with_output_format(options.output, validate); },
 });
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "ctl/images/lookup.hpp"
 #include "ctl/json.hpp"
+#include "ctl/sarusctl/stored_images.hpp"
 #include "ctl/stores.hpp"
 #include "ctl/table.hpp"
 #include "parallax/common/progress.hpp"
@@ -25,6 +26,8 @@ struct {
     std::string store;
     std::vector<std::string> images;
     bool json = false;
+    bool all = false;
+    bool digests = false;
 } given;
 
 std::string timestamp(time_t time) {
@@ -34,16 +37,13 @@ std::string timestamp(time_t time) {
     return text;
 }
 
-Json summary_of(const ListedImage& image, const parallax::Store& store) {
+Json summary_of(const ListedImage& image, const std::string& directory, const Json& bases) {
     Json names = Json::array();
     for (const parallax::NameRecord& name : image.names) {
         names.push_back(name.name);
     }
-    Json bases = Json::array();
     uint64_t total_size = image.size;
     for (const parallax::BaseRecord& base : image.bases) {
-        bases.push_back(
-            {{"digest", base.digest}, {"path", store.base_file(base)}, {"size", base.size}});
         total_size += base.size;
     }
     const std::string origin =
@@ -58,11 +58,45 @@ Json summary_of(const ListedImage& image, const parallax::Store& store) {
             {"origin", origin.empty() ? Json() : Json(origin)},
             {"former_names", image.former_names},
             {"path", image.path},
-            {"store", store.directory()},
+            {"store", directory},
             {"imported", timestamp(image.imported)},
             {"last_used", timestamp(image.last_use())},
             {"running", image.usage.has_claim(parallax::Mark::Kind::running)},
             {"pinned", image.usage.has_claim(parallax::Mark::Kind::queued)}};
+}
+
+Json summary_of(const ListedImage& image, const parallax::Store& store) {
+    Json bases = Json::array();
+    for (const parallax::BaseRecord& base : image.bases) {
+        bases.push_back(
+            {{"digest", base.digest}, {"path", store.base_file(base)}, {"size", base.size}});
+    }
+    return summary_of(image, store.directory(), bases);
+}
+
+Json summary_of(const SarusImage& image) {
+    ListedImage listed{.digest = image.entry.digest};
+    listed.platform = image.platform.str();
+    listed.size = image.size;
+    listed.path = image.path;
+    listed.imported = image.migrated;
+    for (const parallax::Reference& name : image.entry.names) {
+        listed.names.push_back({name.str()});
+    }
+    Json object = summary_of(listed, image.store, Json::array());
+    object["last_used"] = nullptr;
+    object["parallax_id"] = image.entry.id;
+    return object;
+}
+
+/// One that --store names must exist, but may be Sarus Suite's.
+std::vector<parallax::Store> own_stores(const parallax::Options& options) {
+    return stores_to_read(options,
+                          !given.store.empty() && !parallax::sarus::is_only_store(given.store));
+}
+
+std::string shown_digest(const std::string& digest) {
+    return given.digests ? digest : parallax::short_digest(digest);
 }
 
 void add_config(Json& object, const parallax::ImageConfig& config) {
@@ -92,8 +126,8 @@ int list() {
     Json objects = Json::array();
     std::vector<std::vector<std::string>> rows{
         {"NAME", "DIGEST", "PLATFORM", "SIZE", "LAST USED", "STORE", "NOTE"}};
-    for (const parallax::Store& store :
-         stores_to_read(store_options(given.store), !given.store.empty())) {
+    const parallax::Options options = store_options(given.store);
+    for (const parallax::Store& store : own_stores(options)) {
         const auto first_row = static_cast<long>(rows.size());
         const parallax::Listing listing = parallax::list_store(store, now);
         for (const ListedImage& image : listing.images) {
@@ -107,17 +141,26 @@ int list() {
                     : parallax::human_duration(now - image.last_use()) + " ago";
             for (size_t index = 0; index < std::max<size_t>(image.names.size(), 1); ++index) {
                 rows.push_back({image.names.empty() ? "<none>" : image.names[index].name,
-                                parallax::short_digest(image.digest), image.platform,
-                                human_size(image.size), used, store.directory(), note_on(image)});
+                                shown_digest(image.digest), image.platform, human_size(image.size),
+                                used, store.directory(), note_on(image)});
             }
         }
         for (const parallax::NameRecord& name : listing.loose_names) {
             if (name.given) {
-                rows.push_back({name.name, parallax::short_digest(name.digest), "-", "-",
-                                "not here", store.directory(), ""});
+                rows.push_back({name.name, shown_digest(name.digest), "-", "-", "not here",
+                                store.directory(), ""});
             }
         }
         std::sort(rows.begin() + first_row, rows.end());
+    }
+    for (const SarusImage& image : parallax::sarus::list_images(options)) {
+        objects.push_back(summary_of(image));
+        const std::vector<parallax::Reference>& names = image.entry.names;
+        for (size_t index = 0; index < std::max<size_t>(names.size(), 1); ++index) {
+            rows.push_back({names.empty() ? "<none>" : names[index].str(),
+                            shown_digest(image.entry.digest), image.platform.str(),
+                            human_size(image.size), "-", image.store, "Parallax, read-only"});
+        }
     }
     if (std::all_of(rows.begin() + 1, rows.end(),
                     [](const auto& row) { return row.back().empty(); })) {
@@ -190,14 +233,26 @@ Json describe_stored(const ListedImage& image, const parallax::Store& store) {
     return object;
 }
 
+Json describe_in_place(const SarusImage& image) {
+    Json object = summary_of(image);
+    add_config(object, parallax::parse_image_config(image.config));
+    object["manifest"] = Json::parse(image.manifest, nullptr, false);
+    object["config"] = Json::parse(image.config, nullptr, false);
+    return object;
+}
+
 int inspect() {
     const parallax::Options options = store_options(given.store);
-    const auto stores = stores_to_read(options, !given.store.empty());
+    const auto stores = own_stores(options);
     Json objects = Json::array();
     const int status = for_each_word(given.images, [&](const std::string& word) {
         if (const auto source = parallax::parse_source(word);
             source.kind == parallax::SourceName::Kind::file) {
             objects.push_back(describe_file(source.location));
+            return;
+        }
+        if (const auto image = find_sarus_image(word, options)) {
+            objects.push_back(describe_in_place(*image));
             return;
         }
         const Lookup found = look_up(word, stores, options.variables);
@@ -214,7 +269,10 @@ const Registration images_registration({
     .group = images_group,
     .summary = "List the stored images, in the order in which jobs search the stores",
     .examples = {"brolga images", "brolga images --store /shared/images --json"},
-    .arguments = {store_argument(&given.store, "all of yours"), json_argument(&given.json)},
+    .arguments = {store_argument(&given.store, "all of yours"),
+                  json_argument(&given.json),
+                  {"--digests", &given.digests, "Show whole digests"},
+                  {"--all", &given.all, "List every store, as it does anyway"}},
     .run = list,
 });
 

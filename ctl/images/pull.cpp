@@ -4,6 +4,8 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "ctl/sarusctl/migrate.hpp"
+#include "ctl/sarusctl/stored_images.hpp"
 #include "ctl/stores.hpp"
 
 namespace brolga::ctl {
@@ -42,7 +44,8 @@ void explain_name(const std::string& name, bool just_given, const parallax::Pull
     }
 }
 
-void pull_one(const std::string& text, const parallax::Options& options) {
+void pull_one(const std::string& text, const std::string& usual_name,
+              const parallax::Options& options) {
     const parallax::SourceName source = parallax::parse_source(text);
     const parallax::Pulled pulled =
         parallax::pull(text, options,
@@ -53,7 +56,8 @@ void pull_one(const std::string& text, const parallax::Options& options) {
     const bool keeps_its_name = source.kind == Kind::podman &&
                                 source.location.find('@') == std::string::npos &&
                                 !source.location.starts_with("sha256:");
-    std::string name = given.name.empty() && keeps_its_name ? source.location : given.name;
+    std::string name = given.name.empty() ? usual_name : given.name;
+    name = name.empty() && keeps_its_name ? source.location : name;
     if (!name.empty()) {
         name = parallax::give_name(parallax::Store::create(options.import_store, options), name,
                                    pulled.digest, pulled.origin, options);
@@ -69,7 +73,7 @@ void pull_one(const std::string& text, const parallax::Options& options) {
     fmt::print("{} {}\n", name.empty() ? pulled.name : name, pulled.digest);
 }
 
-int run() {
+int run(bool migrating) {
     if (!given.name.empty()) {
         if (given.sources.size() > 1) {
             throw UsageError("--name needs a single source");
@@ -81,42 +85,52 @@ int run() {
     if (given.platforms.empty()) {
         given.platforms.emplace_back();
     }
-    return for_each_word(given.sources, [&](const std::string& source) {
+    explain_import_store(options);
+    return for_each_word(given.sources, [&](const std::string& word) {
+        const auto [source, name] = migrating ? plan_migration(word, options) : Migration{word};
         for (const std::string& platform : given.platforms) {
             options.platform = platform;
-            pull_one(source, options);
+            pull_one(source, name, options);
         }
     });
 }
 
-const Registration registration({
+std::vector<Argument> arguments(const std::string& source_help) {
+    return {
+        {"SOURCE", &given.sources, source_help, "", true},
+        store_argument(&given.store, "your own"),
+        share_argument(&given.share),
+        {"--platform", &given.platforms, "Import for this platform; may be repeated", "PLATFORM"},
+        {"--name", &given.name, "Also give it this name, which is found before any registry",
+         "NAME"},
+        {.names = "--pull",
+         .value = &given.policy,
+         .help = "When to ask the registry about a stored tag (default: always)",
+         .value_name = "POLICY",
+         .choices = {"missing", "newer", "always", "never"}},
+        {"--force", &given.force, "Convert it afresh even if it is stored, to repair it"}};
+}
+
+const Registration pull_registration({
     .name = "pull",
-    .aliases = {"migrate"},
     .group = images_group,
     .summary = "Import images into a store",
     .examples =
         {"brolga pull ubuntu:24.04",
          "brolga pull --store /shared/images --name pytorch nvcr.io/nvidia/pytorch:25.01-py3",
-         "brolga pull --platform linux/amd64 --platform linux/arm64 ghcr.io/team/app:1.2",
-         "brolga migrate containers-storage:app:dev"},
-    .arguments = {{"SOURCE", &given.sources,
-                   "A registry's image, oci:DIR, oci-archive:FILE, docker-archive:FILE, "
-                   "containers-storage:NAME, or a .sqsh or .sif file",
-                   "", true},
-                  store_argument(&given.store, "your own"),
-                  share_argument(&given.share),
-                  {"--platform", &given.platforms, "Import for this platform; may be repeated",
-                   "PLATFORM"},
-                  {"--name", &given.name,
-                   "Also give it this name, which is found before any registry", "NAME"},
-                  {.names = "--pull",
-                   .value = &given.policy,
-                   .help = "When to ask the registry about a stored tag (default: always)",
-                   .value_name = "POLICY",
-                   .choices = {"missing", "newer", "always", "never"}},
-                  {"--force", &given.force,
-                   "Convert it afresh even if it is stored, to repair it"}},
-    .run = [] { return interruptibly(run); },
+         "brolga pull --platform linux/amd64 --platform linux/arm64 ghcr.io/team/app:1.2"},
+    .arguments = arguments("A registry's image, oci:DIR, oci-archive:FILE, docker-archive:FILE, "
+                           "containers-storage:NAME, or a .sqsh or .sif file"),
+    .run = [] { return interruptibly([] { return run(false); }); },
+});
+
+const Registration migrate_registration({
+    .name = "migrate",
+    .group = images_group,
+    .summary = "Import images from your Podman storage into a store",
+    .examples = {"brolga migrate app:dev"},
+    .arguments = arguments("A name or ID that \"podman images\" shows"),
+    .run = [] { return interruptibly([] { return run(true); }); },
 });
 
 }  // namespace

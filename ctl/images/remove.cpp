@@ -7,6 +7,8 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "ctl/json.hpp"
+#include "ctl/sarusctl/migrate.hpp"
+#include "ctl/sarusctl/stored_images.hpp"
 #include "ctl/stores.hpp"
 #include "parallax/common/files.hpp"
 #include "parallax/common/quantity.hpp"
@@ -97,12 +99,14 @@ int remove_images() {
         const auto selection =
             remover ? select(remover->listing(), word, options.variables) : parallax::Selection();
         if (selection.empty()) {
+            refuse_sarus_image(word, options);
             throw Error(fmt::format("{} has no image {}", quote(options.import_store), quote(word)),
                         "see \"brolga images\"; for another store than your own, give --store");
         }
-        for (Removal& removal : remove(*remover, selection)) {
+        for (Removal& removal : remove(*remover, with_podman_names(selection))) {
             removals.push_back(std::move(removal));
         }
+        warn_if_uncovered(word, options);
     });
     if (remover) {
         remover->remove_freed_bases(removals);
@@ -170,6 +174,7 @@ int collect_garbage() {
                              : std::optional(parallax::parse_duration(given.older_than));
     const auto max_size =
         given.max_size.empty() ? std::nullopt : std::optional(parallax::parse_size(given.max_size));
+    explain_import_store(options);
     std::vector<Removal> removals;
     uint64_t freed = 0;
     uint64_t left = 0;

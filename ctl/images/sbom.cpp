@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "ctl/images/lookup.hpp"
+#include "ctl/sarusctl/stored_images.hpp"
 #include "ctl/stores.hpp"
 #include "ctl/table.hpp"
 #include "parallax/image_file/image_file.hpp"
@@ -25,6 +26,7 @@ struct {
 /// Of a name's images, the one for the platform, or else the only one.
 parallax::Evidence stored_evidence() {
     const parallax::Options options = store_options(given.store);
+    refuse_sarus_image(given.image, options);
     const auto [store, images] =
         look_up(given.image, stores_to_read(options, !given.store.empty()), options.variables);
     const parallax::Platform wanted = parallax::parse_platform(given.platform);

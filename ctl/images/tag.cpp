@@ -3,6 +3,7 @@
 #include <list>
 
 #include "base/text.hpp"
+#include "ctl/sarusctl/stored_images.hpp"
 #include "ctl/stores.hpp"
 #include "parallax/store/given_names.hpp"
 #include "parallax/upkeep/listing.hpp"
@@ -42,6 +43,7 @@ int run() {
                    digest);
         return 0;
     }
+    refuse_sarus_image(given.image, options);
     throw Error("no store has the image " + quote(given.image), "see \"brolga images\"");
 }
 

@@ -36,6 +36,8 @@ bool is_among(const std::string& word, const Words& words) {
 Completions complete_subcommands(const std::string& typed) {
     if (typed.starts_with('-')) {
         return {.candidates = {{"--help", "Print help"},
+                               {"--parallax-imagestore", "Use this store"},
+                               {"--profile", "Show how long each phase takes"},
                                {"--verbose", "Show what is being done"},
                                {"--version", "Print the release"}}};
     }
@@ -153,8 +155,12 @@ Completions complete_arguments(const Subcommand& subcommand, const Words& before
 }
 
 Completions complete_line(const Words& before, const std::string& typed) {
-    const auto name = std::find_if(before.begin(), before.end(),
-                                   [](const std::string& word) { return !word.starts_with('-'); });
+    auto name = before.begin();
+    for (; name != before.end() && name->starts_with('-'); ++name) {
+        if (*name == "--parallax-imagestore" && ++name == before.end()) {
+            return {.from_shell = "directories"};
+        }
+    }
     if (name == before.end()) {
         return complete_subcommands(typed);
     }

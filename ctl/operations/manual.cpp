@@ -86,7 +86,8 @@ std::string page_for(const Subcommand& subcommand) {
 std::string overview() {
     std::string page = heading("brolga", "Run Slurm jobs in containers, and manage their images");
     page += R"(.SH SYNOPSIS
-\fBbrolga\fR [\fB\-\-help\fR] [\fB\-\-version\fR] \fICOMMAND\fR [\fIARGUMENT\fR...]
+\fBbrolga\fR [\fB\-\-help\fR] [\fB\-\-version\fR] [\fB\-\-profile\fR]
+[\fB\-\-parallax\-imagestore\fR \fIDIR\fR] \fICOMMAND\fR [\fIARGUMENT\fR...]
 .br
 \fBsrun \-\-environment=\fIEDF COMMAND\fR...
 .SH DESCRIPTION

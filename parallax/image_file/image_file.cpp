@@ -13,6 +13,7 @@
 #include "parallax/common/errors.hpp"
 #include "parallax/common/file_io.hpp"
 #include "parallax/image_file/foreign_config.hpp"
+#include "parallax/sarus/sarus_store.hpp"
 
 namespace brolga::parallax {
 
@@ -62,11 +63,11 @@ public:
         }
     }
 
-    Image describe() const {
+    Image describe(const std::optional<ImageConfig>& known) const {
         SquashfsReader reader(fd_.get(), name_, offset_, size_);
         return {.offset = offset_,
                 .owned_by_root = reader.is_owned_by_root(),
-                .config = read_config(reader, oci_config_)};
+                .config = known ? *known : read_config(reader, oci_config_)};
     }
 
     const auto& sboms() const { return sboms_; }
@@ -146,9 +147,12 @@ std::vector<std::pair<uint64_t, uint64_t>> sif_sboms(const std::string& path) {
     return ImageFile(path).sboms();
 }
 
-Image open_image_file(const std::string& path) {
+Image open_image_file(const std::string& path, std::optional<ImageConfig> config) {
     try {
-        Image image = ImageFile(path).describe();
+        if (const auto beside = config ? std::nullopt : sarus::config_of_file(path)) {
+            config = parse_image_config(*beside);
+        }
+        Image image = ImageFile(path).describe(config);
         image.name = path;
         image.path = std::filesystem::absolute(path);
         return image;

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,8 +15,9 @@
 namespace brolga::parallax {
 
 /// Describes a .sqsh or .sif file, which is known by its contents, so that it can run in place.
-/// Refuses one that is cut short or of another kind.
-Image open_image_file(const std::string& path);
+/// Refuses one that is cut short or of another kind. A `config` takes the place of the file's own,
+/// as does that of a Parallax store in which the file lies.
+Image open_image_file(const std::string& path, std::optional<ImageConfig> config = {});
 
 /// The offset and size of each SBOM in a SIF file.
 std::vector<std::pair<uint64_t, uint64_t>> sif_sboms(const std::string& path);

@@ -12,19 +12,15 @@
 #include "parallax/common/sha256.hpp"
 #include "parallax/import/enforce.hpp"
 #include "parallax/registry/settings.hpp"
+#include "parallax/sarus/sarus_store.hpp"
 
 namespace brolga::parallax {
 
-namespace {
-
-/// Its owner has imported it under their own policy, and not under this user's.
 bool is_taken_on_trust(const std::string& name, const Options& options) {
     const SourceName source = parse_source(name);
     return source.kind != SourceName::Kind::registry || source.reference.host.empty() ||
            policy_for(options).rule(identity_of(source.reference)).accepts_anything();
 }
-
-}  // namespace
 
 Search::Search(const Options& options)
     : options_(options), platform_(parse_platform(options.platform)) {
@@ -54,6 +50,9 @@ void Search::open_added(const std::string& directory) {
     try {
         if (auto store = Store::open(directory, options_)) {
             return stores_.push_back(std::move(*store));
+        }
+        if (sarus::is_store(directory)) {
+            return;
         }
     } catch (const Error& error) {
         problem = fmt::format(
@@ -93,6 +92,7 @@ SourceName Search::interpret(const std::string& text, const std::string& pinned_
     } else if (by_name(source)) {
         return source;
     } else {
+        matches = sarus::digests_starting_with(digits, options_);
         for (const Store& store : stores_) {
             for (const char* directory : {"images", "indexes"}) {
                 for (const std::string& name : list_directory(store.path(directory))) {
@@ -194,10 +194,9 @@ std::optional<Search::Named> Search::by_name(const SourceName& source) const {
     // A name in an added store hides none that would mean something without it.
     for (const bool in_added_stores : {false, true}) {
         auto named = first_of({source.str()}, in_added_stores);
-        if (!named && is_short) {
+        if (!named && source.kind == SourceName::Kind::registry) {
             std::vector<std::string> names;
-            for (const Reference& full :
-                 RegistriesConf::load(options_.variables).candidates(source.reference)) {
+            for (const Reference& full : other_spellings(source.reference, options_.variables)) {
                 names.push_back(full.str());
             }
             named = first_of(names, in_added_stores);

@@ -10,6 +10,10 @@
 
 namespace brolga::parallax {
 
+/// Whether the user's policy.json accepts an image of this name from a store whose owner has
+/// imported it under a policy of their own.
+bool is_taken_on_trust(const std::string& name, const Options& options);
+
 /// Looks through the stores in order. It reads a fixed few files in each, and writes nothing.
 class Search {
 public:

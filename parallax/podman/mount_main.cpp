@@ -14,7 +14,9 @@
 #include "base/text.hpp"
 #include "parallax/common/files.hpp"
 #include "parallax/fuse/command.hpp"
+#include "parallax/image_file/image_file.hpp"
 #include "parallax/podman/view.hpp"
+#include "parallax/store/acquired_image.hpp"
 #include "parallax/store/image_use.hpp"
 
 namespace brolga::parallax {
@@ -24,22 +26,29 @@ using namespace std::chrono_literals;
 
 constexpr int ready_fd = 3;
 
-/// The detached half: marks the image as in use for as long as the FUSE program serves it.
-int serve(const std::string& description, const std::string& mount_point) {
-    const std::vector<std::string> fields = split(read_file(description, 1 << 16), '\0');
+/// The fields are the store, the digest, the FUSE program, and the file if it is in a Parallax
+/// store.
+AcquiredImage use_image(const std::vector<std::string>& fields) {
+    if (fields.size() > 3) {
+        return {open_image_file(fields[3])};
+    }
     const auto store = Store::open(fields.at(0), {});
     const auto record = store ? store->image(fields.at(1)) : std::nullopt;
     const auto use = store && record ? ImageUse::begin({*store, *record}, {}) : nullptr;
     if (!store || !record || !use) {
         throw Error("the image " + fields.at(1) + " is no longer in " + quote(fields.at(0)));
     }
+    return {{.digest = record->digest, .path = store->image_file(*record)}, use};
+}
+
+/// The detached half: marks the image as in use for as long as the FUSE program serves it.
+int serve(const std::string& description, const std::string& mount_point) {
+    const std::vector<std::string> fields = split(read_file(description, 1 << 16), '\0');
+    const AcquiredImage held = use_image(fields);
     const dev_t unmounted = status_of(mount_point).value().st_dev;
-    Process server =
-        spawn({.argv = fuse::mount_command(
-                   fields.at(2), {.digest = record->digest, .path = store->image_file(*record)},
-                   mount_point),
-               .env = current_variables(),
-               .fds = {{STDERR_FILENO, STDERR_FILENO}}});
+    Process server = spawn({.argv = fuse::mount_command(fields.at(2), held.image, mount_point),
+                            .env = current_variables(),
+                            .fds = {{STDERR_FILENO, STDERR_FILENO}}});
     // The FUSE program has no way to say that it is ready.
     while (status_of(mount_point).value().st_dev == unmounted) {
         if (server.wait(Deadline::after(5ms))) {
@@ -49,7 +58,7 @@ int serve(const std::string& description, const std::string& mount_point) {
     write_all(ready_fd, "ready", "a pipe");
     close(ready_fd);
     while (!server.wait(Deadline::after(1h))) {
-        use->renew();
+        held.renew();
     }
     return 0;
 }

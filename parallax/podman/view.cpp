@@ -14,6 +14,7 @@
 #include "parallax/common/json.hpp"
 #include "parallax/common/sha256.hpp"
 #include "parallax/import/search.hpp"
+#include "parallax/sarus/sarus_store.hpp"
 #include "parallax/upkeep/listing.hpp"
 
 namespace brolga::parallax {
@@ -65,8 +66,9 @@ std::string creation_time(const ImageRecord& record) {
     return text;
 }
 
-Json add_layer(const std::string& root, const Store& store, const ImageRecord& record,
-               const std::string& squashfuse) {
+/// `description` tells brolga-podman-mount what to mount.
+Json add_layer(const std::string& root, const ImageRecord& record,
+               const std::vector<std::string>& description) {
     const std::string id = digest_hex(record.digest);
     const std::string short_name = id.substr(0, 26);
     const std::string link = root + "/overlay/l/" + short_name;
@@ -76,8 +78,7 @@ Json add_layer(const std::string& root, const Store& store, const ImageRecord& r
     if (symlink(("../" + id + "/diff").c_str(), link.c_str()) != 0 && errno != EEXIST) {
         throw SystemError("cannot create " + quote(link));
     }
-    write_if_changed(link + podman_layer_suffix,
-                     store.directory() + '\0' + record.digest + '\0' + squashfuse);
+    write_if_changed(link + podman_layer_suffix, joined(description, std::string(1, '\0')));
     return {{"id", id},
             {"created", creation_time(record)},
             {"diff-digest", record.digest},
@@ -118,27 +119,31 @@ std::string update_podman_view(const Options& options, const std::string& squash
     std::map<std::string, size_t> by_id;
     std::map<std::string, size_t> by_digest;
     std::set<std::string> names;
+    const auto add = [&](const ImageRecord& record, const std::vector<std::string>& description) {
+        if (!search.platform().runs(summarise_config(record.config).platform)) {
+            return;
+        }
+        // Podman knows an image by its configuration, which two manifests may share.
+        const std::string config_id = digest_hex(sha256_digest(record.config));
+        if (by_id.try_emplace(config_id, images.size()).second) {
+            layers.push_back(add_layer(root, record, description));
+            images.push_back(add_image(root, record, config_id));
+        }
+        by_digest[record.digest] = by_id[config_id];
+    };
+    const auto add_name = [&](const NameRecord& name, const std::string& digest) {
+        // One name on two images makes Podman refuse the whole store.
+        const std::string full = podman_name(name);
+        if (!full.empty() && by_digest.contains(digest) && names.insert(full).second) {
+            images[by_digest[digest]]["names"].push_back(full);
+        }
+    };
     for (const Store& store : search.stores()) {
         const Listing listing = list_store(store);
-        const auto add_name = [&](const NameRecord& name, const std::string& digest) {
-            // One name on two images makes Podman refuse the whole store.
-            const std::string full = podman_name(name);
-            if (!full.empty() && by_digest.contains(digest) && names.insert(full).second) {
-                images[by_digest[digest]]["names"].push_back(full);
-            }
-        };
         for (const ListedImage& listed : listing.images) {
-            const auto record = store.image(listed.digest);
-            if (!record || !search.platform().runs(summarise_config(record->config).platform)) {
-                continue;
+            if (const auto record = store.image(listed.digest)) {
+                add(*record, {store.directory(), record->digest, squashfuse});
             }
-            // Podman knows an image by its configuration, which two manifests may share.
-            const std::string config_id = digest_hex(sha256_digest(record->config));
-            if (by_id.try_emplace(config_id, images.size()).second) {
-                layers.push_back(add_layer(root, store, *record, squashfuse));
-                images.push_back(add_image(root, *record, config_id));
-            }
-            by_digest[listed.digest] = by_id[config_id];
             for (const NameRecord& name : listed.names) {
                 add_name(name, listed.digest);
             }
@@ -147,6 +152,17 @@ std::string update_podman_view(const Options& options, const std::string& squash
             if (const auto elsewhere = search.by_digest(name.digest)) {
                 add_name(name, elsewhere->record.digest);
             }
+        }
+    }
+    for (const sarus::SarusImage& image : sarus::list_images(options)) {
+        ImageRecord record;
+        record.digest = image.entry.digest;
+        record.manifest = image.manifest;
+        record.config = image.config;
+        record.size = image.size;
+        add(record, {image.store, record.digest, squashfuse, image.path});
+        for (const Reference& name : image.entry.names) {
+            add_name({name.str()}, record.digest);
         }
     }
     write_if_changed(root + "/overlay-layers/layers.json", layers.dump());

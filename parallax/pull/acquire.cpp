@@ -10,6 +10,7 @@
 #include "parallax/import/enforce.hpp"
 #include "parallax/import/source_image.hpp"
 #include "parallax/pull/import.hpp"
+#include "parallax/pull/in_place.hpp"
 #include "parallax/store/wide_step.hpp"
 
 namespace brolga::parallax {
@@ -38,20 +39,23 @@ AcquiredImage start_job(const Pulled& pulled, const std::string& pinned_digest,
     return acquired(pulled.image, pulled.name, pulled.use);
 }
 
-Pulled find_site_image(const std::string& source, const std::string& pinned_digest,
-                       const Options& options) {
+AcquiredImage acquire_site_image(const std::string& source, const std::string& pinned_digest,
+                                 const Options& options) {
+    if (!can_be_site_image(source)) {
+        refuse_foreign_image(source, options);
+    }
     try {
         const Search search(options);
-        if (const auto found =
-                can_be_site_image(source)
-                    ? use_stored(resolve({search.interpret(source, pinned_digest), pinned_digest},
-                                         search, options),
-                                 options)
-                    : std::nullopt) {
+        const Resolution resolution =
+            resolve({search.interpret(source, pinned_digest), pinned_digest}, search, options);
+        if (const auto found = use_stored(resolution, options)) {
             if (options.admission == Admission::verified) {
                 require_verified(found->image, found->name);
             }
-            return *found;
+            return start_job(*found, pinned_digest, options);
+        }
+        if (const auto image = acquire_in_place(resolution, options)) {
+            return {*image};
         }
     } catch (const ImageNotFound& missing) {
         log::debug(missing.what());
@@ -77,8 +81,7 @@ AcquiredImage import_throwaway(const Resolution& resolution, const Options& opti
 AcquiredImage acquire(const std::string& source, const std::string& pinned_digest,
                       const Options& options, const std::function<void()>& before_import) {
     if (options.admission != Admission::any) {
-        return start_job(find_site_image(source, pinned_digest, site_stores_only(options)),
-                         pinned_digest, options);
+        return acquire_site_image(source, pinned_digest, site_stores_only(options));
     }
     if (const SourceName name = parse_source(source); name.kind == SourceName::Kind::file) {
         return {open_image_file(name.location)};
@@ -88,6 +91,9 @@ AcquiredImage acquire(const std::string& source, const std::string& pinned_diges
         resolve({search.interpret(source, pinned_digest), pinned_digest}, search, options);
     if (const auto found = use_stored(resolution, options)) {
         return start_job(*found, pinned_digest, options);
+    }
+    if (const auto image = acquire_in_place(resolution, options)) {
+        return {*image};
     }
     refuse_forbidden_pull(resolution, options);
     if (before_import) {

@@ -6,6 +6,7 @@
 #include "parallax/image_file/image_file.hpp"
 #include "parallax/import/enforce.hpp"
 #include "parallax/import/source_image.hpp"
+#include "parallax/pull/in_place.hpp"
 #include "parallax/pull/pull.hpp"
 
 namespace brolga::parallax {
@@ -28,6 +29,9 @@ ConvertResult convert_to_file(const std::string& source, const std::string& path
     if (stored) {
         result = rewrite_image_file(acquired(stored->image, stored->name, stored->use).image,
                                     file.fd(), options.conversion, &interrupted);
+    } else if (const auto in_place = find_in_sarus_stores(resolution, options)) {
+        result = rewrite_image_file(open_image_file(in_place->path), file.fd(), options.conversion,
+                                    &interrupted);
     } else if (resolution.query.name.kind == SourceName::Kind::file) {
         check_local_source(resolution.source, options);
         result = rewrite_image_file(open_image_file(resolution.source.location), file.fd(),

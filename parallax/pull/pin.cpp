@@ -9,6 +9,7 @@
 #include "parallax/import/admission.hpp"
 #include "parallax/import/enforce.hpp"
 #include "parallax/pull/import.hpp"
+#include "parallax/pull/in_place.hpp"
 
 namespace brolga::parallax {
 
@@ -101,6 +102,9 @@ Pin pin_resolved(Resolution resolution, Search& search, const Options& options) 
     if (Pin pin = resolution.digest.empty() ? Pin{} : protect(resolution.digest, search, options);
         pin.state == Pin::State::stored) {
         return pin;
+    }
+    if (const auto image = find_in_place(resolution, options)) {
+        return {.state = Pin::State::stored, .digest = image->digest, .config = image->config};
     }
     if (const auto derived =
             resolution.digest.empty() ? std::nullopt : search.derived(resolution.digest);

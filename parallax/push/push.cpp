@@ -5,7 +5,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "parallax/image_file/image_file.hpp"
-#include "parallax/pull/resolve.hpp"
+#include "parallax/pull/in_place.hpp"
 #include "parallax/push/layout.hpp"
 #include "parallax/registry/repository_writer.hpp"
 #include "parallax/store/image_use.hpp"
@@ -71,6 +71,9 @@ Pushed push(const std::string& image, Destination destination, const Options& op
         return send(with_new_layer(open_image_file(name.location), options), destination, options);
     }
     const Resolution found = resolve({name}, search, options);
+    if (const auto in_place = find_in_sarus_stores(found, options)) {
+        return send(with_new_layer(open_image_file(in_place->path), options), destination, options);
+    }
     const auto stored =
         found.stored || !found.named || !found.digest.empty() ? found.stored : found.named->image;
     const auto use = stored ? ImageUse::begin(*stored, options) : nullptr;

@@ -134,6 +134,27 @@ std::vector<Reference> RegistriesConf::candidates(const Reference& name) const {
     return names.empty() ? std::vector{name.on_host("docker.io")} : names;
 }
 
+std::vector<Reference> RegistriesConf::podman_spellings(const Reference& name) const {
+    if (!name.host.empty()) {
+        return {name};
+    }
+    const auto alias = aliases_.find(name.path);
+    const bool has_alias = alias != aliases_.end() && !alias->second.empty();
+    std::vector<Reference> names = candidates(name);
+    names.insert(names.begin() + (has_alias ? 1 : 0), name.on_host("localhost"));
+    names.insert(names.begin(), name);
+    names.push_back(name.on_host("docker.io"));
+    return names;
+}
+
+std::vector<Reference> other_spellings(const Reference& name, const Variables& variables) {
+    if (name.host == "localhost") {
+        return {name.on_host("")};
+    }
+    return name.host.empty() ? RegistriesConf::load(variables).candidates(name)
+                             : std::vector<Reference>();
+}
+
 void RegistriesConf::refuse_ambiguous(const Reference& name) const {
     if (enforcing_ && candidates(name).size() > 1) {
         throw Error(fmt::format("{} could be in any of {}, and registries.conf forbids guessing",

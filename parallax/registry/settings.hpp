@@ -28,6 +28,8 @@ public:
 
     /// The full names that a name may mean, in order; Docker Hub's if nothing else is configured.
     std::vector<Reference> candidates(const Reference& name) const;
+    /// The names that Podman looks for in its own storage, in order, starting with `name`.
+    std::vector<Reference> podman_spellings(const Reference& name) const;
     /// Throws if `name` has several candidates and the configuration forbids trying each.
     void refuse_ambiguous(const Reference& name) const;
     /// A full name's mirrors, then its own location. Throws AccessDenied if it is blocked.
@@ -54,6 +56,10 @@ private:
     std::map<std::string, std::string> aliases_;
     std::map<std::string, Entry> by_prefix_;
 };
+
+/// The other names under which a store may have an image: a short name's full ones, and the short
+/// one for "localhost/NAME", which is what Podman calls it.
+std::vector<Reference> other_spellings(const Reference& name, const Variables& variables);
 
 /// $XDG_CONFIG_HOME, else ~/.config; empty if there is no home.
 std::string user_config_directory(const Variables& variables);

@@ -15,6 +15,7 @@
 #include "parallax/common/sha256.hpp"
 #include "parallax/oci/manifest.hpp"
 #include "parallax/oci/reference.hpp"
+#include "parallax/sarus/sarus_store.hpp"
 
 namespace brolga::parallax {
 
@@ -166,6 +167,7 @@ std::optional<Store> Store::open(const std::string& directory, const Options& op
 Store Store::create(const std::string& directory, const Options& options) {
     std::optional<Store> store = open(directory, options);
     if (!store) {
+        sarus::refuse_store(directory);
         const StoreKind kind = options.kind_of(directory);
         std::error_code ignored;
         std::filesystem::create_directories(std::filesystem::path(directory).parent_path(),

@@ -122,8 +122,8 @@ Listing list_store(const Store& store, time_t now) {
 Selection select(const Listing& listing, const std::string& word, const Variables& variables) {
     const SourceName source = parse_source(word);
     Selection chosen = select_name(listing, source.str());
-    if (source.kind == SourceName::Kind::registry && source.reference.host.empty()) {
-        for (const Reference& full : RegistriesConf::load(variables).candidates(source.reference)) {
+    if (source.kind == SourceName::Kind::registry) {
+        for (const Reference& full : other_spellings(source.reference, variables)) {
             chosen = chosen.empty() ? select_name(listing, full.str()) : chosen;
         }
     }

@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "edf/template.hpp"
+#include "parallax/sarus/sarus_store.hpp"
 
 namespace brolga::runtime {
 
@@ -90,18 +91,22 @@ parallax::Options image_options(const edf::Site& site, const Variables& given) {
         }
     }
     const std::string chosen = value_or(variables, "EDF_IMAGESTORE");
+    // A store of Sarus Suite's is only read, so imports go to the next.
+    const auto add_own = [&](const std::string& path, StoreKind kind) {
+        const std::string directory = add(path, kind);
+        options.import_store = parallax::sarus::is_only_store(directory) ? "" : directory;
+    };
     if (chosen.starts_with('/')) {
-        options.import_store = add(chosen, StoreKind::chosen);
-    } else if (chosen.empty()) {
-        for (const std::string& pattern : site.images.user_stores) {
-            if (const auto path = expanded(pattern, variables)) {
-                options.import_store = add(*path, StoreKind::personal);
-                break;
-            }
-        }
-    } else if (chosen != "void") {
+        add_own(chosen, StoreKind::chosen);
+    } else if (!chosen.empty() && chosen != "void") {
         throw Error("EDF_IMAGESTORE is " + quote(chosen) + ", which is not an absolute path",
                     "set it to a directory that all nodes share, or to \"void\" for no store");
+    }
+    for (const std::string& pattern : site.images.user_stores) {
+        if (const auto path = expanded(pattern, variables);
+            path && chosen != "void" && options.import_store.empty()) {
+            add_own(*path, StoreKind::personal);
+        }
     }
     for (const std::string& path : split(value_or(variables, "EDF_IMAGESTORE_PATH"), ':')) {
         if (!path.starts_with('/')) {

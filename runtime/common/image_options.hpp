@@ -6,7 +6,7 @@
 
 namespace brolga::runtime {
 
-/// The stores, pull policy and time limits for a user with these variables. Touches no file.
+/// The stores, pull policy and time limits for a user with these variables.
 parallax::Options image_options(const edf::Site& site, const Variables& given);
 
 /// Followed by the name of a variable that chooses a store: its value where the job was submitted.
