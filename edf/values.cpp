@@ -1,6 +1,7 @@
 #include "edf/values.hpp"
 
 #include <fmt/core.h>
+#include <fnmatch.h>
 #include <pwd.h>
 
 #include <algorithm>
@@ -21,16 +22,31 @@ constexpr auto npos = std::string_view::npos;
 const std::vector<std::string>& mount_flags() {
     static const std::vector<std::string> flags = split(
         "ro rw nosuid nodev noexec bind rbind nofail sqsh x-create=dir x-create=file x-create=auto "
+        "automatic "
         "private rprivate slave rslave shared rshared unbindable runbindable "
         // These have no effect, but Enroot or Podman takes them.
         "atime noatime diratime nodiratime relatime norelatime strictatime nostrictatime lazytime "
-        "nolazytime suid dev exec z Z",
+        "nolazytime suid dev exec defaults auto async silent loud iversion noiversion nomand "
+        "x-detach z Z",
         ' ');
     return flags;
 }
 
 bool is_mount_flag(std::string_view flag) {
     return std::find(mount_flags().begin(), mount_flags().end(), flag) != mount_flags().end();
+}
+
+void verify_tmpfs_option(const std::string& flag, const Mount& mount) {
+    if (mount.kind != Mount::Kind::tmpfs) {
+        throw Error(fmt::format("the mount flag {} is only for a tmpfs", brief(flag)), "remove it");
+    }
+    constexpr const char* forms =
+        "@(size=+([0-9])?([kKmMgGtT%])|nr_@(blocks|inodes)=+([0-9])?([kKmMgG])|mode=+([0-7])|"
+        "huge=@(never|always|within_size|advise)|mpol=@(default|local|interleave))";
+    if (fnmatch(forms, flag.c_str(), FNM_EXTMATCH) != 0) {
+        throw Error(fmt::format("the tmpfs option {} has a wrong value", brief(flag)),
+                    "write it like size=4G, mode=700 or huge=within_size");
+    }
 }
 
 std::vector<std::string> parse_flags(const std::string& field, const Context& context) {
@@ -228,6 +244,10 @@ std::optional<Mount> parse_mount(const std::string& text, const Context& context
     return mount;
 }
 
+bool is_tmpfs_option(const std::string& flag) {
+    return fnmatch("@(size|nr_blocks|nr_inodes|mode|huge|mpol)=*", flag.c_str(), FNM_EXTMATCH) == 0;
+}
+
 void verify_mount(const Mount& mount) {
     if (mount.kind == Mount::Kind::bind || mount.kind == Mount::Kind::squashfs) {
         verify_path(mount.source, "mount source");
@@ -238,7 +258,9 @@ void verify_mount(const Mount& mount) {
                     "give it a target of its own, as in \"/:/host\"");
     }
     for (const std::string& flag : mount.flags) {
-        if (!is_mount_flag(flag)) {
+        if (is_tmpfs_option(flag)) {
+            verify_tmpfs_option(flag, mount);
+        } else if (!is_mount_flag(flag)) {
             throw Error("unknown mount flag " + brief(flag),
                         flag.find('/') != npos
                             ? "give each mount an entry of its own in the list"
@@ -248,6 +270,9 @@ void verify_mount(const Mount& mount) {
     }
     if (mount.has_flag("sqsh") != (mount.kind == Mount::Kind::squashfs)) {
         throw Error("the flag \"sqsh\" goes with a SquashFS file as the source");
+    }
+    if (mount.has_flag("automatic") && mount.kind != Mount::Kind::umount) {
+        throw Error("the flag \"automatic\" goes with \"umount\" as the source");
     }
     if (mount.has_flag("rw") && (mount.has_flag("ro") || mount.has_flag("sqsh"))) {
         throw Error(fmt::format("the mount flags \"rw\" and \"{}\" contradict each other",

@@ -23,6 +23,8 @@ std::string parse_workdir(const std::string& text, const Context& context);
 
 /// Nothing if the whole entry is a variable that is empty.
 std::optional<Mount> parse_mount(const std::string& text, const Context& context);
+/// Whether a flag is one for the kernel's tmpfs, such as "size=1G".
+bool is_tmpfs_option(const std::string& flag);
 void verify_mount(const Mount& mount);
 /// The form in which an EDF would give it.
 std::string to_string(const Mount& mount);

@@ -55,16 +55,16 @@ Changes changes_for(const Ticket& ticket, const Variables& task) {
     return changes;
 }
 
-void enter_namespaces(pid_t pid) {
+void enter_namespaces(pid_t pid, int others) {
     const Fd process = open_process(pid);
-    if (!process || setns(process.get(), CLONE_NEWUSER | CLONE_NEWNS) != 0) {
+    if (!process || setns(process.get(), CLONE_NEWUSER | CLONE_NEWNS | others) != 0) {
         throw SystemError("cannot enter the container");
     }
 }
 
 void enter(const Ticket& ticket) {
     if (ticket.pid != 0) {
-        enter_namespaces(ticket.pid);
+        enter_namespaces(ticket.pid, ticket.unshared);
         if (ticket.as_root) {
             fake_root_calls();
         }

@@ -30,8 +30,10 @@ struct Ticket {
     std::vector<std::string> placeholders;
     /// The task appears as root.
     bool as_root = false;
+    /// The CLONE_NEW* flags of the container's own network, IPC and UTS namespaces.
+    int unshared = 0;
 };
-BROLGA_MESSAGE(Ticket, pid, directory, changes, placeholders, as_root);
+BROLGA_MESSAGE(Ticket, pid, directory, changes, placeholders, as_root, unshared);
 
 /// Stands for a task's own value of `name` until that task is known.
 std::string placeholder(std::string_view name);
@@ -39,8 +41,9 @@ std::string placeholder(std::string_view name);
 /// The ticket's changes for the task that has these variables.
 Changes changes_for(const Ticket& ticket, const Variables& task);
 
-/// Joins the user and mount namespaces of `pid`. The caller must be single-threaded.
-void enter_namespaces(pid_t pid);
+/// Joins the user and mount namespaces of `pid`, and those of the CLONE_NEW* flags in `others`. The
+/// caller must be single-threaded.
+void enter_namespaces(pid_t pid, int others = 0);
 /// Enters the container and its working directory.
 void enter(const Ticket& ticket);
 

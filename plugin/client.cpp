@@ -32,6 +32,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// Set where the container was asked for in Pyxis's way, so that Pyxis's variables steer its steps.
+constexpr const char* pyxis_marker = "SLURM_BROLGA_PYXIS";
+
 /// How many components have been through `submit`, and the request of the latest.
 size_t components = 0;
 std::string latest_request;
@@ -81,8 +84,20 @@ void spend_pyxis_variables(GivenOptions& options, const Settings& settings) {
                               : join::parse_export_list(slurm_option("export")).values;
     variables.merge(current_variables());
     if (pyxis::variables_are_ours(settings)) {
-        if (add_pyxis_variables(options, variables)) {
+        const bool inherits = spank_context() == S_CTX_LOCAL && !variable(pyxis_marker).empty() &&
+                              is_container(variable(join::request_variable)) && !names_edf(options);
+        const bool asks = add_pyxis_variables(options, variables, inherits);
+        if (asks) {
             unset_all(join::pyxis_prefix);
+        }
+        if (names_edf(options)) {
+            unsetenv(pyxis_marker);
+        } else if (asks) {
+            // Otherwise they would beat the job's options in each of its steps.
+            for (const std::string& name : enroot_variables()) {
+                unsetenv(name.c_str());
+            }
+            setenv(pyxis_marker, "1", 1);
         }
     } else if (variables_ask_for_container(variables) && !names_edf(options) &&
                !takes_option("container-image")) {
@@ -262,8 +277,12 @@ void pass_on_host_files() {
     if (has_slurm_option("bcast")) {
         setenv(join::broadcast_variable, "1", 1);
     }
-    if (const std::string prolog = slurm_option("task-prolog"); !prolog.empty()) {
+    // All components share the variable, but not their prologs or their containers.
+    if (const std::string prolog = slurm_option("task-prolog");
+        components == 1 && !prolog.empty()) {
         setenv(join::prolog_variable, prolog.c_str(), 1);
+    } else {
+        unsetenv(join::prolog_variable);
     }
 }
 

@@ -2,8 +2,10 @@
 
 #include <fmt/core.h>
 #include <fnmatch.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 
 #include "base/error.hpp"
@@ -13,14 +15,15 @@ namespace brolga::plugin {
 
 namespace {
 
+bool matches(const char* words, const std::string& value) {
+    return fnmatch(words, value.c_str(), FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
 bool is_true(const std::string& variable, const std::string& value) {
-    const auto is_one_of = [&](const char* words) {
-        return fnmatch(words, value.c_str(), FNM_EXTMATCH | FNM_CASEFOLD) == 0;
-    };
-    if (!is_one_of("@(1|true|yes|y|on|0|false|no|n|off)")) {
+    if (!matches("@(1|true|yes|y|on|0|false|no|n|off)", value)) {
         throw Error(fmt::format("{} is {}", variable, quote(value)), "set it to 1 or 0");
     }
-    return is_one_of("@(1|true|yes|y|on)");
+    return matches("@(1|true|yes|y|on)", value);
 }
 
 GivenOptions options_in_variables(const Variables& variables) {
@@ -49,6 +52,56 @@ GivenOptions options_in_variables(const Variables& variables) {
     return found;
 }
 
+struct EnrootSwitch {
+    const char* variable;
+    /// The options that its two values stand for. Without `on`, Brolga has nothing like it.
+    const char* on = nullptr;
+    const char* off = nullptr;
+};
+
+/// Enroot's other variables choose its own paths, caches and downloads.
+constexpr std::array enroot_switches{
+    EnrootSwitch{"ENROOT_REMAP_ROOT", "container-remap-root=", "no-container-remap-root="},
+    EnrootSwitch{"ENROOT_MOUNT_HOME", "container-mount-home=", "no-container-mount-home="},
+    EnrootSwitch{"ENROOT_ROOTFS_WRITABLE", "container-writable=", "container-readonly="},
+    EnrootSwitch{"ENROOT_UNSHARE_NET", "container-unshare=net"},
+    EnrootSwitch{"ENROOT_UNSHARE_IPC", "container-unshare=ipc"},
+    EnrootSwitch{"ENROOT_UNSHARE_UTS", "container-unshare=uts"},
+    EnrootSwitch{"ENROOT_UNSHARE_PID"},
+    EnrootSwitch{"ENROOT_RESTRICT_DEV"},
+    EnrootSwitch{"ENROOT_LOGIN_SHELL"},
+    EnrootSwitch{"ENROOT_ALLOW_SUPERUSER"},
+};
+
+/// Enroot takes any other word for yes, even "0", which its user is unlikely to mean.
+bool is_true_for_enroot(const std::string& variable, const std::string& value) {
+    if (!matches("@(y|yes|t|true|1|on|n|no|f|false)", value)) {
+        throw Error(fmt::format("{} is {}", variable, quote(value)), "set it to yes or no");
+    }
+    return !matches("@(n|no|f|false)", value);
+}
+
+GivenOptions options_in_enroot_variables(const Variables& variables) {
+    GivenOptions found;
+    for (const auto& [variable, on, off] : enroot_switches) {
+        const std::string value = value_or(variables, variable);
+        // That one means nothing for any user but root.
+        if (value.empty() ||
+            (std::string_view(variable) == "ENROOT_ALLOW_SUPERUSER" && getuid() != 0)) {
+            continue;
+        }
+        const bool is_on = is_true_for_enroot(variable, value);
+        if (is_on && on == nullptr) {
+            throw Error(fmt::format("{}={} asks for what Brolga does not do", variable, value),
+                        "unset it; docs/guides/migrating.md says how containers differ");
+        }
+        if (const char* option = is_on ? on : off) {
+            found.emplace_back(option);
+        }
+    }
+    return found;
+}
+
 }  // namespace
 
 const std::vector<Option>& own_options() {
@@ -62,7 +115,8 @@ const std::vector<Option>& own_options() {
         {"container-image", "IMAGE", "The image to run, in place of the EDF's"},
         {"container-mounts", "SRC:DST[:FLAGS][,...]", "Further mounts"},
         {"container-workdir", "PATH", "The working directory in the container"},
-        {"container-name", "NAME", "The same as --environment-name"},
+        {"container-name", "NAME[:FLAG]",
+         "The same as --environment-name. The flag is auto, create, exec or no_exec"},
         {"container-env", "NAME[,...]", "Variables whose values here replace the image's"},
         {"container-save", "PATH", "Save the container as a SquashFS file when the step ends"},
         {"container-writable", nullptr, "Make the container's root writable"},
@@ -74,6 +128,7 @@ const std::vector<Option>& own_options() {
         {"no-container-mount-home", nullptr, "Do not mount your home directory"},
         {"container-remap-root", nullptr, "Appear as root in the container"},
         {"no-container-remap-root", nullptr, "Keep your own user id in the container"},
+        {"container-unshare", "NS[,...]", "Give the container its own net, ipc or uts namespace"},
     };
     return options;
 }
@@ -115,17 +170,32 @@ bool variables_ask_for_container(const Variables& variables) {
            !value_or(variables, "PYXIS_CONTAINER_NAME").empty();
 }
 
-bool add_pyxis_variables(GivenOptions& options, const Variables& variables) {
-    if (!variables_ask_for_container(variables) && !has_option(options, "container-image") &&
-        !has_option(options, "container-name")) {
+bool add_pyxis_variables(GivenOptions& options, const Variables& variables, bool inherits) {
+    if (!inherits && !variables_ask_for_container(variables) &&
+        !has_option(options, "container-image") && !has_option(options, "container-name")) {
         return false;
     }
-    GivenOptions implied = names_edf(options) ? GivenOptions() : options_in_variables(variables);
+    if (names_edf(options)) {
+        return true;
+    }
+    GivenOptions implied = options_in_variables(variables);
     std::erase_if(implied, [&](const std::string& option) {
         return has_option(options, option.substr(0, option.find('=')));
     });
     options.insert(options.begin(), implied.begin(), implied.end());
+    implied = options_in_enroot_variables(variables);
+    options.insert(options.begin(), implied.begin(), implied.end());
     return true;
+}
+
+std::vector<std::string> enroot_variables() {
+    std::vector<std::string> names;
+    for (const EnrootSwitch& each : enroot_switches) {
+        if (each.on != nullptr) {
+            names.emplace_back(each.variable);
+        }
+    }
+    return names;
 }
 
 std::string with_node_feature(std::string_view option, const std::string& given,

@@ -33,9 +33,12 @@ bool names_edf(const GivenOptions& options);
 /// Whether PYXIS_CONTAINER_IMAGE or PYXIS_CONTAINER_NAME is set. On their own, as from a profile,
 /// Pyxis's other variables ask for no container.
 bool variables_ask_for_container(const Variables& variables);
-/// Puts the options that Pyxis's variables stand for before those that were given. Gives false,
-/// and changes nothing, if neither asks for a container in Pyxis's way.
-bool add_pyxis_variables(GivenOptions& options, const Variables& variables);
+/// Puts the options that Enroot's and Pyxis's variables stand for before those that were given.
+/// Gives false, and changes nothing, unless a container is asked for in Pyxis's way, or the command
+/// `inherits` one that was.
+bool add_pyxis_variables(GivenOptions& options, const Variables& variables, bool inherits = false);
+/// Those of Enroot's variables that stand for options.
+std::vector<std::string> enroot_variables();
 
 /// The value `given` for Slurm's --constraint or --prefer, with a node feature required as well.
 std::string with_node_feature(std::string_view option, const std::string& given,

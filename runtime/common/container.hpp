@@ -20,8 +20,6 @@ BROLGA_MESSAGE(Image, name, digest, path, offset, owned_by_root, config);
 
 namespace brolga::runtime {
 
-inline constexpr const char* roots_home = "/root";
-
 /// Where a container's parts are, in its keeper's mount namespace.
 struct ContainerPaths {
     /// Private to the container, and in memory.
@@ -53,13 +51,18 @@ struct Container {
     std::vector<parallax::Image> companion_images;
     /// Whether its first task appears as root.
     bool as_root = false;
+    /// The namespaces that it has of its own (runtime/common/unshare.hpp).
+    int unshared = 0;
 
     /// For a process that brings `variables` itself.
     join::Ticket entrance() const {
-        return {.pid = anchor, .directory = working_directory, .as_root = as_root};
+        return {.pid = anchor,
+                .directory = working_directory,
+                .as_root = as_root,
+                .unshared = unshared};
     }
 };
 BROLGA_MESSAGE(Container, anchor, keeper, paths, request, image, mounts, additions, variables,
-               working_directory, companion_images, as_root);
+               working_directory, companion_images, as_root, unshared);
 
 }  // namespace brolga::runtime

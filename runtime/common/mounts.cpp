@@ -32,7 +32,30 @@ const edf::Mount* innermost(const std::string& path, const Mounts& mounts) {
     return found;
 }
 
+bool yields_to_another(const edf::Mount& umount, const Mounts& mounts) {
+    return umount.has_flag(automatic_flag) &&
+           std::any_of(mounts.begin(), mounts.end(), [&](const edf::Mount& other) {
+               return other.kind != Kind::umount && !other.has_flag(unasked_flag) &&
+                      is_within(umount.target, other.target);
+           });
+}
+
 }  // namespace
+
+void place_roots_home(Mounts& mounts, bool as_root) {
+    const auto is_home = [](const edf::Mount& mount) {
+        return mount.origin.file == mount_home_option;
+    };
+    std::erase_if(mounts, [&](const edf::Mount& mount) {
+        return is_home(mount) && mount.target == roots_home && mount.source != roots_home;
+    });
+    if (const auto home = std::find_if(mounts.rbegin(), mounts.rend(), is_home);
+        as_root && home != mounts.rend()) {
+        edf::Mount again = *home;
+        again.target = roots_home;
+        mounts.insert(home.base(), std::move(again));
+    }
+}
 
 bool exists_on_host(const std::string& path) {
     return path.starts_with('/') && access(path.c_str(), F_OK) == 0;
@@ -42,7 +65,8 @@ Mounts effective_mounts(const Mounts& mounts) {
     Mounts result;
     for (const edf::Mount& mount : mounts) {
         const bool has_source = mount.kind == Kind::bind || mount.kind == Kind::squashfs;
-        if (has_source && mount.has_flag("nofail") && !exists_on_host(mount.source)) {
+        if ((has_source && mount.has_flag("nofail") && !exists_on_host(mount.source)) ||
+            yields_to_another(mount, mounts)) {
             continue;
         }
         std::erase_if(result, [&](const edf::Mount& old) { return old.target == mount.target; });

@@ -10,6 +10,16 @@ namespace brolga::runtime {
 
 using Mounts = std::vector<edf::Mount>;
 
+inline constexpr const char* roots_home = "/root";
+/// Marks the mounts that a container gets without asking.
+inline constexpr const char* unasked_flag = "unasked";
+/// On an "umount": it leaves alone what the user or the site has mounted at or above its target.
+inline constexpr const char* automatic_flag = "automatic";
+inline constexpr const char* mount_home_option = "--container-mount-home";
+
+/// Lets what --container-mount-home has mounted show at /root too, if the step is `as_root`.
+void place_roots_home(Mounts& mounts, bool as_root);
+
 /// What is left of `mounts` when a later one replaces an earlier one on the same target, and those
 /// that may be missing and are have been dropped. Parents come before their children.
 Mounts effective_mounts(const Mounts& mounts);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 
 #include "base/error.hpp"
@@ -12,14 +13,16 @@
 #include "edf/edf.hpp"
 #include "parallax/common/sha256.hpp"
 #include "parallax/pull/acquire.hpp"
+#include "runtime/common/unshare.hpp"
 
 namespace brolga::runtime {
 
 namespace {
 
 constexpr std::string_view format_number = "1";
-/// The name is part of a socket's address, which is short.
-constexpr size_t longest_name = 40;
+/// The name is part of the names of a pod's log files.
+constexpr size_t longest_name = 160;
+constexpr std::array<std::string_view, 4> name_flags{"auto", "create", "exec", "no_exec"};
 
 [[noreturn]] void damaged(const std::string& cause) {
     throw Error("the step's container request is damaged: " + cause,
@@ -59,6 +62,10 @@ void set_field(Request& request, std::string_view key, const std::string& value)
         request.pin = value;
     } else if (key == "name") {
         check_container_name(request.name = value);
+    } else if (key == "name-flag") {
+        request.name_flag = parse_name_flag(value);
+    } else if (key == "unshare") {
+        request.unshared = parse_namespaces(value);
     } else if (key == "pull") {
         parallax::parse_pull_policy(request.pull = value);
     } else if (key == "remap-root") {
@@ -117,6 +124,10 @@ std::string encode(const Request& request) {
     }
     add("pin", request.pin);
     add("name", request.name);
+    if (request.name_flag != NameFlag::automatic) {
+        add("name-flag", std::string(name_flags.at(static_cast<size_t>(request.name_flag))));
+    }
+    add("unshare", namespace_list(request.unshared));
     add("pull", request.pull);
     add("remap-root", request.remap_root ? "1" : "");
     add("own-ids", request.own_ids && !request.name.empty() ? "1" : "");
@@ -167,6 +178,9 @@ Request decode_request(std::string_view text) {
     if (request.setup_digests.size() != request.environment.setup.size()) {
         damaged("its [setup] lacks a digest");
     }
+    if (request.pod && request.unshared != 0) {
+        damaged("its pod cannot have namespaces of its own");
+    }
     if (request.pod && !request.environment.image) {
         damaged("its pod has no main container");
     }
@@ -175,14 +189,22 @@ Request decode_request(std::string_view text) {
 
 void check_container_name(const std::string& name) {
     const auto allowed = [](unsigned char letter) {
-        return std::isalnum(letter) != 0 || letter == '_' || letter == '-' || letter == '.';
+        return std::iscntrl(letter) == 0 && letter != '/' && letter != ':';
     };
     if (name.empty() || name.size() > longest_name ||
         !std::all_of(name.begin(), name.end(), allowed)) {
-        throw Error(
-            quote(name.substr(0, 80)) + " cannot name a container",
-            fmt::format("use up to {} letters, digits, \"_\", \"-\" and \".\"", longest_name));
+        throw Error(quote(name.substr(0, 80)) + " cannot name a container",
+                    fmt::format("use up to {} characters, without \"/\" and \":\"", longest_name));
     }
+}
+
+NameFlag parse_name_flag(const std::string& word) {
+    const auto* found = std::find(name_flags.begin(), name_flags.end(), word);
+    if (found == name_flags.end()) {
+        throw Error(quote(word.substr(0, 40)) + " is not a flag for a container's name",
+                    "use auto, create, exec or no_exec");
+    }
+    return static_cast<NameFlag>(found - name_flags.begin());
 }
 
 }  // namespace brolga::runtime

@@ -10,6 +10,18 @@
 
 namespace brolga::runtime {
 
+/// What a step expects of the container that it names. Pyxis writes it after the name.
+enum class NameFlag {
+    /// Starts it or joins it.
+    automatic,
+    /// It must not exist yet.
+    create,
+    /// It must exist.
+    exec,
+    /// Shares its files, but not its network, IPC and UTS namespaces.
+    no_exec,
+};
+
 /// What a submitting command asks of the nodes. It is the user's word: a node checks all of it.
 struct Request {
     edf::Environment environment;
@@ -35,6 +47,9 @@ struct Request {
     /// For each table of the environment's [setup], the digest of its commands and of its files as
     /// they were at submission.
     std::vector<std::string> setup_digests;
+    NameFlag name_flag = NameFlag::automatic;
+    /// The namespaces that the container is to have of its own (runtime/common/unshare.hpp).
+    int unshared = 0;
 };
 
 /// What an EDF or a manifest asks for.
@@ -53,5 +68,6 @@ std::string encode(const Request& request);
 Request decode_request(std::string_view text);
 
 void check_container_name(const std::string& name);
+NameFlag parse_name_flag(const std::string& word);
 
 }  // namespace brolga::runtime

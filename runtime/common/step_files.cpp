@@ -53,13 +53,6 @@ std::vector<std::string> step_paths(const join::Step& step) {
 
 }  // namespace
 
-std::vector<std::string> task_prologs(const join::Step& step) {
-    std::vector<std::string> prologs{step.task_prolog,
-                                     value_or(step.variables, join::prolog_variable)};
-    std::erase_if(prologs, [](const std::string& path) { return !exists_on_host(path); });
-    return prologs;
-}
-
 Mounts step_mounts(const join::Step& step, const Mounts& existing) {
     Mounts mounts;
     for (const std::string& given : step_paths(step)) {
@@ -68,11 +61,11 @@ Mounts step_mounts(const join::Step& step, const Mounts& existing) {
             mounts.push_back({.source = path, .target = path});
         }
     }
-    // Slurm runs these after the task has entered the container, where they or their interpreters
-    // may be missing. A stand-in has the host run them.
-    for (const std::string& prolog : task_prologs(step)) {
+    // Slurm runs the site's prolog after the task has entered the container, where it or its
+    // interpreter may be missing. A stand-in has the host run it.
+    if (exists_on_host(step.task_prolog)) {
         mounts.push_back({.source = installed_path("libexec/brolga/brolga-guest"),
-                          .target = fs::path(prolog).lexically_normal(),
+                          .target = fs::path(step.task_prolog).lexically_normal(),
                           .flags = {"ro"}});
     }
     return mounts;

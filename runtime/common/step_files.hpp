@@ -1,15 +1,9 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "join/protocol.hpp"
 #include "runtime/common/mounts.hpp"
 
 namespace brolga::runtime {
-
-/// The host's task prologs that this step will run.
-std::vector<std::string> task_prologs(const join::Step& step);
 
 /// The files that Slurm has made on the host for this step and expects its tasks to see: a batch
 /// script, a broadcast program, MPI's directories. Those that `existing` shows are left out.

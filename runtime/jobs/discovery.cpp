@@ -2,12 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <map>
 
 #include "base/atomic_file.hpp"
 #include "base/error.hpp"
 #include "base/layout.hpp"
 #include "base/text.hpp"
+#include "parallax/common/sha256.hpp"
 
 namespace brolga::runtime {
 
@@ -22,6 +24,15 @@ std::string own_prefix(uint32_t job) {
     return fmt::format("@brolga/{}/{}/{:08x}/", getuid(), job, host);
 }
 
+/// An address is short, and /proc/net/unix shows it as it is, so not every name can be part of one.
+std::string short_label(const std::string& label) {
+    constexpr size_t longest = 40;
+    const auto is_plain = [](unsigned char letter) { return letter > ' ' && letter < 0x7f; };
+    return label.size() <= longest && std::all_of(label.begin(), label.end(), is_plain)
+               ? label
+               : parallax::sha256_digest(label).substr(0, longest);
+}
+
 }  // namespace
 
 std::string step_label(uint32_t step) {
@@ -34,7 +45,7 @@ Fd advertise(uint32_t job, const std::string& kind, const std::string& label) {
     const auto now = std::chrono::duration_cast<std::chrono::microseconds>(
         Deadline::Clock::now().time_since_epoch());
     const std::string address = fmt::format("{}{:013x}{}/{}/{}", own_prefix(job), now.count(),
-                                            random_token().substr(8), kind, label);
+                                            random_token().substr(8), kind, short_label(label));
     Fd listener = wire::make_socket();
     if (!wire::listen_on(listener.get(), address)) {
         throw SystemError("cannot listen on " + quote(address));
@@ -73,7 +84,7 @@ Fd connect_to_own(const Advert& advert) {
 
 Fd connect_to_own(uint32_t job, const std::string& kind, const std::string& label) {
     for (const Advert& advert : adverts(job)) {
-        if (advert.kind == kind && advert.label == label) {
+        if (advert.kind == kind && advert.label == short_label(label)) {
             if (Fd connection = connect_to_own(advert)) {
                 return connection;
             }

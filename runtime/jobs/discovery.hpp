@@ -24,7 +24,7 @@ Fd advertise(uint32_t job, const std::string& kind, const std::string& label);
 
 struct Advert {
     std::string kind;
-    /// The step, or the container's name.
+    /// The step, or the container's name, or a digest of a name that does not fit.
     std::string label;
     std::string address;
 };

@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "runtime/common/request.hpp"
 #include "runtime/jobs/discovery.hpp"
 
 namespace brolga::runtime {
@@ -107,8 +108,12 @@ void print_local_containers(uint32_t job) {
             continue;
         }
         Container container;
+        std::string label = advert.label;
         try {
             container = read_description(connection.get(), Deadline::after(1s)).value_or(container);
+            if (advert.kind == named_kind && !container.request.empty()) {
+                label = decode_request(container.request).name;
+            }
         } catch (const join::OtherRelease&) {
             container.image.name = "(started by another release of Brolga)";
         } catch (const Error&) {
@@ -117,7 +122,7 @@ void print_local_containers(uint32_t job) {
         std::string& image = container.image.name;
         std::replace_if(
             image.begin(), image.end(), [](unsigned char c) { return c < ' '; }, '?');
-        fmt::print("{}\t{}\t{}\t{}\t{}\t{}\n", listing_mark, node, advert.kind, advert.label, image,
+        fmt::print("{}\t{}\t{}\t{}\t{}\t{}\n", listing_mark, node, advert.kind, label, image,
                    container.image.digest);
     }
 }

@@ -13,7 +13,6 @@
 #include "edf/edf.hpp"
 #include "edf/slurm_variables.hpp"
 #include "runtime/common/request.hpp"
-#include "runtime/common/step_files.hpp"
 #include "runtime/relay/slurm_paths.hpp"
 
 namespace brolga::runtime {
@@ -24,8 +23,7 @@ using namespace std::chrono_literals;
 
 std::string choose_program(const std::string& called, const join::Step& step,
                            bool allow_slurm_commands) {
-    const std::vector<std::string> prologs = task_prologs(step);
-    if (std::count(prologs.begin(), prologs.end(), called) > 0) {
+    if (called == step.task_prolog && exists_on_host(called)) {
         return called;
     }
     const std::string name = std::filesystem::path(called).filename();
@@ -136,6 +134,13 @@ void keep_request(Command& command, const join::Step& step, const Container& con
     if (leaves_job && request == step.request && request != container.request &&
         !decode_request(request).environment.image) {
         request = container.request;
+    }
+    // The container that this step has had to create is there for those that it starts.
+    if (request == step.request && step.variables.contains(join::named_variable)) {
+        if (Request own = decode_request(request); own.name_flag == NameFlag::create) {
+            own.name_flag = NameFlag::automatic;
+            request = encode(own);
+        }
     }
 }
 

@@ -31,4 +31,7 @@ Request apply_options(Request request, const std::vector<std::string>& options,
 /// Options that describe a container are a mistake where there will be none.
 void refuse_orphan_options(const Request& request, const std::vector<std::string>& options);
 
+/// Names each of the user's files with which Enroot would have changed the container.
+void warn_of_enroot_files(const Variables& variables);
+
 }  // namespace brolga::runtime

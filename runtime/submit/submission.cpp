@@ -198,6 +198,13 @@ join::Changes submit(Submission submission) {
     const edf::Site site = edf::load_site(submission.site_directory);
     request = apply_options(std::move(request), submission.options, submission.context, site);
     refuse_orphan_options(request, submission.options);
+    if (last_value(submission.options, {"container-image"}) && !named_edf(submission.options)) {
+        warn_of_enroot_files(submission.context.variables);
+    }
+    // A new job has no containers yet, and its steps will share this one.
+    if (submission.is_job && request.name_flag == NameFlag::create) {
+        request.name_flag = NameFlag::automatic;
+    }
     if (request.pod) {
         // Refuses one that is too large, before any of its images is pinned or imported.
         encode(request);

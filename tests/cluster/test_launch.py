@@ -265,11 +265,11 @@ def test_requeue_runs_what_was_submitted(cluster):
     assert (cluster.dir / "run-1").read_text() == "inside\n"
 
 
-def test_task_prologs_run_on_the_host(cluster):
+def test_the_sites_task_prolog_runs_on_the_host(cluster):
     cluster.replace_file("/etc/site-prolog",
                          "#!/bin/bash\necho export SITE=$BASH_VERSINFO\n", 0o755)
     cluster.slurm_conf(TaskProlog="/etc/site-prolog")
-    own = cluster.write("prolog", "#!/bin/bash\necho export OWN=$SLURM_PROCID\n", 0o755)
+    own = cluster.write("prolog", "#!/bin/sh\necho export OWN=$SLURM_PROCID\n", 0o755)
     edf = cluster.edf(image=cluster.image("busybox"))
     step = cluster.run(["srun", "-n2", f"--environment={edf}", f"--task-prolog={own}",
                         "sh", "-c", "echo $SITE $OWN"])

@@ -52,7 +52,7 @@ def test_a_path_is_translated_after_any_option(cluster, job, command):
 def test_paths_of_srun(cluster, job):
     cluster.write("job/sub/fed", "fed\n")
     cluster.write("job/nodes", "node1\n")
-    cluster.write("job/prolog", "#!/bin/bash\necho export FROM=bash$BASH_VERSINFO\n", 0o755)
+    cluster.write("job/prolog", "#!/bin/sh\necho export FROM=$(ls -d /.brolga)\n", 0o755)
     assert inside(cluster, job, """
 srun --cpu-bind none --chdir /job/sub pwd
 srun -lo /job/labelled echo a; cat /job/labelled
@@ -62,7 +62,7 @@ echo '0 echo c' > /tmp/tasks; srun --multi /tmp/tasks
 srun --task-pro /job/prolog sh -c 'echo $FROM'
 printf '#!/bin/sh\\necho d' > /bin/made; chmod +x /bin/made; srun --bcast=/job/sent made
 scontrol show hostlist /job/nodes
-""", "-wnode1") == ["/job/sub", "0: a", "fed", "b", "c", "bash5", "d", "node1"]
+""", "-wnode1") == ["/job/sub", "0: a", "fed", "b", "c", "/.brolga", "d", "node1"]
 
 
 def test_each_component_has_its_own_directory(cluster, job):
@@ -122,13 +122,13 @@ srun --export=NONE {show}
 
 
 def test_a_later_step_of_a_named_container_has_its_own_paths(cluster, job):
-    prolog = cluster.write("prolog", "#!/bin/bash\necho export FROM=bash$BASH_VERSINFO\n", 0o755)
+    prolog = cluster.write("prolog", "#!/bin/sh\necho export FROM=$(ls -d /.brolga)\n", 0o755)
     ended = cluster.sbatch(f"""srun {busybox(cluster)} --environment-name=c true
 srun --environment-name=c --container-mounts={job}:/job --container-workdir=/job \\
     sh -c 'srun --overlap -o /job/absolute echo a; srun --overlap -o relative echo b'
 srun --environment-name=c --task-prolog={prolog} sh -c 'echo $FROM'
 """)
-    assert ended.output == "bash5\n"
+    assert ended.output == "/.brolga\n"
     assert [(job / name).read_text() for name in ("absolute", "relative")] == ["a\n", "b\n"]
     cluster.assert_clean()
 

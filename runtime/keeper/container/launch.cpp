@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sched.h>
 #include <sys/mount.h>
 
 #include <filesystem>
@@ -41,6 +42,20 @@ join::Step for_companion(join::Step step) {
     return step;
 }
 
+/// Podman mounts none where /dev is a mount. A child does it, as there is no way back to the host's
+/// IPC namespace.
+void show_own_queues(pid_t anchor) {
+    Process child = fork_process([&] {
+        enter_namespace(open_namespace(anchor, "ipc").get());
+        enter_namespace(open_namespace(anchor, "mnt").get());
+        mount_message_queues();
+        return 0;
+    });
+    if (child.wait(Deadline::never()) != 0) {
+        throw Error("cannot give the container its own message queues");
+    }
+}
+
 }  // namespace
 
 Launch::Launch(const KeeperInput& input, const Plan& plan, Filesystems& filesystems, Role role)
@@ -52,11 +67,13 @@ Launch::Launch(const KeeperInput& input, const Plan& plan, Filesystems& filesyst
       role_(role),
       run_{.account = own_account(),
            .remap_root = plan.request.remap_root,
-           .writable = plan.environment.writable.value},
+           .writable = plan.environment.writable.value,
+           .unshared = plan.request.unshared},
       container_{.keeper = getpid(),
                  .request = step_.request,
                  .image = plan.image(),
-                 .as_root = plan.request.remap_root} {
+                 .as_root = plan.request.remap_root,
+                 .unshared = plan.request.unshared} {
     if (role == Role::main) {
         make_temporary_directory(step_);
     }
@@ -100,7 +117,13 @@ void Launch::prepare(const std::string& directory, const std::string& layer) {
     run_.working_directory = workdir.starts_with('/') ? workdir : "/";
     install_guest();
     configure_hooks(true);
-    if (foreign_.change_container) {
+    if ((run_.unshared & CLONE_NEWNET) != 0 &&
+        std::count(features_.begin(), features_.end(), "ssh") > 0) {
+        throw Error("nobody could reach the SSH server of a container with --container-unshare=net",
+                    "leave that out, or set the annotation ssh.enabled = \"false\"");
+    }
+    // As under Pyxis, a container with its own IPC has a /dev of its own too.
+    if (foreign_.change_container || (run_.unshared & CLONE_NEWIPC) != 0) {
         run_.device_directory = directory + "/dev";
         for (Binding& device :
              make_device_directory(run_.device_directory, foreign_.device_paths)) {
@@ -201,6 +224,9 @@ void Launch::await() {
         fmt::print(stderr, "{}\n", said);
     }
     container_.anchor = wire::peer_of(anchor_.get()).pid;
+    if ((run_.unshared & CLONE_NEWIPC) != 0) {
+        show_own_queues(container_.anchor);
+    }
     container_.additions =
         find_additions(plan_, step_, run_.variables,
                        parse_variables(join::unpack_words(report->words[0])), run_.account.home);

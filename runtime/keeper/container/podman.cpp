@@ -1,11 +1,13 @@
 #include "runtime/keeper/container/podman.hpp"
 
 #include <fmt/core.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "base/layout.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "guest/guest.hpp"
@@ -104,13 +106,20 @@ Words global_arguments(const PodmanRun& run, const edf::Site& site) {
 }
 
 Words run_arguments(const PodmanRun& run) {
+    const auto has_own = [&](int flag) { return (run.unshared & flag) != 0; };
     Words words{"run", "--uidmap=0:0:1", "--gidmap=0:0:1", "--user=0:0", "--passwd=false",
                 // Slurm owns the cgroups, and MPI needs the host's namespaces.
-                "--cgroups=no-conmon", "--cgroupns=host", "--network=host", "--pid=host",
-                "--ipc=host", "--uts=host", "--security-opt=seccomp=unconfined",
-                "--security-opt=unmask=ALL", "--volume=" + run.device_directory + ":/dev:rslave",
+                "--cgroups=no-conmon", "--cgroupns=host", "--pid=host",
+                has_own(CLONE_NEWNET) ? "--network=none" : "--network=host",
+                has_own(CLONE_NEWIPC) ? "--ipc=private" : "--ipc=host",
+                has_own(CLONE_NEWUTS) ? "--uts=private" : "--uts=host",
+                "--security-opt=seccomp=unconfined", "--security-opt=unmask=ALL",
+                "--volume=" + run.device_directory + ":/dev:rslave",
                 run.direct_output ? "--log-driver=passthrough" : "--log-driver=none",
                 "--sig-proxy=false", "--systemd=false", "--workdir=" + run.working_directory};
+    if (has_own(CLONE_NEWUTS)) {
+        words.push_back("--hostname=" + host_name());
+    }
     // Without this, Podman 5 ends before the poststop hooks have run.
     words.emplace_back("--rm");
     if (!run.writable && !run.hook_makes_read_only) {

@@ -20,6 +20,8 @@ struct PodmanRun {
     Account account;
     bool remap_root = false;
     bool writable = true;
+    /// The CLONE_NEW* flags of the namespaces that are not to be the host's.
+    int unshared = 0;
     bool hook_makes_read_only = false;
     /// The container writes to Podman's own output, so all of it is there when the anchor reports.
     /// Otherwise conmon relays it, a moment later.

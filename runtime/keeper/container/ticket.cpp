@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "edf/slurm_variables.hpp"
@@ -60,11 +61,23 @@ void leave_out_host_software(Variables& variables, const edf::Environment& resol
     }
 }
 
+/// Slurm runs it once the task has entered, and would not say where it has looked.
+void require_task_prolog(const join::Step& step, const Container& container) {
+    const std::string prolog = value_or(step.variables, join::prolog_variable);
+    if (prolog.starts_with('/') &&
+        !open_in_root(open_file(fmt::format("/proc/{}/root", container.anchor), O_PATH).get(),
+                      prolog, O_PATH)) {
+        throw Error(fmt::format("the task prolog {} is not in the container", quote(prolog)),
+                    "--task-prolog runs inside the container, so mount the file");
+    }
+}
+
 }  // namespace
 
 join::Ticket make_ticket(const edf::Environment& resolved, const join::Step& step,
                          Container& container, const hooks::StepDefaults& defaults, int host_root) {
-    join::Ticket ticket{.pid = container.anchor, .as_root = container.as_root};
+    join::Ticket ticket{
+        .pid = container.anchor, .as_root = container.as_root, .unshared = container.unshared};
     // One ticket serves all tasks, so what differs between them stays a placeholder.
     Variables job = step.variables;
     for (auto& [name, value] : job) {
@@ -81,6 +94,7 @@ join::Ticket make_ticket(const edf::Environment& resolved, const join::Step& ste
     defaults.add_to(variables);
     keep_script_changes(variables, job);
     if (resolved.image) {
+        require_task_prolog(step, container);
         ticket.directory = choose_directory(resolved, step, container);
         variables["PWD"] = ticket.directory;
     } else if (resolved.workdir) {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -10,7 +11,9 @@
 #include "base/atomic_file.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "edf/values.hpp"
 #include "parallax/image_file/image_file.hpp"
+#include "runtime/layer/mount_points.hpp"
 
 namespace brolga::runtime {
 
@@ -24,6 +27,31 @@ bool hides_a_file(const edf::Mount& umount, const Mounts& mounts) {
     const auto parent = path_on_host(target.parent_path(), mounts);
     std::error_code absent;
     return parent && fs::is_regular_file(*parent / target.filename(), absent);
+}
+
+/// The directory that hides `umount`'s target is read-only by the time that those inside it come.
+void make_inner_points(const edf::Mount& umount, const Mounts& mounts, const std::string& cover) {
+    const Fd root = open_file(cover, O_PATH);
+    for (const edf::Mount& inner : mounts) {
+        if (inner.target != umount.target && is_within(inner.target, umount.target)) {
+            make_mount_point(root.get(), inner.target.substr(umount.target.size()),
+                             inner.kind != Kind::bind || fs::is_directory(inner.source));
+        }
+    }
+}
+
+/// Without options, a directory among the container's private files will do.
+void make_tmpfs(const edf::Mount& tmpfs, const std::string& path) {
+    std::vector<std::string> options;
+    std::copy_if(tmpfs.flags.begin(), tmpfs.flags.end(), std::back_inserter(options),
+                 edf::is_tmpfs_option);
+    if (options.empty()) {
+        chmod(path.c_str(), 01777);
+    } else if (const std::string text = joined(options, ",");
+               mount("tmpfs", path.c_str(), "tmpfs", MS_NOSUID | MS_NODEV, text.c_str()) != 0) {
+        throw SystemError(
+            fmt::format("{}: cannot mount a tmpfs with {}", tmpfs.origin.to_string(), quote(text)));
+    }
 }
 
 }  // namespace
@@ -64,9 +92,12 @@ Binding stage(const edf::Mount& mount, const Mounts& all, const std::string& dir
         write_file(binding.source, "");
     } else {
         fs::create_directory(binding.source);
+        if (mount.kind == Kind::umount) {
+            make_inner_points(mount, all, binding.source);
+        }
     }
     if (mount.kind == Kind::tmpfs) {
-        chmod(binding.source.c_str(), 01777);
+        make_tmpfs(mount, binding.source);
     } else {
         binding.flags = {"ro"};
     }

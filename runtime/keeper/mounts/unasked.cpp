@@ -21,7 +21,6 @@ using Kind = edf::Mount::Kind;
 
 namespace {
 
-constexpr const char* unasked_flag = "unasked";
 constexpr const char* second_place = "/.host";
 
 std::string normalised(const std::string& path) {

@@ -5,8 +5,9 @@
 
 namespace brolga::runtime {
 
-/// The job's container of that name on this node. If there is none and `may_start`, has the holder
-/// start the one that the keeper's step describes, unless one of that name has been lost.
-Container find_named_container(const KeeperInput& input, const std::string& name, bool may_start);
+/// The container on this node that the request names: one of the job's named ones, or that of its
+/// step JOB.STEP. If there is none and the request has an image, has the holder start it, unless
+/// one of that name has been lost.
+Container find_named_container(const KeeperInput& input);
 
 }  // namespace brolga::runtime

@@ -13,6 +13,7 @@
 #include "parallax/import/admission.hpp"
 #include "runtime/common/image_options.hpp"
 #include "runtime/common/step_files.hpp"
+#include "runtime/common/unshare.hpp"
 #include "runtime/keeper/container/plan.hpp"
 #include "runtime/keeper/container/ticket.hpp"
 #include "runtime/keeper/container/variables.hpp"
@@ -98,6 +99,21 @@ edf::Environment step_environment(const Request& request, const Request& first,
     return merged;
 }
 
+StepNamespaces choose_namespaces(const Request& request, const Container& container) {
+    if (request.name_flag == NameFlag::no_exec) {
+        return {.own = request.unshared};
+    }
+    for (const OptionalNamespace& each : optional_namespaces) {
+        if ((request.unshared & ~container.unshared & each.flag) != 0) {
+            throw Error(fmt::format("the container named {} is not in a separate {} namespace",
+                                    quote(request.name), each.title),
+                        "give --container-unshare to the first step that uses the name, or end "
+                        "the name with \":no_exec\" for namespaces of this step's own");
+        }
+    }
+    return {.joined = container.unshared};
+}
+
 void admit_image(const parallax::Image& image, const parallax::Options& options) {
     const std::string& source = image.digest.empty() ? image.name : image.digest;
     const std::filesystem::path allowed = parallax::acquire(source, "", options).image.path;
@@ -173,8 +189,7 @@ Mounts wanted_mounts(const Mounts& own, const Container& container, const Keeper
 void join_named_container(const KeeperInput& input) {
     const join::Step& step = input.step;
     const Request& request = input.request;
-    const Container container =
-        find_named_container(input, request.name, request.environment.image.has_value());
+    const Container container = find_named_container(input);
     admit(container, step, input.site);
 
     input.supervisor.record("joins", request.name);
@@ -183,8 +198,11 @@ void join_named_container(const KeeperInput& input) {
     input.supervisor.begin("adding the step's mounts", input.site.timeouts.start);
     const Request first = decode_request(container.request);
     const bool as_root = request.remap_root || (first.remap_root && !request.own_ids);
-    edf::Environment resolved = resolve_environment(step_environment(request, first, container),
-                                                    step, input.site, container.image.config.env);
+    const StepNamespaces namespaces = choose_namespaces(request, container);
+    edf::Environment environment = step_environment(request, first, container);
+    place_roots_home(environment.mounts, as_root);
+    edf::Environment resolved =
+        resolve_environment(environment, step, input.site, container.image.config.env);
     if (as_root) {
         use_roots_home(resolved);
     }
@@ -192,6 +210,7 @@ void join_named_container(const KeeperInput& input) {
         missing_mounts(wanted_mounts(resolved.mounts, container, input), container.mounts);
     Container view = container;
     view.as_root = as_root;
+    view.unshared = namespaces.joined | namespaces.own;
     std::erase_if(view.mounts,
                   [&](const edf::Mount& mount) { return is_under_mount(mount.target, added); });
     view.mounts.insert(view.mounts.end(), added.begin(), added.end());
@@ -210,8 +229,8 @@ void join_named_container(const KeeperInput& input) {
     filesystems.show_damage(true);
     const Ids ids = as_root ? Ids() : Ids{getuid(), getgid()};
     enter_step_view(container, added,
-                    as_root != first.remap_root ? std::optional(ids) : std::nullopt, relay,
-                    filesystems);
+                    as_root != first.remap_root ? std::optional(ids) : std::nullopt, namespaces,
+                    relay, filesystems);
     view.anchor = getpid();
 
     const join::Ticket ticket = make_ticket(resolved, step, view, defaults, host_root.get());

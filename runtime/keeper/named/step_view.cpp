@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "guest/guest.hpp"
+#include "runtime/common/unshare.hpp"
 #include "runtime/keeper/mounts/binding.hpp"
 #include "runtime/keeper/mounts/mount_tree.hpp"
 #include "runtime/keeper/mounts/read_only.hpp"
@@ -109,12 +110,19 @@ Mounts missing_mounts(const Mounts& wanted, const Mounts& present) {
 }
 
 void enter_step_view(const Container& container, const Mounts& mounts,
-                     const std::optional<Ids>& other_ids, const StepRelay& relay,
-                     Filesystems& filesystems) {
+                     const std::optional<Ids>& other_ids, StepNamespaces namespaces,
+                     const StepRelay& relay, Filesystems& filesystems) {
     const Fd inner_users = open_namespace(container.anchor, "user");
     const Fd inner_mounts = open_namespace(container.anchor, "mnt");
     // Podman's, which lies above the anchor's where the guest has made one for the user's id.
     const Fd mount_owner(ioctl(inner_mounts.get(), NS_GET_USERNS));
+
+    std::vector<Fd> shared;
+    for (const OptionalNamespace& each : optional_namespaces) {
+        if ((namespaces.joined & each.flag) != 0) {
+            shared.push_back(open_namespace(container.anchor, each.name));
+        }
+    }
 
     // The keeper's namespaces have the host's files, and the root in a form that is writable.
     join::enter_namespaces(container.keeper);
@@ -157,6 +165,10 @@ void enter_step_view(const Container& container, const Mounts& mounts,
         attach(trees[index], make_mount_point(root.get(), target, is_directory(trees[index])),
                target);
     }
+    for (const Fd& each : shared) {
+        enter_namespace(each.get());
+    }
+    unshare_namespaces(namespaces.own);
     if (other_ids) {
         take_ids(*other_ids);
     } else {

@@ -2,8 +2,11 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <net/if.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/socket.h>
 
 #include <filesystem>
 
@@ -19,6 +22,16 @@ namespace {
 void hide_hybrid_cgroups() {
     if (access("/sys/fs/cgroup/unified/cgroup.controllers", F_OK) == 0) {
         mount("tmpfs", "/sys/fs/cgroup/unified", "tmpfs", MS_RDONLY, nullptr);
+    }
+}
+
+void bring_loopback_up() {
+    const Fd any(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    ifreq loopback{};
+    std::string_view("lo").copy(loopback.ifr_name, IFNAMSIZ);
+    loopback.ifr_flags = IFF_UP;
+    if (ioctl(any.get(), SIOCSIFFLAGS, &loopback) != 0) {
+        throw SystemError("cannot bring up the step's loopback interface");
     }
 }
 
@@ -61,6 +74,26 @@ std::string make_private_directory() {
     }
     throw Error("there is no directory on which to mount the container's private files",
                 "an admin can make one: mkdir /run/brolga");
+}
+
+void unshare_namespaces(int flags) {
+    if (flags != 0 && unshare(flags) != 0) {
+        throw SystemError("cannot make the namespaces for --container-unshare");
+    }
+    if ((flags & CLONE_NEWNET) != 0) {
+        bring_loopback_up();
+    }
+    if ((flags & CLONE_NEWIPC) != 0) {
+        mount_message_queues();
+    }
+}
+
+void mount_message_queues() {
+    // EBUSY says that they are there already.
+    if (mount("mqueue", "/dev/mqueue", "mqueue", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr) != 0 &&
+        errno != ENOENT && errno != EBUSY) {
+        throw SystemError("cannot mount the container's /dev/mqueue");
+    }
 }
 
 Fd open_namespace(pid_t pid, const std::string& kind) {

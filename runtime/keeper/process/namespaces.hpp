@@ -23,7 +23,13 @@ void isolate();
 /// After `isolate`: mounts a tmpfs that only these namespaces see, and gives its path.
 std::string make_private_directory();
 
-/// `kind` is "user" or "mnt".
+/// Moves into new namespaces for the CLONE_NEW* `flags`, with a loopback interface that is up and
+/// message queues of their own.
+void unshare_namespaces(int flags);
+/// Lets /dev/mqueue, if there is one, show the queues of the caller's IPC namespace.
+void mount_message_queues();
+
+/// `kind` is its name in /proc/PID/ns.
 Fd open_namespace(pid_t pid, const std::string& kind);
 void enter_namespace(int fd);
 

@@ -105,6 +105,21 @@ TEST_CASE("Pyxis's variables for switches take its words for true and false") {
     CHECK_THROWS_WITH(implied("WRITABLE", "maybe"), "PYXIS_CONTAINER_WRITABLE is \"maybe\"");
 }
 
+TEST_CASE("Enroot's variables come before Pyxis's, and are refused if they cannot be honoured") {
+    const GivenOptions image{"container-image=a"};
+    CHECK(with_variables(image, {{"ENROOT_REMAP_ROOT", "y"},
+                                 {"PYXIS_CONTAINER_REMAP_ROOT", "0"},
+                                 {"ENROOT_UNSHARE_NET", "TRUE"},
+                                 {"ENROOT_RESTRICT_DEV", "no"},
+                                 {"ENROOT_DATA_PATH", "/data"}}) ==
+          GivenOptions{"container-remap-root=", "container-unshare=net",
+                       "no-container-remap-root=", "container-image=a"});
+    CHECK_THROWS_WITH(with_variables(image, {{"ENROOT_UNSHARE_PID", "y"}}),
+                      Contains("ENROOT_UNSHARE_PID"));
+    CHECK_THROWS_WITH(with_variables(image, {{"ENROOT_MOUNT_HOME", "0"}}), Contains("is \"0\""));
+    CHECK(with_variables({"edf=a"}, {{"ENROOT_UNSHARE_PID", "y"}}) == GivenOptions{"edf=a"});
+}
+
 TEST_CASE("whatever Pyxis's variables say, they stand only for options that exist") {
     const GivenOptions names{"IMAGE",   "SAVE",       "WRITABLE",       "READONLY",   "ENV",
                              "WORKDIR", "ENTRYPOINT", "ENTRYPOINT_LOG", "MOUNT_HOME", "OTHER"};

@@ -1,5 +1,7 @@
 #include "runtime/submit/options.hpp"
 
+#include <sched.h>
+
 #include <catch2/catch.hpp>
 
 using namespace brolga;
@@ -44,7 +46,41 @@ TEST_CASE("another image ends the job's name and digest, and another mount does 
 
 TEST_CASE("a name loses Pyxis's flag, and is checked") {
     CHECK(applied({"container-name=train:exec"}).name == "train");
+    CHECK(applied({"container-name=train:"}).name_flag == NameFlag::automatic);
     CHECK_THROWS_WITH(applied({"container-name=a/b"}), Catch::Contains("cannot name a container"));
+    CHECK_THROWS_WITH(applied({"container-name=a:new"}), Catch::Contains("is not a flag"));
+}
+
+TEST_CASE("a name's flag and the namespaces travel, and a plain request has neither") {
+    const Request sent = applied({"container-name=a b:create", "container-unshare=uts,net"});
+    const Request received = decode_request(encode(sent));
+    CHECK(received.name == "a b");
+    CHECK(received.name_flag == NameFlag::create);
+    CHECK(received.unshared == (CLONE_NEWNET | CLONE_NEWUTS));
+    CHECK_THAT(encode(applied({"container-name=a:auto"})), Catch::StartsWith("1 name=a {"));
+    CHECK_THROWS_WITH(decode_request("1 unshare=pid {}"), Catch::Contains("unknown namespace"));
+}
+
+TEST_CASE("a relative path in the container starts at its root") {
+    const auto target = [](const std::string& mount) {
+        return apply_options({}, {"container-mounts=" + mount}, {{}, "/work/run"}, {})
+            .environment.mounts.at(0)
+            .target;
+    };
+    CHECK(target("./data") == "/data");
+    CHECK(target("/a:./b/:ro") == "/b");
+    CHECK(target(".") == "/work/run");
+    CHECK(target("../data") == "/work/data");
+    CHECK_THROWS_WITH(target("/a:./b/../../c"), Catch::Contains("outside the container"));
+    CHECK(applied({"container-workdir=../"}).environment.workdir->value == "/");
+    CHECK(applied({"container-workdir=usr/bin"}).environment.workdir->value == "/usr/bin");
+}
+
+TEST_CASE("only a tmpfs takes a tmpfs's options, and no list may be empty") {
+    CHECK_NOTHROW(applied({"container-mounts=tmpfs:/t:size=50%+huge=within_size+nr_inodes=1k"}));
+    CHECK_THROWS_WITH(applied({"container-mounts=/a:/t:size=1G"}), Catch::Contains("only for"));
+    CHECK_THROWS_WITH(applied({"container-mounts=tmpfs:/t:size=big"}), Catch::Contains("wrong"));
+    CHECK_THROWS_WITH(applied({"container-mounts="}), "--container-mounts is empty");
 }
 
 TEST_CASE("an option for a container is refused where there is none") {
