@@ -79,7 +79,9 @@ void LayerStream::read_blob() {
     while (Chunk* chunk = blob_pool_.pop().value_or(nullptr)) {
         const size_t size = blob_ended_ ? 0 : fill(*blob_, chunk->data.get());
         chunk->size = size;
-        hash.update(chunk->bytes());
+        if (!layer_.digest.empty() || !layer_.diff_id.empty()) {
+            hash.update(chunk->bytes());
+        }
         const uint64_t total = blob_bytes_ += size;
         if (layer_.size != 0 && total > layer_.size) {
             throw BadInput(fmt::format("it is longer than its stated {} bytes", layer_.size));
