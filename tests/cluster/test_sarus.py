@@ -122,6 +122,8 @@ def test_a_site_store_is_the_sites_own_but_is_never_verified(stores, parallax):
     for keys, entered in (({}, "yes"), ({"entrypoint": False}, "no")):
         edf = cluster.edf(image="app:1", **keys)
         assert cluster.run(["srun", f"--environment={edf}", *SHOW]).stdout.split()[2] == entered
+    named = f"srun --environment={edf} --environment-name=c cat /says"
+    assert cluster.sbatch(f"{named}; {named}").output == "appapp"
     cluster.site("[policy]\nrequire_verified_images = true\n", "rule.toml")
     assert "no signature can be checked" in refusal(cluster, APP)
 
@@ -183,6 +185,10 @@ def test_a_queued_job_keeps_its_image_when_the_name_moves(stores, parallax):
     parallax.index.write_text(json.dumps([app | {"names": []}, built | {"names": [APP]}]))
     cluster.run(["scontrol", "release", job])
     assert cluster.wait(job).output == "app"
+    # Without bob's variables, the job wrote its history in his real home.
+    past = stores.brolga("history", "--edf", job, env={"HOME": "/home/bob"})
+    again = cluster.write("again.toml", past.stdout)
+    assert stores.brolga("run", again, "cat", "/says").stdout == "app"
 
 
 def test_a_save_and_a_copy_keep_the_images_settings(stores, parallax):
