@@ -125,9 +125,10 @@ Recipe prepare_recipe(const Build& build, const edf::Site& site) {
             const auto same =
                 std::find_if(recipe.bases.begin(), recipe.bases.end(),
                              [&](const auto& each) { return each.layer == base.layer; });
-            names.push_back(same != recipe.bases.end()
-                                ? same->name
-                                : recipe.bases.emplace_back(std::move(base)).name);
+            names.push_back(same != recipe.bases.end() ? same->name : base.name);
+            if (same == recipe.bases.end()) {
+                recipe.bases.push_back(std::move(base));
+            }
         } catch (const ErrorList&) {
             throw;  // These have their place already.
         } catch (const Error& error) {
