@@ -11,6 +11,7 @@
 #include "edf/annotations.hpp"
 #include "edf/edf.hpp"
 #include "edf/layer.hpp"
+#include "edf/setup.hpp"
 #include "edf/template.hpp"
 #include "edf/values.hpp"
 
@@ -183,6 +184,7 @@ std::vector<Error> advise(const Environment& environment) {
         warnings.add({}, "the environment has no image, so by itself it starts no container",
                      "set \"image\", unless this EDF is only a base for others");
     }
+    advise_setup(environment, warnings);
     each_open_value(environment, [&](const std::string&, const Text& setting) {
         advise_job_variables(setting, warnings);
     });

@@ -1,6 +1,7 @@
 #include "edf/setup.hpp"
 
 #include <fmt/core.h>
+#include <fnmatch.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -39,7 +40,10 @@ Setup::File locate(const Setup::File& typed, const Context& context) {
                     "the files of [setup] are read when the job is submitted");
     }
     const fs::path source = tidy_path((directory_of(typed.origin, context) / *path).string());
-    const fs::path name = fs::path(*path + "/.").lexically_normal() == "." ? "." : tidy_path(*path);
+    // As for rsync, "/./" marks where the part that is kept begins.
+    const size_t mark = path->rfind("/./");
+    const std::string kept = mark == std::string::npos ? *path : "./" + path->substr(mark + 3);
+    const fs::path name = fs::path(kept + "/.").lexically_normal() == "." ? "." : tidy_path(kept);
     return {source,
             stays_below(name) ? name
                               : fs::path(tidy_path(source.lexically_normal().string())).filename(),
@@ -128,6 +132,41 @@ void verify_setup(const Setup& setup, Faults& faults) {
             faults.add(file->origin,
                        fmt::format("two files of [setup] would both be at {}", brief(file->name)),
                        "remove one, or name a directory that holds them");
+        }
+    }
+}
+
+std::string to_string(const Setup::File& file) {
+    const std::string& source = file.source;
+    if (fs::path(source).filename() == file.name ||
+        (file.name != "." && !source.ends_with("/" + file.name))) {
+        return source;
+    }
+    return file.name == "." ? source + "/./"
+                            : source.substr(0, source.size() - file.name.size()) + "./" + file.name;
+}
+
+void advise_setup(const Environment& environment, Faults& warnings) {
+    for (const Setup& setup : environment.setup) {
+        for (const auto& command : setup.commands) {
+            const auto has = [&](const std::string& pattern) {
+                return fnmatch(pattern.c_str(), (command.value + " ").c_str(), 0) == 0;
+            };
+            for (const auto& [name, setting] : environment.env) {
+                if ((has("*$" + name + "[!a-zA-Z0-9_]*") || has("*${" + name + "}*")) &&
+                    !has("*" + name + "=*") && name != "HOME" && name != "PATH") {
+                    warnings.add(
+                        command.origin,
+                        fmt::format("the commands of [setup] do not get {} from [env]", name),
+                        "write its value into the command");
+                }
+            }
+            if (has("*pip*install* -e *") && !has("*pip*install* -e /*")) {
+                warnings.add(command.origin,
+                             "an editable install would point into the working directory of "
+                             "[setup], which is not kept",
+                             "leave out -e, or mount the source and set PYTHONPATH");
+            }
         }
     }
 }

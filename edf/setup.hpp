@@ -17,6 +17,12 @@ std::vector<Setup> build_setup(const std::vector<Setup>& typed, const Context& c
 /// Whether a built table is well formed, wherever it came from.
 void verify_setup(const Setup& setup, Faults& faults);
 
+/// The form in which an EDF in any directory would give it.
+std::string to_string(const Setup::File& file);
+
+/// Warns of commands that expect what they do not get.
+void advise_setup(const Environment& environment, Faults& warnings);
+
 /// Whether its files are on this host.
 void inspect_setup(const Setup& setup, Faults& faults);
 

@@ -10,6 +10,7 @@
 #include "ctl/json.hpp"
 #include "ctl/sarusctl/output.hpp"
 #include "edf/edf.hpp"
+#include "edf/setup.hpp"
 #include "edf/template.hpp"
 #include "edf/values.hpp"
 #include "runtime/keeper/mounts/unasked.hpp"
@@ -130,7 +131,7 @@ private:
         std::vector<Text> commands;
         for (const edf::Setup& each : environment_.setup) {
             for (const edf::Setup::File& file : each.files) {
-                files.push_back({edf::escape(file.source), file.origin});
+                files.push_back({edf::escape(edf::to_string(file)), file.origin});
             }
             for (const Text& command : each.commands) {
                 commands.push_back({edf::escape(command.value), command.origin});

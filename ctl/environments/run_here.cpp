@@ -24,6 +24,7 @@ join::Step checked_step(runtime::Request& request, const edf::Context& context,
         }
     }
     runtime::settle_setup(request);
+    request.job_directory = context.directory;
     join::Step step = runtime::local_step(request);
     step.variables = context.variables;
     step.variables.erase(join::save_variable);

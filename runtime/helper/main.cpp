@@ -16,7 +16,7 @@
 #include "runtime/results/output_file.hpp"
 #include "runtime/results/save.hpp"
 #include "runtime/results/to_store.hpp"
-#include "runtime/setup/builder.hpp"
+#include "runtime/setup/run_setup.hpp"
 #include "runtime/submit/submission.hpp"
 #include "runtime/supervisor/layer_directory.hpp"
 #include "runtime/supervisor/slurm_step.hpp"

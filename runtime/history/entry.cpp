@@ -42,7 +42,10 @@ std::string fixed_source(const Request& request, const parallax::Image& image) {
         return image.name;
     }
     const std::string typed = edf::display(request.environment.image.value().value);
-    if (!edf::image_repository(typed) || image.name.starts_with("sha256:")) {
+    // No registry has what was given a name here, or was set up.
+    const std::string host = image.name.substr(0, image.name.find('/'));
+    const bool is_a_registrys = host != image.name && host.find_first_of(".:") != std::string::npos;
+    if (!edf::image_repository(typed) || !is_a_registrys || !request.environment.setup.empty()) {
         return image.digest;
     }
     std::string name = image.name.substr(0, image.name.find('@'));
@@ -50,8 +53,7 @@ std::string fixed_source(const Request& request, const parallax::Image& image) {
         name.erase(tag);
     }
     // An index's digest serves every kind of processor.
-    const bool is_pinned = !request.digest.empty() && request.environment.setup.empty();
-    return name + "@" + (is_pinned ? request.digest : image.digest);
+    return name + "@" + (request.digest.empty() ? image.digest : request.digest);
 }
 
 std::string replaying_edf(const Request& request, const parallax::Image& image) {
@@ -62,8 +64,10 @@ std::string replaying_edf(const Request& request, const parallax::Image& image) 
         notes += fmt::format("# The value of {} was not kept, so it comes from your shell.\n",
                              toml_string(name));
     }
-    if (!environment.setup.empty()) {
-        notes += "# The image is the result of the job's [setup].\n";
+    for (const edf::Setup& setup : environment.setup) {
+        // Its commands may hold secrets.
+        notes += fmt::format("# The image is the result of the [setup] in {}.\n",
+                             toml_string(setup.origin.file));
     }
     if (request.remap_root) {
         notes += "# The job also had --container-remap-root.\n";

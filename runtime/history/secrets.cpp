@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/text.hpp"
 #include "edf/template.hpp"
 
 namespace brolga::runtime {
@@ -17,15 +18,27 @@ bool matches(const char* pattern, const std::string& text, int flags = 0) {
 
 bool has_secret_name(const std::string& name) {
     return matches(
-               "*@(TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH|COOKIE|PRIVATE|SIGNATURE|WEBHOOK|_PAT|_"
+               "*@(TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH|COOKIE|PRIVATE|SIGNATURE|HOOK|_PAT|_"
                "PWD|_PIN|DSN)*",
                name, FNM_CASEFOLD) &&
-           !matches("*@(TOKENIZERS|_PATH)*", name);
+           !matches("*@(TOKENIZERS|TOKENS|_PATH)*", name);
 }
 
-/// A URL with a login or a query, an option for a credential, or a well-known service's token.
+/// Sixteen letters and digits in a row, with some of each, are no word.
+bool has_random_run(std::string value) {
+    std::replace_if(
+        value.begin(), value.end(), [](unsigned char letter) { return std::isalnum(letter) == 0; },
+        ' ');
+    const std::vector<std::string> runs = split(value, ' ');
+    return std::any_of(runs.begin(), runs.end(), [](const std::string& run) {
+        return run.size() >= 16 && matches("*[0-9]*", run) && matches("*[a-zA-Z]*", run);
+    });
+}
+
+/// A random string, a URL with a login or a query, an option for a credential, or a well-known
+/// service's token.
 bool has_secret_form(const std::string& value) {
-    return matches("*://*@([@?])*", value) ||
+    return has_random_run(value) || matches("*://*@([@?]|hook)*", value) ||
            matches("*@(token|secret|password|api?(_|-)key)[= :]*", value, FNM_CASEFOLD) ||
            matches("*@(Bearer |-----BEGIN )*", value) ||
            matches("@(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[bp]-|AKIA|eyJ|nvapi-)*", value);

@@ -15,6 +15,7 @@
 #include "base/log.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
+#include "join/save_target.hpp"
 #include "runtime/common/account.hpp"
 #include "runtime/common/request.hpp"
 #include "runtime/jobs/discovery.hpp"
@@ -116,7 +117,7 @@ void keep_leftovers(const join::Step& step, const Container& container,
         value_or(container.variables, "HOME", value_or(step.variables, "HOME"));
     WatchedLayer& main = ledger.layers.front();
     report_full_layer(view + main.upper, node);
-    if (!main.places.empty()) {
+    if (!main.places.empty() && (step.job != 0 || !join::saves_on_this_node(step.variables))) {
         main.places.insert(working_directory);
     }
     if (!may_have_leftovers(ledger, view, home)) {

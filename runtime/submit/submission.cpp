@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <csignal>
 #include <filesystem>
 
 #include "base/error.hpp"
@@ -29,10 +30,13 @@ void run_setup_here(const Request& request, const std::string& source, const edf
     const auto leave_to_job = [](const Error& error) {
         log::warn(fmt::format("{}; the job will run [setup] when it starts", error.what()));
     };
+    // Ctrl-C reaches the commands too, and their end is then no crash.
+    std::signal(SIGINT, [](int) { parallax::interrupted = true; });
     std::optional<parallax::AcquiredImage> base;
     try {
         base = parallax::acquire(source, request.digest, options);
     } catch (const Error& error) {
+        parallax::throw_if_interrupted();
         // The image may be for another kind of processor than this host's.
         return leave_to_job(error);
     }
@@ -209,11 +213,6 @@ join::Changes submit(Submission submission) {
         // Refuses one that is too large, before any of its images is pinned or imported.
         encode(request);
     }
-    check_request(request, submission, site);
-    if (request.pod) {
-        check_pod(request, submission, site);
-    }
-    request.store_variables = store_variables(site, submission.context.variables);
     // A step that only adds to its job's environment hands on the job's options.
     if (submission.is_job || request.job_options.empty()) {
         request.job_options = submission.options;
@@ -222,6 +221,11 @@ join::Changes submit(Submission submission) {
         });
         request.job_directory = submission.context.directory;
     }
+    check_request(request, submission, site);
+    if (request.pod) {
+        check_pod(request, submission, site);
+    }
+    request.store_variables = store_variables(site, submission.context.variables);
 
     join::Changes changes{.set = {{join::request_variable, encode(request)},
                                   {expanded_variable, edf_text(edf::preview(request.environment))}},

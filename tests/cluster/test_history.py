@@ -69,6 +69,10 @@ def test_no_secret_is_stored(cluster, stores):
     assert "hunter" not in file.read_text()
     assert again(stores, history(stores)[0]["job"], "sh", "-c", "cat /made; echo $ODD $API_KEY",
                  env={"ODD": "a", "API_KEY": "b", "OTHER": "c"}) == "made\na b\n"
+    stores.brolga("rmi", "--force", history(stores)[0]["digest"])
+    refused = cluster.run(["sbatch", "--environment=./again.toml", "--wrap=true"], check=False,
+                          env={"ODD": "a", "API_KEY": "b", "OTHER": "c"})
+    assert refused.returncode != 0 and "sha256:" in refused.stderr
 
 
 def test_saved_images_and_files_are_named_exactly(cluster, stores):

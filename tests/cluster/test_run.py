@@ -43,10 +43,12 @@ def test_mistakes_are_refused_before_the_command_runs(cluster, stores):
 
 def test_a_saved_image_has_the_changes_and_costs_no_more(cluster, stores):
     base = cluster.push(cluster.load_image("busybox").extend(
-        oci.layer({"ballast": noise(8 << 20), "old": "", "edited": "old\n"}), Env=["A=image"]))
+        oci.layer({"ballast": noise(8 << 20), "old": "", "edited": "old\n",
+                   "home": oci.directory()}), Env=["A=image"]))
     stores.brolga("pull", base)
     before = sum(file.stat().st_size for file in stores.files())
-    saved = shell(stores, base, "rm /old; echo new > /edited; echo app > ~/app; echo key > ~/.key",
+    saved = shell(stores, base, "rm /old; echo new > /edited; echo app > ~/app; echo key > ~/.key"
+                  "; mkdir /home/joe; echo 1 > /home/joe/file",
                   "--remap-root", "--save", "mine")
     assert "are not saved" in saved.stderr and "would have ended" not in saved.stderr
     assert sum(file.stat().st_size for file in stores.files()) - before < 1 << 20

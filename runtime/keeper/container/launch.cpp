@@ -17,6 +17,7 @@
 #include "guest/guest.hpp"
 #include "hooks/oci/hook_log.hpp"
 #include "join/ending.hpp"
+#include "join/save_target.hpp"
 #include "parallax/common/resources.hpp"
 #include "runtime/common/step_files.hpp"
 #include "runtime/keeper/container/root_setup.hpp"
@@ -439,9 +440,13 @@ void Launch::guard_results(const std::string& working_directory) {
                                                : std::vector<StandIn>();
     finish_mounts(stand_ins);
     if (!plan_.environment.switched_on(edf::disposable_annotation) && !plan_.is_sealed) {
-        // A save takes what is installed there.
-        if (step_.variables.contains(join::save_variable)) {
+        // A save takes what is in root's home. Slurm may cut one short, but that of a `brolga run`
+        // takes all except the user's home.
+        if (join::saves_on_this_node(step_.variables) && !input_.outlasts_step) {
             places.erase(roots_home);
+            if (step_.job == 0) {
+                places = {run_.account.home, value_or(step_.variables, "HOME", run_.account.home)};
+            }
         }
         layer_.places = std::move(places);
         settle_layer(layer_, runs_entrypoint());

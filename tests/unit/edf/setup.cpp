@@ -1,6 +1,7 @@
 #include <random>
 
 #include "base/text.hpp"
+#include "edf/setup.hpp"
 #include "tests/unit/edf/fixture.hpp"
 
 namespace brolga::edf {
@@ -21,6 +22,7 @@ TEST_CASE_METHOD(Fixture, "a file of [setup] keeps its relative path, or else it
          {"w/a.whl", "HERE/w/a.whl", "w/a.whl"},
          {".", "HERE", "."},
          {"../up/a", "HERE/../up/a", "a"},
+         {"/x/./y/a", "/x/y/a", "y/a"},
          {"~/a", "/users/ann/a", "a"},
          {"${SCRATCH}/src/", "/scratch/ann/src", "src"}}));
     const Setup::File file = launched("image = 'a'\n[setup]\nrun = 'true'\nfiles = '" + typed + "'")
@@ -28,6 +30,9 @@ TEST_CASE_METHOD(Fixture, "a file of [setup] keeps its relative path, or else it
                                  .files.at(0);
     CHECK(file.source == (source.starts_with("HERE") ? here + source.substr(4) : source));
     CHECK(file.name == name);
+    const Setup::File again =
+        read("[setup]\nrun = 'true'\nfiles = '" + to_string(file) + "'").setup.at(0).files.at(0);
+    CHECK(std::tie(again.source, again.name) == std::tie(file.source, file.name));
 }
 
 TEST_CASE_METHOD(Fixture, "a mistake in [setup] is named with its line") {
@@ -63,6 +68,16 @@ TEST_CASE_METHOD(Fixture, "no file of [setup] lands outside its working director
         });
     }
     CHECK(accepted > 150);
+}
+
+TEST_CASE_METHOD(Fixture, "a command that expects [env] or its directory gets a warning") {
+    const auto warnings = [&](const std::string& command) {
+        return text_of(
+            advise(read("image = 'a'\nenv.PREFIX = '/x'\nsetup.run = '" + command + "'")));
+    };
+    CHECK_THAT(warnings("mkdir $PREFIX"), Contains("do not get PREFIX"));
+    CHECK_THAT(warnings("pip install -e ."), Contains("editable"));
+    CHECK_THAT(warnings("PREFIX=/y; mkdir $PREFIX $PREFIXES"), !Contains("do not get"));
 }
 
 }  // namespace brolga::edf

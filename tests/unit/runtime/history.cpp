@@ -12,23 +12,25 @@ using edf::Fixture;
 
 TEST_CASE_METHOD(Fixture, "history keeps a value only if it cannot be a secret") {
     context.variables.insert({{"ODD", "hunter2"}, {"N", "8"}, {"HF_TOKEN", "123"}});
-    const auto [line, kept] =
-        GENERATE(table<std::string, std::string>({{"A = 'typed'", "typed"},
-                                                  {"A = 'x-${ODD}'", "x-${ODD}"},
-                                                  {"A = '${ODD:-d}'", "${ODD}"},
-                                                  {"A = '${N}'", "8"},
-                                                  {"A = '${HF_TOKEN}'", "${HF_TOKEN}"},
-                                                  {"A = '${SCRATCH}/c$$'", "/scratch/ann/c$$"},
-                                                  {"A = '${PATH}:/x'", "${PATH}:/x"},
-                                                  {"A = '${SLURM_PROCID}'", "${SLURM_PROCID}"},
-                                                  {"A = ''", ""},
-                                                  {"A = 'https://u:p@example.org'", "${A}"},
-                                                  {"A = 'hf_abcdef'", "${A}"},
-                                                  {"A = '--token=abc'", "${A}"},
-                                                  {"API_KEY = 'typed'", "${API_KEY}"},
-                                                  {"API_KEY = '${ODD}'", "${ODD}"},
-                                                  {"KEY_FILE = '/etc/key'", "/etc/key"},
-                                                  {"TOKENIZERS_PARALLELISM = 'false'", "false"}}));
+    const auto [line, kept] = GENERATE(table<std::string, std::string>(
+        {{"A = 'typed'", "typed"},
+         {"A = 'x-${ODD}'", "x-${ODD}"},
+         {"A = '${ODD:-d}'", "${ODD}"},
+         {"A = '${N}'", "8"},
+         {"A = '${HF_TOKEN}'", "${HF_TOKEN}"},
+         {"A = '${SCRATCH}/c$$'", "/scratch/ann/c$$"},
+         {"A = '${PATH}:/x'", "${PATH}:/x"},
+         {"A = '${SLURM_PROCID}'", "${SLURM_PROCID}"},
+         {"A = ''", ""},
+         {"A = 'https://u:p@example.org'", "${A}"},
+         {"A = 'https://example.org/T0/B0/a1b2c3d4e5f6g7h8i9'", "${A}"},
+         {"MAX_TOKENS = '4096'", "4096"},
+         {"A = 'hf_abcdef'", "${A}"},
+         {"A = '--token=abc'", "${A}"},
+         {"API_KEY = 'typed'", "${API_KEY}"},
+         {"API_KEY = '${ODD}'", "${ODD}"},
+         {"KEY_FILE = '/etc/key'", "/etc/key"},
+         {"TOKENIZERS_PARALLELISM = 'false'", "false"}}));
     edf::Environment environment = read("[env]\n" + line);
     withhold_secrets(environment, {{"PATH", "/image/bin"}});
     CHECK(environment.env.begin()->second.value == kept);

@@ -1,10 +1,11 @@
-#include "runtime/setup/builder.hpp"
+#include "runtime/setup/run_setup.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
 
 #include <csignal>
+#include <filesystem>
 
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -81,7 +82,7 @@ void run_command(const edf::Setting<std::string>& command, const Container& cont
     std::optional<int> status;
     while (!(status = shell.wait(Deadline::after(100ms)))) {
         if (parallax::interrupted) {
-            throw parallax::Cancelled();
+            throw Error("[setup] was interrupted, and nothing has been stored");
         }
         if (deadline.passed()) {
             throw edf::located(
@@ -99,9 +100,9 @@ void run_command(const edf::Setting<std::string>& command, const Container& cont
     }
 }
 
-class Builder {
+class SetupRun {
 public:
-    explicit Builder(const SetupWanted& wanted)
+    explicit SetupRun(const SetupWanted& wanted)
         : wanted_(wanted),
           request_(decode_request(wanted.request)),
           options_(image_options(edf::load_site(wanted.site_directory), wanted.variables)),
@@ -135,6 +136,7 @@ private:
         try {
             running.emplace(sealed_container(image, wanted_));
         } catch (const Error& error) {
+            parallax::throw_if_interrupted();
             throw SetupUnavailable(error.what());
         }
         const Container& container = running->container();
@@ -154,7 +156,11 @@ private:
             run_command(command, container, deadline);
         }
         return store_changes(container,
-                             {.origin = "setup:" + setup.origin.file, .key = keys_.at(index)},
+                             {.origin = "setup:" + (request_.job_directory /
+                                                    std::filesystem::path(setup.origin.file))
+                                                       .lexically_normal()
+                                                       .string(),
+                              .key = keys_.at(index)},
                              options_, {}, Homes::kept);
     }
 
@@ -172,7 +178,7 @@ SetupAnswer run_setup(const SetupWanted& wanted) {
     }
     std::signal(SIGPIPE, SIG_IGN);
     try {
-        Builder(wanted).result_of(decode_request(wanted.request).setup_digests.size());
+        SetupRun(wanted).result_of(decode_request(wanted.request).setup_digests.size());
         return {};
     } catch (const SetupUnavailable& obstacle) {
         return {obstacle.what()};
