@@ -318,7 +318,8 @@ void forget_inherited_options() {
 void submit(spank_t spank, const Settings& settings) {
     const bool is_step = spank_context() == S_CTX_LOCAL;
     GivenOptions options = take_options();
-    if (components == 0) {
+    // A component that is on the host leaves them to the next that has an image.
+    if (components == 0 || has_option(options, "container-image")) {
         spend_pyxis_variables(options, settings);
     }
     if (!options.empty() && !asks_for_host(options)) {

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from .steps import appears, finish, lines, only_job, stored
+from .steps import appears, busybox, finish, lines, only_job, stored
 
 SPACES = "for kind in ipc net uts; do readlink /proc/self/ns/$kind; done | xargs"
 LOOPBACK = "ip -o link | cut -d' ' -f2,3"
@@ -35,6 +35,13 @@ def test_variables_steer_the_steps_of_a_job_that_has_the_image(cluster, image):
                        "srun id -un; ENROOT_REMAP_ROOT=y PYXIS_CONTAINER_WORKDIR=/etc "
                        "srun sh -c 'id -u; pwd'"], env={"ENROOT_REMAP_ROOT": "y"})
     assert job.stdout == "bob\n0\n/etc\n"
+
+
+def test_variables_steer_a_later_component(cluster, image):
+    cluster.slurm_conf(SchedulerType="sched/backfill", SchedulerParameters="bf_interval=1")
+    step = cluster.run(["srun", "id", "-un", ":", image, "id", "-u"],
+                       env={"ENROOT_REMAP_ROOT": "y"})
+    assert lines(step) == ["0", "bob"]
 
 
 def test_a_users_files_for_enroot_are_named(cluster, image):
@@ -71,6 +78,14 @@ srun --container-name=c --container-unshare=uts echo ran""")
     assert first == later == attached != host == apart
     assert set(own.split()) & set(f"{host} {first}".split()) == {host.split()[0]}
     assert "LOOPBACK,UP" in loopback and "not in a separate UTS namespace" in job.output
+
+
+def test_features_work_in_private_namespaces_unless_they_need_the_network(cluster):
+    unshare = "--container-unshare=net,ipc,uts"
+    option = busybox(cluster, writable=False, annotations={"pytorch.enabled": "true"})
+    assert cluster.run(["srun", option, unshare, "sh", "-c", "echo $RANK"]).stdout == "0\n"
+    option = busybox(cluster, annotations={"ssh.enabled": "true"})
+    assert "nobody could reach the SSH server" in refusal(cluster, option, unshare)
 
 
 def test_the_flags_of_a_name(cluster, image):
@@ -129,6 +144,16 @@ def test_relative_paths_and_the_options_of_a_tmpfs(cluster, image):
         "tmpfs:/fast:size=1M+mode=750+noexec", "sh", "-c",
         "pwd; cat file; stat -c %a /fast; head -c 2000000 /dev/zero > /fast/big || echo full"])
     assert step.stdout == "/in\ncontent\n750\nfull\n"
+
+
+def test_pam_accepts_the_users_account(cluster):
+    """An image's own sshd asks it."""
+    script = """import ctypes
+pam, handle = ctypes.CDLL("libpam.so.0"), ctypes.c_void_p()
+pam.pam_start(b"other", b"bob", (ctypes.c_void_p * 2)(), ctypes.byref(handle))
+print(pam.pam_acct_mgmt(handle, 0))"""
+    debian = f"--container-image={stored(cluster, cluster.image('mpi'))}"
+    assert cluster.run(["srun", debian, "python3", "-c", script]).stdout == "0\n"
 
 
 def test_enroots_spellings_of_an_image(cluster):

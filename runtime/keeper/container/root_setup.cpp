@@ -51,8 +51,9 @@ void put_entry(int root, const std::string& file, const std::string& line) {
 void add_account(int root, const Account& account, const std::string& home) {
     const char* shell = open_in_root(root, "/bin/bash", O_PATH) ? "/bin/bash" : "/bin/sh";
     const bool fits = home.find_first_of(":\n") == std::string::npos;
+    // With "x" for the password, PAM would refuse the account for its lack of a shadow entry.
     put_entry(root, "passwd",
-              fmt::format("{0}:x:{1}:{2}:{0}:{3}:{4}", account.name, account.uid, account.gid,
+              fmt::format("{0}:*:{1}:{2}:{0}:{3}:{4}", account.name, account.uid, account.gid,
                           fits ? home : account.home, shell));
     put_entry(root, "group", fmt::format("{}:x:{}:", account.group, account.gid));
 }
