@@ -17,7 +17,7 @@ from .steps import appears, finish, stored
 @pytest.fixture
 def home(cluster):
     cluster.env.update(HOME=cluster.mkdir("home"), SCRATCH=cluster.mkdir("scratch"),
-                       EDF_IMAGESTORE="/scratch/bob/.edf_imagestore")
+                       EDF_IMAGESTORE="/scratch/bob/.edf_imagestore", BROLGA_HISTORY_DIR="none")
     return cluster.env["HOME"]
 
 
