@@ -61,7 +61,7 @@ int run_python(const std::vector<std::string>& arguments) {
     runtime::Container container = running.container();
     container.variables["PWD"] = container.working_directory =
         entrance_from_here(container, request.environment, context).directory;
-    container.variables.erase("JPY_PARENT_PID");
+    container.variables["JPY_PARENT_PID"] = std::to_string(getpid());
     std::vector<std::string> command{given.python};
     command.insert(command.end(), arguments.begin(), arguments.end());
     Process kernel = fork_process([&] {

@@ -197,6 +197,29 @@ def test_the_sites_policy_applies(cluster, shims):
         assert message in shims.refusal("pull", "other.sif", shims.busybox)
 
 
+def test_a_site_that_runs_only_its_own_images_serves_them(cluster, shims):
+    store = cluster.mkdir("site", "root")
+    cluster.site(f'images.site_stores = ["{store}"]\npolicy.require_site_images = true\n')
+    shims.brolga("pull", "--store", store, shims.busybox, user="root")
+    shims.run("pull", "image.sif", shims.busybox)
+    assert shims.run("exec", "image.sif", "echo", "hi").stdout == "hi\n"
+    assert not shims.path.exists() or not list(shims.path.rglob("*.sqsh"))
+
+
+def test_other_sources_and_a_run_script(cluster, shims):
+    image = cluster.load_image("busybox").extend(oci.layer({
+        ".singularity.d/runscript": oci.program('#!/bin/sh\necho "script $*"\n'),
+        ".singularity.d/env/90-environment.sh": ""}))
+    shims.run("pull", "layout.sif", f"oci://{image.write_layout(cluster.dir / 'layout')}")
+    shims.brolga("tag", image.digest, "mine")
+    shims.run("pull", "docker://mine")
+    for file in ("layout.sif", "mine_latest.sif"):
+        assert shims.run("run", file, "echo", "hi").stdout == "hi\n"
+    shims.run("exec", "layout.sif", "sh", "-c", "mkdir tree; cp -a /bin /.singularity.d tree")
+    cluster.run(["mksquashfs", "tree", "made.sif", "-quiet"])
+    assert shims.run("run", "made.sif", "a", "b").stdout == "script a b\n"
+
+
 def test_the_rest_of_apptainer_is_refused_by_name(shims):
     assert '"--overlay"' in shims.refusal("exec", "--overlay", "o.img", shims.busybox, "echo")
     assert '"library://"' in shims.refusal("pull", "library://alpine")
@@ -214,4 +237,12 @@ def test_a_real_engine(cluster, engine):
     type_in(cluster, directory, sections("tools.md")[engine])
     if engine == "Snakemake":
         assert len(list(directory.glob(".snakemake/slurm_logs/**/*.log"))) == 2
+        # For a script, Snakemake mounts its own modules.
+        cluster.write(directory / "script.smk", 'container: "docker://localhost:5000/mpi"\n'
+                      'rule:\n  output: "image.txt"\n  script: "s.py"\n')
+        cluster.write(directory / "s.py", "import os\nprint(os.environ['BROLGA_IMAGE'], "
+                      "file=open(snakemake.output[0], 'w'))\n")
+        cluster.run(["sh", "-c", "PATH=$PATH:$(brolga shims) snakemake --use-singularity -c1 "
+                     "-s script.smk"], cwd=directory)
+        assert (directory / "image.txt").read_text() == "localhost:5000/mpi:latest\n"
     cluster.assert_clean()

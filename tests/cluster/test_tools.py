@@ -72,9 +72,9 @@ def test_submitit(cluster):
         pytest.skip("micromamba is not installed, so there is no submitit")
     cluster.image("submitit")
     with tarfile.open(fileobj=cluster.load_image("submitit").layers[-1].blob.open()) as layer:
-        layer.extractall(cluster.dir)
+        layer.extractall(cluster.dir / "layer")
     directory = copy_examples(cluster) / "tools"
-    cluster.env["PYTHONPATH"] = cluster.dir / "opt/submitit"
+    cluster.env["PYTHONPATH"] = cluster.dir / "layer/opt/submitit"
     type_in(cluster, directory, GUIDE["submitit"])
 
     # From inside a container, with nothing about Brolga in the program.
