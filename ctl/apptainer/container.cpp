@@ -1,6 +1,6 @@
 // Apptainer's exec and run, as an environment of Brolga's.
 
-#include <fmt/core.h>
+#include <sched.h>
 
 #include <filesystem>
 
@@ -8,7 +8,7 @@
 #include "base/log.hpp"
 #include "ctl/apptainer/front_end.hpp"
 #include "ctl/apptainer/image_reference.hpp"
-#include "ctl/apptainer/isolation.hpp"
+#include "ctl/apptainer/pid_namespace.hpp"
 #include "ctl/environments/run_here.hpp"
 #include "edf/edf.hpp"
 #include "edf/template.hpp"
@@ -175,6 +175,7 @@ int run_container(const CommandLine& line) {
         edf::set_workdir(environment, line.directory.empty() ? home.target : line.directory,
                          {"--pwd"});
     }
+    request.unshared = (line.own_ipc ? CLONE_NEWIPC : 0) | (line.no_network ? CLONE_NEWNET : 0);
     if (line.gpus) {
         environment.annotations["nvidia.enabled"] = {"auto", {"--nv"}};
     }
@@ -188,7 +189,8 @@ int run_container(const CommandLine& line) {
     variables["PWD"] = entrance.directory;
     Process task = fork_process([&] {
         join::enter(entrance);
-        return execute_isolated(line, command, variables);
+        return line.own_pids ? execute_with_own_pids(command, variables)
+                             : execute(command, variables);
     });
     return finish(running, runtime::wait_in_foreground(task));
 }

@@ -11,6 +11,7 @@
 #include "edf/edf.hpp"
 #include "edf/policy.hpp"
 #include "parallax/pull/convert_to_file.hpp"
+#include "parallax/pull/in_place.hpp"
 #include "parallax/registry/http.hpp"
 #include "runtime/common/image_options.hpp"
 
@@ -56,11 +57,15 @@ std::string store_image(const std::string& source, parallax::Options options) {
         options.job_may_queue = false;
         return parallax::pin(source, options).digest;
     }
+    const parallax::SourceName name = parallax::parse_source(source);
+    if (const auto in_place = parallax::find_in_place(
+            parallax::resolve({name}, parallax::Search(options), options), options)) {
+        return in_place->digest;
+    }
     if (options.pull == parallax::PullPolicy::missing) {
         options.pull = parallax::PullPolicy::newer;
     }
     const parallax::Pulled pulled = parallax::pull(source, options);
-    const parallax::SourceName name = parallax::parse_source(source);
     const auto named = parallax::Search(options).by_name(name);
     if (name.kind == parallax::SourceName::Kind::registry && named && !named->record.given) {
         // A name of its own keeps the image from `gc` when the tag moves on.

@@ -78,7 +78,7 @@ def test_variables_and_binds(cluster, shims):
     script = ('echo "$HOST|$A|${EMPTY-unset}|$SLURM_X|$SINGULARITYENV_A|$PATH"; '
               "cat /in/file; touch /in/x || echo ro")
     rest = f"|$(a) b||mine||/first:{oci.DEFAULT_PATH.removeprefix('PATH=')}\ndata\nro\n"
-    assert shims.shell([], script, env=variables) == "host" + rest
+    assert shims.shell(["--network=none"], script, env=variables) == "host" + rest
     assert shims.shell(["--cleanenv", "--nv"], script, env=variables) == rest
 
 

@@ -68,6 +68,13 @@ def test_an_image_runs_in_place_with_its_own_settings(stores, parallax):
     assert snapshot(parallax.path) == before and not stores.path.exists()
 
 
+def test_a_workflow_engines_pull_copies_nothing(stores, parallax):
+    apptainer = stores.brolga("shims").stdout.strip() + "/apptainer"
+    stores.cluster.run([apptainer, "pull", "app.sif", f"docker://{APP}"])
+    assert stores.cluster.run([apptainer, "exec", "app.sif", "cat", "/says"]).stdout == "app"
+    assert not stores.path.exists()
+
+
 def test_names_mean_what_they_mean_to_podman(stores, parallax):
     app, built, local = parallax.records()
     storage = stores.cluster.mkdir("empty", "alice")

@@ -86,33 +86,32 @@ print(*executor.submit(lambda: os.path.exists("/opt/submitit")).results())""")
     assert job.output.endswith("True True\n"), job.output
 
 
-@pytest.mark.parametrize("debugger, arguments, sign", [
-    ("strace", ["-e", "trace=read"], "read(0"),
-    pytest.param("gdb", ["-batch", "-ex", "backtrace", "-ex", "info proc exe"],
-                 "exe = '/only-here'", marks=pytest.mark.slow)])
-def test_a_debugger_attaches(cluster, debugger, arguments, sign):
-    if not shutil.which(debugger):
-        pytest.skip(f"Debian's {debugger} is not installed")
+def debug(cluster, debugger, *arguments):
+    """A task that reads its input, and a debugger that is attaching to it."""
     edf = cluster.edf(image=cluster.image("mpi"), mounts=hosts_program(cluster, debugger))
     step = cluster.start(["srun", "-wnode2", f"--environment={edf}", "sh", "-c",
-                          "cp /bin/cat /only-here; echo $$; exec /only-here"])
+                          "cp /bin/dash /only-here; exec /only-here -c 'echo $$; read a; echo $a'"])
     pid = step.stdout.readline().strip()
-    attached = cluster.start(["brolga", "attach", only_job(cluster), "--node", "node2", "--",
-                              debugger, *arguments, "-p", pid])
-    if debugger == "gdb":
-        attached.wait(60)
-    else:
-        assert "attached" in attached.stderr.readline()
-    # Its container, and with it the debugger, lasts as long as the task.
-    step.stdin.write("still running\n")
-    step.stdin.flush()
-    assert step.stdout.readline() == "still running\n"
-    if debugger == "gdb":
-        shown = attached.stdout.read()
-        assert re.search(r"#0 .*read", shown) and sign in shown, shown + attached.stderr.read()
-    else:
-        assert sign in attached.stderr.readline()
-    assert finish(step)[0] == 0
+    return step, cluster.start(["brolga", "attach", only_job(cluster), "--node", "node2", "--",
+                                debugger, *arguments, "-p", pid])
+
+
+def test_strace_attaches(cluster):
+    step, strace = debug(cluster, "strace", "-o", "trace")
+    assert "attached" in strace.stderr.readline()
+    assert step.communicate("traced\n", 30)[0] == "traced\n"
+    finish(strace)
+    assert 'write(1, "traced' in (cluster.dir / "trace").read_text()
+
+
+@pytest.mark.slow
+def test_gdb_attaches(cluster):
+    if not shutil.which("gdb"):
+        pytest.skip("Debian's gdb is not installed")
+    step, gdb = debug(cluster, "gdb", "-batch", "-ex", "backtrace", "-ex", "info proc exe")
+    _, shown, errors = finish(gdb)
+    assert re.search(r"#0 .*read", shown) and "exe = '/only-here'" in shown, shown + errors
+    assert step.communicate("still running\n", 30)[0] == "still running\n"
 
 
 STUB_KERNEL = """#!/bin/sh

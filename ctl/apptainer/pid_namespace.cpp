@@ -1,11 +1,8 @@
-#include "ctl/apptainer/isolation.hpp"
+#include "ctl/apptainer/pid_namespace.hpp"
 
-#include <net/if.h>
 #include <sched.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
 
 #include <csignal>
 
@@ -16,21 +13,6 @@
 namespace brolga::ctl::apptainer {
 
 namespace {
-
-void make_namespaces(int kinds, const std::string& option) {
-    if (unshare(kinds) != 0) {
-        throw SystemError("cannot make the namespace for " + option, errno,
-                          "the site may have set its limit in /proc/sys/user to 0");
-    }
-}
-
-void bring_up_loopback() {
-    const Fd control(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    ifreq request{.ifr_ifrn = {.ifrn_name = "lo"}, .ifr_ifru = {.ifru_flags = IFF_UP}};
-    if (ioctl(control.get(), SIOCSIFFLAGS, &request) != 0) {
-        throw SystemError("cannot bring up the loopback interface for --net");
-    }
-}
 
 bool mount_proc() {
     return mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr) == 0;
@@ -56,18 +38,7 @@ int be_init() {
 
 }  // namespace
 
-int execute_isolated(const CommandLine& line, const std::vector<std::string>& command,
-                     const Variables& variables) {
-    if (line.own_ipc) {
-        make_namespaces(CLONE_NEWIPC, "--ipc");
-    }
-    if (line.no_network) {
-        make_namespaces(CLONE_NEWNET, "--net");
-        bring_up_loopback();
-    }
-    if (!line.own_pids) {
-        return execute(command, variables);
-    }
+int execute_with_own_pids(const std::vector<std::string>& command, const Variables& variables) {
     if (!can_have_own_pids()) {
         // Engines ask for it so that no process outlives the task, and none does.
         log::warn("this node does not allow --pid, so the command can see the host's processes");
@@ -75,7 +46,9 @@ int execute_isolated(const CommandLine& line, const std::vector<std::string>& co
     }
     // This process holds the container's lifeline too.
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    make_namespaces(CLONE_NEWPID | CLONE_NEWNS, "--pid");
+    if (unshare(CLONE_NEWPID | CLONE_NEWNS) != 0) {
+        throw SystemError("cannot make the namespaces for --pid");
+    }
     const Process init = fork_process(be_init);
     Process task = fork_process([&] {
         if (!mount_proc()) {
