@@ -1,14 +1,16 @@
 """Uses the kernel that is named as a notebook's server would, and prints what each cell gives."""
 
 import sys
+from importlib import import_module
+from typing import Any
 
-from jupyter_client.manager import start_new_kernel  # type: ignore
-
-manager, client = start_new_kernel(kernel_name=sys.argv[1], startup_timeout=120)
+# By name, so that the type checker says the same whether or not it is installed.
+jupyter = import_module("jupyter_client.manager")
+manager, client = jupyter.start_new_kernel(kernel_name=sys.argv[1], startup_timeout=120)
 
 
 def cell(code: str) -> None:
-    def show(message: dict) -> None:  # type: ignore[type-arg]
+    def show(message: dict[str, Any]) -> None:
         text = message["content"].get("text", "")
         if text.startswith("sleeping"):
             manager.interrupt_kernel()
