@@ -106,7 +106,7 @@ int pull(const CommandLine& line) {
     }
     if (options.import_store.empty() && options.admission == parallax::Admission::any) {
         edf::enforce_image(output, site);
-        parallax::convert_to_file(source, output, options);
+        parallax::convert_to_file(source, output, options, options.conversion);
     } else {
         write_reference(output, {source, store_image(source, options),
                                  runtime::store_variables(site, context.variables)});

@@ -57,7 +57,7 @@ int run() {
     check_output_name(given.output);
     parallax::Options options = store_options({});
     options.platform = given.platform;
-    parallax::ConvertSettings& settings = options.conversion;
+    parallax::ConvertSettings settings = options.conversion;
     // Not the stores' compressor: a file travels, and not every kernel can mount LZ4.
     settings.compressor =
         parallax::parse_compressor(given.compressor.empty() ? "zstd" : given.compressor);
@@ -76,7 +76,7 @@ int run() {
         }
     }
     const parallax::ConvertResult result =
-        parallax::convert_to_file(given.source, given.output, options);
+        parallax::convert_to_file(given.source, given.output, options, settings);
     log::info(fmt::format("wrote {}: {}, {} files", given.output, human_size(result.image_bytes),
                           result.files));
     return 0;

@@ -13,7 +13,9 @@
 #include "parallax/image_file/image_file.hpp"
 #include "parallax/oci/reference.hpp"
 #include "parallax/store/evidence.hpp"
+#include "parallax/store/key_names.hpp"
 #include "parallax/upkeep/listing.hpp"
+#include "parallax/upkeep/old_files.hpp"
 
 // "images" and "inspect", which describe an image with the same fields.
 namespace brolga::ctl {
@@ -99,6 +101,10 @@ std::string shown_digest(const std::string& digest) {
     return given.digests ? digest : parallax::short_digest(digest);
 }
 
+std::string shown_name(const std::string& name) {
+    return given.digests ? name : parallax::short_name(name);
+}
+
 void add_config(Json& object, const parallax::ImageConfig& config) {
     object["env"] = config.env;
     object["entrypoint"] = config.entrypoint;
@@ -140,10 +146,15 @@ int list() {
                     ? "running"
                     : parallax::human_duration(now - image.last_use()) + " ago";
             for (size_t index = 0; index < std::max<size_t>(image.names.size(), 1); ++index) {
-                rows.push_back({image.names.empty() ? "<none>" : image.names[index].name,
-                                shown_digest(image.digest), image.platform, human_size(image.size),
-                                used, store.directory(), note_on(image)});
+                rows.push_back(
+                    {image.names.empty() ? "<none>" : shown_name(image.names[index].name),
+                     shown_digest(image.digest), image.platform, human_size(image.size), used,
+                     store.directory(), note_on(image)});
             }
+        }
+        for (const parallax::OldFile& file : parallax::old_files(store, listing)) {
+            rows.push_back({"<none>", shown_digest(file.digest), "-", human_size(file.size), "-",
+                            store.directory(), describe(file)});
         }
         for (const parallax::NameRecord& name : listing.loose_names) {
             if (name.given) {

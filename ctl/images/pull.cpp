@@ -7,6 +7,7 @@
 #include "ctl/sarusctl/migrate.hpp"
 #include "ctl/sarusctl/stored_images.hpp"
 #include "ctl/stores.hpp"
+#include "parallax/pull/copy.hpp"
 
 namespace brolga::ctl {
 
@@ -30,7 +31,8 @@ void explain_name(const std::string& name, bool just_given, const parallax::Pull
                   const parallax::Options& options) {
     const parallax::SourceName source = parallax::parse_source(name);
     const auto first = parallax::Search(options).by_name(source);
-    if (first && first->record.given && !just_given && source.reference.digest.empty()) {
+    if (first && first->record.given && !just_given && source.reference.digest.empty() &&
+        first->record.origin != first->record.digest) {
         log::info(
             fmt::format("{0} is a given name, so it stays at one digest; to move it: brolga pull "
                         "--name {0} {1}",
@@ -47,17 +49,19 @@ void explain_name(const std::string& name, bool just_given, const parallax::Pull
 void pull_one(const std::string& text, const std::string& usual_name,
               const parallax::Options& options) {
     const parallax::SourceName source = parallax::parse_source(text);
-    const parallax::Pulled pulled =
-        parallax::pull(text, options,
-                       {.repair = given.force,
-                        .ignore_given = !given.name.empty() &&
-                                        parallax::checked_given_name(given.name) == source.str()});
+    const parallax::PullMode mode{
+        .repair = given.force,
+        .ignore_given =
+            !given.name.empty() && parallax::checked_given_name(given.name) == source.str()};
+    const auto copied = parallax::copy_from_other_store(text, options, mode);
+    const parallax::Pulled pulled = copied ? *copied : parallax::pull(text, options, mode);
     // What was built as "app" should run as "app".
     const bool keeps_its_name = source.kind == Kind::podman &&
                                 source.location.find('@') == std::string::npos &&
                                 !source.location.starts_with("sha256:");
     std::string name = given.name.empty() ? usual_name : given.name;
     name = name.empty() && keeps_its_name ? source.location : name;
+    name = name.empty() && copied && !copied->name.starts_with("sha256:") ? copied->name : name;
     if (!name.empty()) {
         name = parallax::give_name(parallax::Store::create(options.import_store, options), name,
                                    pulled.digest, pulled.origin, options);
@@ -118,9 +122,11 @@ const Registration pull_registration({
     .examples =
         {"brolga pull ubuntu:24.04",
          "brolga pull --store /shared/images --name pytorch nvcr.io/nvidia/pytorch:25.01-py3",
+         "brolga pull --store /project/images --share=all my-saved-image",
          "brolga pull --platform linux/amd64 --platform linux/arm64 ghcr.io/team/app:1.2"},
     .arguments = arguments("A registry's image, oci:DIR, oci-archive:FILE, docker-archive:FILE, "
-                           "containers-storage:NAME, or a .sqsh or .sif file"),
+                           "containers-storage:NAME, a .sqsh or .sif file, or with --store an "
+                           "image in your other stores"),
     .run = [] { return interruptibly([] { return run(false); }); },
 });
 

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <utility>
 
@@ -14,9 +15,11 @@
 #include "parallax/common/quantity.hpp"
 #include "parallax/import/open_source.hpp"
 #include "parallax/import/source_image.hpp"
-#include "parallax/pull/import.hpp"
+#include "parallax/pull/obtain.hpp"
 #include "parallax/pull/pull.hpp"
 #include "parallax/pull/sync_list.hpp"
+#include "parallax/store/key_names.hpp"
+#include "parallax/upkeep/old_files.hpp"
 #include "parallax/upkeep/removal.hpp"
 #include "parallax/upkeep/scrub.hpp"
 #include "runtime/common/pod_logs.hpp"
@@ -65,6 +68,7 @@ void report(const std::vector<Removal>& removals) {
             continue;
         }
         std::vector<std::string> names = removal.names;
+        std::ranges::transform(names, names.begin(), parallax::short_name);
         if (!removal.history.empty()) {
             names.push_back(removal.history);
         }
@@ -166,6 +170,28 @@ int scrub_and_sweep(Remover& remover, const parallax::Store& store,
     return status;
 }
 
+/// Says which old files stay after these removals, and gives their size.
+uint64_t report_old_files(const parallax::Store& store, const std::vector<Removal>& removals) {
+    const parallax::Listing listing = parallax::list_store(store);
+    uint64_t size = 0;
+    for (parallax::OldFile& file : parallax::old_files(store, listing)) {
+        std::erase_if(file.dependants, [&](const parallax::ListedImage* image) {
+            return std::ranges::any_of(removals, [&](const Removal& removal) {
+                return removal.digest == image->digest && removal.kept_because.empty();
+            });
+        });
+        const bool is_base = !file.dependants.empty();
+        if (is_base || !given.dry_run) {
+            log::info(
+                fmt::format("{} has {} in {}{}", parallax::short_digest(file.digest),
+                            human_size(file.size), describe(file),
+                            is_base ? "; \"brolga pull --force NAME\" moves an image off it" : ""));
+            size += file.size;
+        }
+    }
+    return size;
+}
+
 int collect_garbage() {
     const parallax::Options options = store_options(given.store);
     const parallax::RemovalRules chosen_rules = rules();
@@ -186,6 +212,7 @@ int collect_garbage() {
         for (const parallax::ListedImage& image : remover.listing().images) {
             left += image.size;
         }
+        left += report_old_files(*store, removals);
     }
     if (given.store.empty()) {
         constexpr std::chrono::days log_age(30);

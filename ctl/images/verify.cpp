@@ -8,6 +8,7 @@
 #include "parallax/common/files.hpp"
 #include "parallax/common/sha256.hpp"
 #include "parallax/oci/reference.hpp"
+#include "parallax/store/key_names.hpp"
 #include "parallax/upkeep/listing.hpp"
 
 #include "parallax/upkeep/verify.hpp"
@@ -74,7 +75,8 @@ int run() {
     std::set<std::string> intact;
     const auto check = [&](const parallax::Store& store, const parallax::ListedImage& image) {
         const std::string problem = parallax::verify_image(store, image.digest, intact);
-        const std::string name = image.names.empty() ? "<none>" : image.names[0].name;
+        const std::string name =
+            image.names.empty() ? "<none>" : parallax::short_name(image.names[0].name);
         damaged += problem.empty() ? 0 : 1;
         objects.push_back({{"digest", image.digest},
                            {"store", store.directory()},

@@ -12,14 +12,11 @@
 #include "parallax/import/admission.hpp"
 #include "parallax/import/open_source.hpp"
 #include "parallax/store/given_names.hpp"
+#include "parallax/store/key_names.hpp"
 
 namespace brolga::parallax {
 
 namespace {
-
-std::string name_for_key(const std::string& key) {
-    return "derived:" + digest_hex("sha256:" + key);
-}
 
 /// Nothing for a file that is in no store.
 std::optional<StoredImage> stored_form(const Image& image, const Options& options) {

@@ -1,10 +1,13 @@
 #include "parallax/derive/deriver.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <sqfs/super.h>
 
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "parallax/common/file_io.hpp"
 #include "parallax/convert/convert.hpp"
 #include "parallax/derive/outline.hpp"
 #include "parallax/derive/own_layers.hpp"
@@ -73,7 +76,7 @@ private:
     Options options_;
 };
 
-/// An imported image again, in one file.
+/// An image again, in one file.
 class FlatCopy final : public NewImage {
 public:
     FlatCopy(const StoredImage& image, const ConvertSettings& settings)
@@ -81,10 +84,18 @@ public:
 
     const std::string& name() const override { return image_.record.origin; }
     const std::string& digest() const override { return image_.record.digest; }
-    ImageRecord record() override { return image_.record; }
+    ImageRecord record() override {
+        ImageRecord record = image_.record;
+        if (record.is_derived) {
+            // Its layers can no longer be told apart, and no source has them.
+            record.is_derived = false;
+            record.origin.clear();
+        }
+        return record;
+    }
 
     ConvertResult write(Generation& generation, const Search* /*search*/) override {
-        log::info("making a flat copy of " + short_digest(digest()) + " for images to rest on");
+        log::info("making a flat copy of " + short_digest(digest()));
         // A new checksum would hide the damage for good.
         if (const std::string damage = damage_in(image_); !damage.empty()) {
             throw Error(damage, "repair it with \"brolga pull --force NAME\"");
@@ -97,6 +108,13 @@ private:
     const StoredImage& image_;
     const ConvertSettings& settings_;
 };
+
+bool has_usual_block_size(const std::string& path) {
+    sqfs_super_t super{};
+    read_up_to(open_file(path, O_RDONLY).get(), 0, reinterpret_cast<char*>(&super), sizeof(super),
+               path);
+    return le32toh(super.block_size) == ConvertSettings().block_size;
+}
 
 std::optional<StoredImage> whole_image(const Store& store, const std::string& digest) {
     const auto record = store.image(digest);
@@ -187,11 +205,20 @@ std::optional<UsedImage> Deriver::base_of(const StoredImage& image, bool distrus
     return derived ? repair(*derived, distrust) : import_again(base, is_damaged);
 }
 
+bool Deriver::can_rest_on(const StoredImage& image) const {
+    return can_be_base(image, store_, options_) && has_usual_block_size(image.path()) &&
+           (!is_copying_ || image.store.is(store_) ||
+            options_.is_site_store(image.store.directory()));
+}
+
 UsedImage Deriver::flatten(const StoredImage& image) {
     FlatCopy copy(image, options_.conversion);
     return store_once(copy, true, [&] {
         const auto ours = whole_image(store_, copy.digest());
-        return ours && can_be_base(*ours, store_, options_) ? ours : std::nullopt;
+        return ours && can_rest_on(*ours) &&
+                       (!image.record.is_derived || ours->record.bases.empty())
+                   ? ours
+                   : std::nullopt;
     });
 }
 
@@ -199,12 +226,12 @@ UsedImage Deriver::add_layers(std::optional<UsedImage> base, std::vector<Layer> 
                               const Describe& describe, bool supersede) {
     const auto new_layers = static_cast<long>(layers.size());
     std::vector<UsedImage> absorbed;
-    while (base && base->image.record.is_derived && !can_be_base(base->image, store_, options_)) {
+    while (base && base->image.record.is_derived && !can_rest_on(base->image)) {
         const std::vector<Layer> lower = layers_in_own_file(base->image);
         layers.insert(layers.begin(), lower.begin(), lower.end());
         base = base_of(absorbed.emplace_back(*base).image, false);
     }
-    if (base && !can_be_base(base->image, store_, options_)) {
+    if (base && !can_rest_on(base->image)) {
         base = flatten(base->image);
     }
     Encoder outlines;
@@ -231,6 +258,29 @@ UsedImage Deriver::repair(const StoredImage& image, bool distrust) {
     return add_layers(
         base_of(image, distrust), layers_in_own_file(image),
         [&](const std::vector<Descriptor>&) { return image.record; }, distrust);
+}
+
+UsedImage Deriver::copy(const StoredImage& image, bool supersede) {
+    is_copying_ = true;
+    const auto ours = supersede ? std::nullopt : whole_image(store_, image.record.digest);
+    if (const auto use = ours ? ImageUse::begin(*ours, options_) : nullptr; ours && use) {
+        return {*ours, use};
+    }
+    if (image.record.is_derived &&
+        (image.record.bases.empty() || !wants_flat_images(store_, options_))) {
+        return repair(image, supersede);
+    }
+    const auto use =
+        whole_image(image.store, image.record.digest) ? ImageUse::begin(image, options_) : nullptr;
+    if (!use && !image.record.is_derived) {
+        throw Error(short_digest(image.record.digest) + " is being removed", "pull it again");
+    }
+    const UsedImage whole = use ? UsedImage{image, use} : repair(image, false);
+    if (supersede) {
+        FlatCopy fresh(whole.image, options_.conversion);
+        return store_once(fresh, true, [] { return std::nullopt; });
+    }
+    return flatten(whole.image);
 }
 
 }  // namespace brolga::parallax

@@ -32,6 +32,10 @@ public:
     /// `distrust`, it does so even if all its files are there, and replaces damaged bases too.
     UsedImage repair(const StoredImage& image, bool distrust);
 
+    /// Stores an image of another store, with its digest. From then on, this deriver's images rest
+    /// on no other store but a site's. With `supersede`, it replaces an earlier copy.
+    UsedImage copy(const StoredImage& image, bool supersede);
+
     /// Imports a source, under no name, unless a store has its image.
     UsedImage import_base(Source& source, bool supersede = false);
 
@@ -41,11 +45,13 @@ private:
     /// The image on which this one rests.
     std::optional<UsedImage> base_of(const StoredImage& image, bool distrust);
     UsedImage import_again(const BaseRecord& base, bool supersede);
+    bool can_rest_on(const StoredImage& image) const;
     UsedImage flatten(const StoredImage& image);
 
     const Store store_;
     Search& search_;
     const Options& options_;
+    bool is_copying_ = false;
 };
 
 }  // namespace brolga::parallax

@@ -27,7 +27,8 @@ std::unique_ptr<Source> open_source(const SourceName& name, const std::string& p
     }
     if (name.kind == Kind::digest) {
         throw ImageNotFound("no store has the image " + name.location,
-                            "put the repository before it, as REGISTRY/NAME@sha256:...");
+                            "put the repository before it, as REGISTRY/NAME@sha256:...; if it was "
+                            "built or saved, make it again");
     }
     return open_local_source(name, pinned_digest, options,
                              name.kind == Kind::podman ? directory_for_copy(options) : "");

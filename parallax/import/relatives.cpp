@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/log.hpp"
 #include "parallax/common/files.hpp"
@@ -41,6 +42,14 @@ std::vector<std::string> enlisted_digests(const Store& store, const std::string&
 }
 
 }  // namespace
+
+bool wants_flat_images(const Store& store, const Options& options) {
+    return std::ranges::any_of(options.store_kinds, [&](const auto& each) {
+        std::error_code ignored;
+        return each.second == StoreKind::site &&
+               std::filesystem::equivalent(each.first, store.directory(), ignored);
+    });
+}
 
 Relatives::Relatives(const StoredImage& image, const Search& search, const Options& options)
     : image_(image),
@@ -88,6 +97,9 @@ void Relatives::consider(const Store& store, const std::string& digest) {
 }
 
 std::optional<StoredImage> Relatives::best_base() const {
+    if (wants_flat_images(image_.store, options_)) {
+        return std::nullopt;
+    }
     const Candidate* best = nullptr;
     for (const Candidate& each : candidates_) {
         const ImageRecord& record = each.image.record;

@@ -13,8 +13,27 @@
 #include "parallax/import/enforce.hpp"
 #include "parallax/registry/settings.hpp"
 #include "parallax/sarus/sarus_store.hpp"
+#include "parallax/store/key_names.hpp"
 
 namespace brolga::parallax {
+
+namespace {
+
+/// No registry is asked: its image of that name would be a stranger's.
+std::string digest_for_key_name(const std::string& word, const Search& search) {
+    for (const Store& store : search.stores()) {
+        for (const NameRecord& name : store.names()) {
+            if (name.name.starts_with(word) &&
+                (search.derived(name.digest) || search.by_digest(name.digest))) {
+                return name.digest;
+            }
+        }
+    }
+    throw ImageNotFound("no store has the files of " + short_name(word),
+                        "it was made by an EDF's [setup]; use that EDF to set it up again");
+}
+
+}  // namespace
 
 bool is_taken_on_trust(const std::string& name, const Options& options) {
     const SourceName source = parse_source(name);
@@ -77,6 +96,10 @@ SourceName Search::interpret(const std::string& text, const std::string& pinned_
     constexpr size_t fewest_digits = 6;
     // So many are no word: a registry's image of that name would be a stranger's.
     constexpr size_t digits_shown = 12;
+    if (is_key_name(text)) {
+        return parse_source(pinned_digest.empty() ? digest_for_key_name(text, *this)
+                                                  : pinned_digest);
+    }
     SourceName source = parse_source(text);
     const std::string digits = text.substr(text.starts_with(prefix) ? prefix.size() : 0);
     if (source.kind != SourceName::Kind::registry || digits.size() < fewest_digits ||

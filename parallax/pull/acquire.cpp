@@ -9,8 +9,8 @@
 #include "parallax/import/admission.hpp"
 #include "parallax/import/enforce.hpp"
 #include "parallax/import/source_image.hpp"
-#include "parallax/pull/import.hpp"
 #include "parallax/pull/in_place.hpp"
+#include "parallax/pull/obtain.hpp"
 #include "parallax/store/wide_step.hpp"
 
 namespace brolga::parallax {

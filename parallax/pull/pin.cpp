@@ -8,8 +8,8 @@
 #include "parallax/image_file/image_file.hpp"
 #include "parallax/import/admission.hpp"
 #include "parallax/import/enforce.hpp"
-#include "parallax/pull/import.hpp"
 #include "parallax/pull/in_place.hpp"
+#include "parallax/pull/obtain.hpp"
 
 namespace brolga::parallax {
 

@@ -82,4 +82,13 @@ Pulled pull(const std::string& source, const Options& options, PullMode mode) {
     return pulled;
 }
 
+std::optional<Pulled> repair_if_needed(const std::string& source, const Options& options) {
+    const Search search(options);
+    const Resolution found = resolve({search.interpret(source, "")}, search, options);
+    if (found.stored || found.digest.empty() || !search.derived(found.digest)) {
+        return std::nullopt;
+    }
+    return pull(source, options);
+}
+
 }  // namespace brolga::parallax

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "parallax/import/search.hpp"
-#include "parallax/pull/import.hpp"
+#include "parallax/pull/obtain.hpp"
 #include "parallax/store/given_names.hpp"
 #include "parallax/store/marks.hpp"
 
@@ -22,5 +22,8 @@ struct PullMode {
 /// Like `acquire`, but a file is rewritten into the store, and a store that cannot be written is
 /// an error.
 Pulled pull(const std::string& source, const Options& options, PullMode mode = {});
+
+/// Repairs the derived image that `source` means, if it has lost a base. Nothing for any other.
+std::optional<Pulled> repair_if_needed(const std::string& source, const Options& options);
 
 }  // namespace brolga::parallax

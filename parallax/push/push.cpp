@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "parallax/image_file/image_file.hpp"
 #include "parallax/pull/in_place.hpp"
+#include "parallax/pull/pull.hpp"
 #include "parallax/push/layout.hpp"
 #include "parallax/registry/repository_writer.hpp"
 #include "parallax/store/image_use.hpp"
@@ -65,6 +66,7 @@ Pushed push(const std::string& image, Destination destination, const Options& op
     if (destination.kind != SourceName::Kind::registry) {
         check_local_destination(destination, replace);
     }
+    const auto repaired = repair_if_needed(image, options);
     const Search search(options);
     const SourceName name = search.interpret(image, "");
     if (name.kind == SourceName::Kind::file) {
@@ -78,6 +80,7 @@ Pushed push(const std::string& image, Destination destination, const Options& op
         found.stored || !found.named || !found.digest.empty() ? found.stored : found.named->image;
     const auto use = stored ? ImageUse::begin(*stored, options) : nullptr;
     if (!use) {
+        refuse_lost_image(found);
         throw ImageNotFound(
             fmt::format("no store has {} for {}", quote(image), search.platform().str()),
             "see \"brolga images\", or import it first with \"brolga pull\"");

@@ -11,6 +11,7 @@
 #include "parallax/common/files.hpp"
 #include "parallax/registry/settings.hpp"
 #include "parallax/store/given_names.hpp"
+#include "parallax/store/key_names.hpp"
 
 namespace brolga::parallax {
 
@@ -19,8 +20,9 @@ namespace {
 Selection select_name(const Listing& listing, const std::string& name) {
     Selection chosen;
     const auto find_in = [&](const std::vector<NameRecord>& names) {
-        const auto found = std::find_if(names.begin(), names.end(),
-                                        [&](const NameRecord& each) { return each.name == name; });
+        const auto found = std::find_if(names.begin(), names.end(), [&](const NameRecord& each) {
+            return is_key_name(name) ? each.name.starts_with(name) : each.name == name;
+        });
         if (found != names.end()) {
             chosen.names = {*found};
         }

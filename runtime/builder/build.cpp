@@ -15,6 +15,7 @@
 #include "parallax/pull/pull.hpp"
 #include "parallax/store/given_names.hpp"
 #include "runtime/builder/containerfile.hpp"
+#include "runtime/builder/instructions.hpp"
 #include "runtime/builder/isolation.hpp"
 #include "runtime/builder/storing.hpp"
 
@@ -110,6 +111,7 @@ struct Recipe {
     std::string file;
     /// It names placeholders where the file names images.
     std::string text;
+    std::string original;
     std::vector<Placeholder> bases;
 };
 
@@ -136,6 +138,7 @@ Recipe prepare_recipe(const Build& build, const edf::Site& site) {
         }
     }
     recipe.text = replace_images(text, mentions, names);
+    recipe.original = text;
     return recipe;
 }
 
@@ -151,6 +154,20 @@ std::string write_containerfile(const Recipe& recipe, const std::string& scratch
         }
     }
     return copy;
+}
+
+/// An old Podman takes the lines of a here-document for instructions, and does not say so.
+std::string hint_for_failure(const Recipe& recipe) {
+    std::string hint = "its own message is above";
+    for (const Instruction& instruction : split_instructions(recipe.original).list) {
+        if (instruction.has_here_document) {
+            return fmt::format(
+                "{}; line {} has a here-document, which older releases of Podman cannot read: "
+                "join its commands with &&, or COPY a file",
+                hint, instruction.line);
+        }
+    }
+    return hint;
 }
 
 /// Leaves the image's id in the file "id" of `scratch`.
@@ -183,7 +200,7 @@ void run_podman(const BuildPodman& podman, const Build& build, const Recipe& rec
     if (const int status = podman.show(arguments); status != 0) {
         throw Error(
             fmt::format("Podman could not build {} (status {})", quote(recipe.file), status),
-            "its own message is above");
+            hint_for_failure(recipe));
     }
     timer.finished("building");
 }

@@ -196,7 +196,9 @@ Instructions split_instructions(std::string_view text) {
         if (!words.empty()) {
             result.list.push_back(
                 {upper_case(words[0].text), {words.begin() + 1, words.end()}, first_line});
-            index = skip_here_documents(result.list.back(), lines, index);
+            const size_t last = skip_here_documents(result.list.back(), lines, index);
+            result.list.back().has_here_document = last != index;
+            index = last;
         }
     }
     return result;

@@ -23,6 +23,7 @@ struct Instruction {
     std::string keyword;
     std::vector<InstructionWord> words;
     int line = 0;
+    bool has_here_document = false;
 };
 
 struct Instructions {

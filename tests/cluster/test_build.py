@@ -336,3 +336,8 @@ def test_mistakes_are_found_before_the_build(cluster, stores, builder, busybox):
     assert "is not a directory" in stores.refused(*elsewhere, "absent")
     message = builder.refused(f"{busybox}RUN echo ran\nCOPY --from={REGISTRY}/absent / /\n")
     assert "app/Containerfile:3: " in message and "STEP" not in message
+
+
+def test_a_failure_points_to_a_here_document(builder, busybox):
+    assert "line 2 has a here-document" in builder.refused(busybox + "RUN <<EOF\nfalse\nEOF\n")
+    assert "here-document" not in builder.refused(busybox + "RUN exit $((1 <<2))\n")

@@ -100,7 +100,9 @@ def test_a_site_image_needs_no_fuse_and_is_writable(site, user):
 def test_a_thin_image_is_left_to_fuse(site):
     cluster = site.cluster
     thin = cluster.push(cluster.load_image("busybox").extend(oci.layer({"says": "thin"})))
-    site.stores.brolga("pull", "--store", site.path, thin, user="root")
+    # A pull makes a thin image only in a store that it does not know as the site's.
+    site.stores.brolga("pull", "--store", site.path, thin, user="root",
+                       env={"BROLGA_CONFIG_DIR": cluster.mkdir("no-site")})
     site.edf = cluster.edf(image=thin, annotations={"com.sarus.perfmon": "true"})
     step = site.run("cat /says")
     assert step.stdout == "thin" and "kernel mount" not in step.stderr

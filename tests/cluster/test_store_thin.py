@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import lzma
 import os
 import random
 import shutil
@@ -296,6 +297,142 @@ def test_a_repair_that_is_killed_anywhere_loses_nothing(stores, stride):
         assert flat_says(stores, "app") == "mine"
         stores.brolga("verify")
     assert step > 30
+
+
+def runs(stores, image="app", **how):
+    return stores.brolga("run", "--image", image, "--", "cat", "/says", **how).stdout
+
+
+def test_a_repair_by_convert_keeps_to_the_stores_settings(stores):
+    saved_on_a_purged_base(stores)
+    out = stores.home / "out.sqsh"
+    stores.brolga("convert", "--block-size=64", "--compressor=xz", "app", out)
+    base = Path(stores.inspect("app")["bases"][0]["path"])
+    # The superblock's block size and compressor, of which 4 is xz and 5 is LZ4.
+    assert [(int.from_bytes(head[12:16], "little"), head[20])
+            for head in (out.read_bytes(), base.read_bytes())] == [(65536, 4), (131072, 5)]
+    assert runs(stores) == "mine"
+
+
+def test_a_repair_rewrites_a_base_that_has_another_block_size(stores):
+    name = stores.cluster.image("busybox")
+    stores.brolga("run", "--image", name, "--save", "app", "--", "sh", "-c", "printf mine >/says")
+    base = Path(stores.inspect(name)["path"])
+    odd = base.with_name("0" * 16 + ".sqsh")
+    stores.brolga("convert", "--block-size=64", stores.inspect(name)["digest"], odd)
+    # An xz stream has the CRC-64 of its data just before its index and its 12-byte footer.
+    packed = lzma.compress(odd.read_bytes(), check=lzma.CHECK_CRC64, preset=0)
+    end = -12 - 4 * (int.from_bytes(packed[-8:-4], "little") + 1)
+    record = base.with_name("image.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {
+        "generation": odd.stem, "size": odd.stat().st_size,
+        "checksum": "crc64:" + packed[end - 8:end][::-1].hex()}))
+    base.unlink()
+    assert runs(stores) == "mine"
+    stores.brolga("verify")
+
+
+def test_push_repairs_a_purged_base(stores):
+    digest = saved_on_a_purged_base(stores)
+    assert stores.brolga("push", "app", f"oci-archive:{stores.home}/a.tar").stdout == digest + "\n"
+
+
+def test_podman_gets_a_repaired_image(stores):
+    saved_on_a_purged_base(stores)
+    stores.cluster.site("[podman]\npath = '/bin/true'\n")
+    stores.brolga("podman", "images")
+    assert stores.inspect("app")["lacks_base"]
+    stores.brolga("podman", "run", "--rm", "app", "cat", "/says")
+    assert not stores.inspect("app")["lacks_base"]
+
+
+def test_a_saved_image_is_copied_to_a_store_for_a_colleague(stores):
+    cluster = stores.cluster
+    saved_on_a_purged_base(stores)
+    stores.brolga("run", "--image", "app", "--save", "app", "--", "touch", "/more")
+    digest, shared = stores.inspect("app")["digest"], cluster.mkdir("shared")
+    copy = ["pull", "--store", shared, "--share=all"]
+    assert stores.brolga(*copy, "app").stdout == f"app:latest {digest}\n"
+    assert digest in stores.brolga(*copy, "--name", "other", digest[7:19]).stdout
+
+    stores.brolga("run", "--image", "app", "--save", "app", "--", "sh", "-c", "printf new >/says")
+    assert "add --name app:latest" in stores.brolga(*copy, "app").stderr
+    assert stores.inspect("app", "--store", shared)["digest"] == digest
+    stores.brolga(*copy, "--name", "app", "app")
+    shutil.rmtree(stores.path)
+    stores.brolga("verify", "--store", shared)
+    home = cluster.mkdir("alice", "alice")
+    alice = {"user": "alice", "env": {"HOME": home, "EDF_IMAGESTORE": home / "store",
+                                      "EDF_IMAGESTORE_PATH": shared}}
+    assert (runs(stores, **alice), runs(stores, "other", **alice)) == ("new", "mine")
+
+    # Her own copy outlasts the store that it came from.
+    stores.brolga("pull", "--store", home / "store", "other", **alice)
+    shutil.rmtree(shared)
+    del alice["env"]["EDF_IMAGESTORE_PATH"]
+    assert stores.inspect("other", **alice)["digest"] == digest
+    stores.brolga("verify", **alice)
+
+
+def test_a_pulled_image_is_copied_by_its_given_name(stores):
+    other = stores.cluster.mkdir("other")
+    pull(stores, BASE, "base")
+    image = on(BASE, "thin")
+    stores.brolga("pull", "--name", "app", stores.cluster.push(image, "thin"))
+    assert "copying app:latest" in stores.brolga("pull", "--store", other, "app").stderr
+    assert stores.inspect("app", "--store", other)["digest"] == image.digest
+    assert stores.says("app", "--store", other) == "thin"
+
+
+def test_what_is_pulled_into_a_site_store_is_flat(stores):
+    cluster = stores.cluster
+    directory = cluster.mkdir("site")
+    digest = saved_on_a_purged_base(stores)
+    cluster.site(f'images.site_stores = ["{directory}"]')
+    for image, name in ((BASE, "base"), (on(BASE, "thin"), "thin")):
+        assert pull(stores, image, name, "--store", directory)["bases"] == []
+    listed = cluster.write("list.toml", f'[[image]]\nsource = "{cluster.push(on(BASE, "a"), "a")}"')
+    stores.brolga("sync", "--store", directory, "--keep-others", listed)
+    stores.brolga("pull", "--store", directory, "app")
+    assert [each["bases"] for each in stores.images("--store", directory)] == [[]] * 5
+    assert stores.says(digest, "--store", directory) == "mine"
+    stores.brolga("verify", "--store", directory)
+    stores.brolga("push", "app", f"oci-archive:{stores.home}/a.tar")
+
+
+def test_an_old_file_of_a_base_is_accounted_for(stores):
+    pull(stores, BASE, "base")
+    pull(stores, on(BASE, "thin"), "thin", "--name", "app")
+    pull(stores, BASE, "base", "--force")
+    report = stores.brolga("gc", "--force").stderr
+    assert "an old file, kept for " in report and "leaving 4." in report
+    assert "an old file, kept for " in stores.brolga("images").stdout
+    stores.brolga("pull", "--force", "app")
+    stores.brolga("gc", "--force")
+    assert "an old file" not in stores.brolga("images").stdout
+
+
+def test_a_saved_image_that_was_purged_is_called_so(stores):
+    saved_on_a_purged_base(stores)
+    assert "to move it" not in stores.brolga("pull", "app").stderr
+    os.remove(stores.inspect("app")["path"])
+    for words in (["run", "--image", "app", "--", "true"], ["pull", "--force", "app"],
+                  ["convert", "app", "a.sqsh"], ["push", "app", "oci-archive:a.tar"]):
+        assert "may have been purged" in stores.refused(*words)
+
+
+def test_the_result_of_a_setup_goes_by_its_short_name(stores):
+    image = stores.cluster.image("busybox")
+    edf = stores.cluster.edf('[setup]\nrun = ["printf set >/says"]\n', image=image)
+    stores.brolga("run", edf, "--", "true")
+    [name] = (each[:20] for each in stores.names() if each.startswith("derived:"))
+    assert f"\n{name} " in stores.brolga("images").stdout
+    os.remove(stores.inspect(image)["path"])
+    assert f" {name}: DAMAGED" in stores.brolga("verify", check=False).stdout
+    stores.brolga("pull", "--force", name)
+    assert flat_says(stores, name) == "set"
+    stores.brolga("rmi", "--force", name)
+    assert "use that EDF" in stores.refused("pull", name)
 
 
 def copy_fixture(stores):

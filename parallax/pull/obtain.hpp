@@ -30,6 +30,8 @@ std::optional<Pulled> use_stored(const Resolution& resolution, const Options& op
 
 /// Throws if the pull policy forbids asking the source.
 void refuse_forbidden_pull(const Resolution& resolution, const Options& options);
+/// Throws for a name whose image is not stored, and has no source but the stores.
+void refuse_lost_image(const Resolution& resolution);
 /// Opens the source, if the pull policy and policy.json allow that.
 std::unique_ptr<Source> open_resolved(const Resolution& resolution, const Options& options,
                                       Effort effort);

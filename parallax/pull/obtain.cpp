@@ -1,4 +1,4 @@
-#include "parallax/pull/import.hpp"
+#include "parallax/pull/obtain.hpp"
 
 #include <fmt/core.h>
 
@@ -114,8 +114,20 @@ void refuse_forbidden_pull(const Resolution& resolution, const Options& options)
     }
 }
 
+void refuse_lost_image(const Resolution& resolution) {
+    if (resolution.named && resolution.is_given() && !resolution.named->image &&
+        resolution.source.kind == SourceName::Kind::digest) {
+        throw ImageNotFound(
+            fmt::format("no store has the files of {} ({}), which may have been purged, and it has "
+                        "no source to be imported from",
+                        quote(resolution.name), short_digest(resolution.digest)),
+            "build or save it again, or pull a copy that you have pushed");
+    }
+}
+
 std::unique_ptr<Source> open_resolved(const Resolution& resolution, const Options& options,
                                       Effort effort) {
+    refuse_lost_image(resolution);
     refuse_forbidden_pull(resolution, options);
     check_local_source(resolution.source, options);
     return open_source(resolution.source, resolution.digest, options, effort);
