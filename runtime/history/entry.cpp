@@ -8,6 +8,7 @@
 #include "edf/values.hpp"
 #include "join/save_target.hpp"
 #include "runtime/common/toml_text.hpp"
+#include "runtime/common/unshare.hpp"
 #include "runtime/history/secrets.hpp"
 #include "runtime/jobs/discovery.hpp"
 #include "runtime/submit/options.hpp"
@@ -71,6 +72,10 @@ std::string replaying_edf(const Request& request, const parallax::Image& image) 
     }
     if (request.remap_root) {
         notes += "# The job also had --container-remap-root.\n";
+    }
+    if (request.unshared != 0) {
+        notes +=
+            "# The job also had --container-unshare=" + namespace_list(request.unshared) + ".\n";
     }
     if (request.pod) {
         notes += fmt::format("# This is only the main container of the pod {}.\n",

@@ -1,6 +1,7 @@
 #include "runtime/history/secrets.hpp"
 
 #include <fnmatch.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cctype>
@@ -18,8 +19,8 @@ bool matches(const char* pattern, const std::string& text, int flags = 0) {
 
 bool has_secret_name(const std::string& name) {
     return matches(
-               "*@(TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH|COOKIE|PRIVATE|SIGNATURE|HOOK|_PAT|_"
-               "PWD|_PIN|DSN)*",
+               "*@(TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH|COOKIE|PRIVATE|SIGNATURE|HOOK|_PAT|_PW|_"
+               "PIN|DSN)*",
                name, FNM_CASEFOLD) &&
            !matches("*@(TOKENIZERS|TOKENS|_PATH)*", name);
 }
@@ -44,10 +45,18 @@ bool has_secret_form(const std::string& value) {
            matches("@(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[bp]-|AKIA|eyJ|nvapi-)*", value);
 }
 
+/// A key in base64 can start with a slash too, but has many more capitals.
+bool is_path(const std::string& value) {
+    const auto capitals = std::count_if(
+        value.begin(), value.end(), [](unsigned char letter) { return std::isupper(letter) != 0; });
+    return value.starts_with('/') && value.find_first_of("+=@ ") == std::string::npos &&
+           (value.size() < 16 || capitals * 6 < std::ssize(value));
+}
+
 bool is_plainly_harmless(const std::string& value) {
     const bool is_word =
         value.size() <= 6 && matches("@(*([0-9.,])|*([A-Z])|true|false|on|off|yes|no)", value);
-    return is_word || (value.starts_with('/') && value.find_first_of("+=@ ") == std::string::npos);
+    return is_word || is_path(value);
 }
 
 std::string from_shell(std::string name, std::set<std::string>& needed) {
@@ -88,7 +97,8 @@ std::set<std::string> withhold_secrets(edf::Environment& environment, const Vari
             const std::string shown = edf::display(setting.value);
             // --container-env has no line, and takes the shell's value as it is.
             const bool is_shells = table == &environment.env && setting.origin.line == 0;
-            const bool is_files_name = shown.starts_with('/') && is_plainly_harmless(shown);
+            const bool is_files_name =
+                is_path(shown) && (!has_secret_name(name) || access(shown.c_str(), F_OK) == 0);
             if (!kept.empty() && !is_files_name &&
                 (has_secret_name(name) || has_secret_form(kept) ||
                  (is_shells && !is_plainly_harmless(shown)))) {

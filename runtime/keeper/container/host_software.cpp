@@ -25,7 +25,7 @@ constexpr const char* software =
     "PYTHON@(HOME|PATH|STARTUP)|PYENV_ROOT|?(_)CONDA_@(PREFIX*|EXE|PYTHON_EXE|ROOT|"
     "BUILD_SYSROOT)|MAMBA_@(EXE|ROOT_PREFIX)|MODULESHOME|MODULEPATH*|MODULES_CMD|"
     "LMOD_@(CMD|DIR|PKG|ROOT)|SPACK_ROOT|EBROOT*|EBDEVEL*|BASH_ENV|CUDA_@(HOME|PATH|"
-    "ROOT)|@(ROCM|HIP)_PATH|MKLROOT|@(JAVA|R)_HOME|R_LIBS?(_SITE)|PERL5LIB|"
+    "ROOT)|@(ROCM|HIP)_PATH|MKLROOT|@(JAVA|R)_HOME|R_LIBS*|PERL5LIB|"
     "JULIA_LOAD_PATH|GOROOT|@(C|LIBRARY_|C_INCLUDE_|CPLUS_INCLUDE_|PKG_CONFIG_|"
     "CMAKE_PREFIX_|MAN|HDF5_PLUGIN_|QT_PLUGIN_)PATH|GDAL_@(DATA|DRIVER_PATH)|PROJ_@(LIB|"
     "DATA)|TERMINFO)";
@@ -142,6 +142,13 @@ Variables host_software_variables(const Variables& job, const std::string& conta
             if (matches(family.members, entry->first)) {
                 found.emplace(entry->first, "it belongs with " + head->first);
             }
+        }
+    }
+    // Conda's compilers bring flags that name its directories.
+    for (const auto& [name, value] : found.contains("CONDA_PREFIX") ? job : Variables()) {
+        if (matches("@(*FLAGS|CMAKE_ARGS)", name) &&
+            value.find(job.at("CONDA_PREFIX")) != std::string::npos) {
+            found.emplace(name, "it belongs with CONDA_PREFIX");
         }
     }
     return found;

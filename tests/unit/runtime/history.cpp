@@ -11,7 +11,10 @@ using namespace brolga::runtime;
 using edf::Fixture;
 
 TEST_CASE_METHOD(Fixture, "history keeps a value only if it cannot be a secret") {
-    context.variables.insert({{"ODD", "hunter2"}, {"N", "8"}, {"HF_TOKEN", "123"}});
+    context.variables.insert({{"ODD", "hunter2"},
+                              {"N", "8"},
+                              {"SLASHED", "/K7MDENG/bPxRfiCY/wJalrXUtnFEMI"},
+                              {"HF_TOKEN", "123"}});
     const auto [line, kept] = GENERATE(table<std::string, std::string>(
         {{"A = 'typed'", "typed"},
          {"A = 'x-${ODD}'", "x-${ODD}"},
@@ -24,12 +27,15 @@ TEST_CASE_METHOD(Fixture, "history keeps a value only if it cannot be a secret")
          {"A = ''", ""},
          {"A = 'https://u:p@example.org'", "${A}"},
          {"A = 'https://example.org/T0/B0/a1b2c3d4e5f6g7h8i9'", "${A}"},
+         {"AWS_SECRET = '/abc/def'", "${AWS_SECRET}"},
+         {"A = '${SLASHED}'", "${SLASHED}"},
+         {"DB_PW = 'typed'", "${DB_PW}"},
          {"MAX_TOKENS = '4096'", "4096"},
          {"A = 'hf_abcdef'", "${A}"},
          {"A = '--token=abc'", "${A}"},
          {"API_KEY = 'typed'", "${API_KEY}"},
          {"API_KEY = '${ODD}'", "${ODD}"},
-         {"KEY_FILE = '/etc/key'", "/etc/key"},
+         {"KEY_FILE = '/etc/passwd'", "/etc/passwd"},
          {"TOKENIZERS_PARALLELISM = 'false'", "false"}}));
     edf::Environment environment = read("[env]\n" + line);
     withhold_secrets(environment, {{"PATH", "/image/bin"}});

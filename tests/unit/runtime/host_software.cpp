@@ -43,8 +43,10 @@ TEST_CASE("a module's variables stay out, and the paths of data stay in") {
 TEST_CASE("conda's variables go together, unless its environment is mounted") {
     Variables job{{"CONDA_PREFIX", "/opt/conda"},
                   {"CONDA_DEFAULT_ENV", "base"},
-                  {"CONDA_OVERRIDE_CUDA", "12"}};
-    CHECK(left_out(job) == Names{"CONDA_DEFAULT_ENV", "CONDA_PREFIX"});
+                  {"CONDA_OVERRIDE_CUDA", "12"},
+                  {"CFLAGS", "-isystem /opt/conda/include"},
+                  {"FFLAGS", "-O2"}};
+    CHECK(left_out(job) == Names{"CFLAGS", "CONDA_DEFAULT_ENV", "CONDA_PREFIX"});
     job["CONDA_PREFIX"] = "/scratch/conda";
     CHECK(left_out(job).empty());
 }
