@@ -25,7 +25,7 @@ struct Option {
     /// Empty for a flag.
     std::string_view value_name;
     /// What follows APPTAINER_ or SINGULARITY_ in the variables that set it too.
-    std::array<std::string_view, 2> variables;
+    std::array<std::string_view, 4> variables;
 };
 
 constexpr std::array options{
@@ -37,9 +37,10 @@ constexpr std::array options{
     Option{Place::container, "mount", 0, "type=bind,source=PATH,target=PATH[,ro]", {"MOUNT"}},
     Option{Place::container, "home", 'H', "SOURCE[:TARGET]", {"HOME"}},
     Option{Place::container, "no-home", 0, "", {"NO_HOME"}},
-    Option{Place::container, "pwd", 0, "DIRECTORY", {"PWD", "CWD"}},
+    Option{Place::container, "pwd", 0, "DIRECTORY", {"PWD", "CWD", "TARGET_PWD", "TARGET_CWD"}},
     Option{Place::container, "contain", 'c', "", {"CONTAIN"}},
     Option{Place::container, "cleanenv", 'e', "", {"CLEANENV"}},
+    Option{Place::container, "writable-tmpfs", 0, "", {"WRITABLE_TMPFS"}},
     Option{Place::container, "nv", 0, "", {"NV"}},
     Option{Place::container, "pid", 'p', "", {"PID", "UNSHARE_PID"}},
     Option{Place::container, "ipc", 'i', "", {"IPC", "UNSHARE_IPC"}},
@@ -49,16 +50,25 @@ constexpr std::array options{
     Option{Place::container, "userns", 'u'},
     Option{Place::container, "no-eval"},
     Option{Place::container, "no-oci"},
-    Option{Place::pull, "name", 0, "FILE"},
-    Option{Place::pull, "force", 'F'},
+    Option{Place::pull, "name", 0, "FILE", {"PULL_NAME"}},
+    Option{Place::pull, "dir", 0, "DIRECTORY", {"PULLDIR", "PULLFOLDER"}},
+    Option{Place::pull, "force", 'F', "", {"FORCE"}},
     Option{Place::pull, "no-https", 0, "", {"NOHTTPS", "NO_HTTPS"}},
 };
 
-/// They stand for options that would change what the command sees.
-constexpr std::array refused_variables{"APP",      "APPNAME",    "COMPAT",       "CONTAINALL",
-                                       "ENV_FILE", "FAKEROOT",   "FUSESPEC",     "HOSTNAME",
-                                       "NO_MOUNT", "OVERLAY",    "OVERLAYIMAGE", "ROCM",
-                                       "SCRATCH",  "SCRATCHDIR", "WORKDIR",      "WRITABLE"};
+/// These variables stand for options that would change what the command sees or may use.
+constexpr std::string_view refused_for_container =
+    "ADD_CAPS ALLOW_SETUID APP APPLY_CGROUPS APPNAME BLKIO_WEIGHT BLKIO_WEIGHT_DEVICE BOOT COMPAT "
+    "CONTAINALL CONTAINLIBS CPU_SHARES CPUS CPUSET_CPUS CPUSET_MEMS DMTCP_LAUNCH DMTCP_RESTART DNS "
+    "DROP_CAPS ENV_FILE FAKEROOT FUSESPEC HOSTNAME KEEP_PRIVS MEMORY MEMORY_RESERVATION "
+    "MEMORY_SWAP "
+    "NETNS_PATH NETWORK_ARGS NO_MOUNT NO_NV NO_UMASK NOSHIMINIT NV_OFF NVCCLI OCI OOM_KILL_DISABLE "
+    "OVERLAY OVERLAYIMAGE PIDS_LIMIT ROCM SCRATCH SCRATCHDIR SECURITY UNSHARE_UTS UTS VM WORKDIR "
+    "WRITABLE";
+/// These would change which image is fetched, or in what form.
+constexpr std::string_view refused_for_pull = "OCI PULL_ARCH PULL_ARCH_VARIANT SANDBOX";
+constexpr std::string_view refused_for_registry =
+    "AUTH_FILE AUTHFILE DOCKER_LOGIN DOCKER_PASSWORD DOCKER_USERNAME PLATFORM";
 
 /// The later one wins.
 constexpr std::array prefixes{"SINGULARITY", "APPTAINER"};
@@ -69,7 +79,8 @@ constexpr std::array prefixes{"SINGULARITY", "APPTAINER"};
 }
 
 bool is_off(const std::string& value) {
-    return value.empty() || value == "0" || value == "false";
+    return value.empty() || value == "0" || value == "false" || value == "False" ||
+           value == "FALSE";
 }
 
 /// The values of each option in turn, by its long name. A flag's are empty.
@@ -166,15 +177,20 @@ void read_option_variables(Place place, const Variables& variables, Given& given
     }
 }
 
-Variables container_variables(const Variables& variables) {
-    Variables found;
-    for (const char* prefix : prefixes) {
-        for (const char* name : refused_variables) {
+void refuse_variables(std::string_view names, const Variables& variables) {
+    for (const std::string& name : split(names, ' ')) {
+        for (const char* prefix : prefixes) {
             if (const std::string full = fmt::format("{}_{}", prefix, name);
                 !is_off(value_or(variables, full))) {
                 refuse("the variable " + full);
             }
         }
+    }
+}
+
+Variables container_variables(const Variables& variables) {
+    Variables found;
+    for (const char* prefix : prefixes) {
         const std::string start = fmt::format("{}ENV_", prefix);
         for (const auto& [name, value] : variables) {
             if (name.starts_with(start) && name != start) {
@@ -217,6 +233,7 @@ void read_container(Reader& reader, Given& given, CommandLine& line) {
     line.no_home = given.contains("no-home");
     line.contain = given.contains("contain");
     line.clean_variables = given.contains("cleanenv");
+    line.writable = given.contains("writable-tmpfs");
     line.gpus = given.contains("nv");
     line.own_pids = given.contains("pid");
     line.own_ipc = given.contains("ipc");
@@ -252,6 +269,10 @@ void read_pull(Reader& reader, Given& given, CommandLine& line) {
     if (line.output.empty()) {
         throw UsageError("pull takes one file to write and one URI", "see \"apptainer --help\"");
     }
+    if (const std::string directory = last(given, "dir"); !directory.empty()) {
+        // Apptainer puts even an absolute name below it.
+        line.output = directory + "/" + line.output;
+    }
     line.image = operands.back();
     line.force = given.contains("force");
     line.plain_http = given.contains("no-https");
@@ -286,13 +307,21 @@ CommandLine parse_command_line(const Words& words, const Variables& variables) {
         line.verb = Verb::pull;
         read_option_variables(Place::pull, variables, given);
         read_pull(reader, given, line);
+        refuse_variables(refused_for_pull, variables);
     } else if (verb == "exec" || verb == "run") {
         line.verb = verb == "exec" ? Verb::exec : Verb::run;
         line.variables = container_variables(variables);
         read_option_variables(Place::container, variables, given);
         read_container(reader, given, line);
+        refuse_variables(refused_for_container, variables);
+        if (line.image.starts_with("docker://")) {
+            refuse_variables("NOHTTPS NO_HTTPS", variables);
+        }
     } else {
         refuse("the command " + quote(verb));
+    }
+    if (line.image.starts_with("docker://")) {
+        refuse_variables(refused_for_registry, variables);
     }
     return given.contains("help") ? CommandLine() : line;
 }

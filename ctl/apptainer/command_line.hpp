@@ -27,6 +27,7 @@ struct CommandLine {
     bool no_home = false;
     bool contain = false;
     bool clean_variables = false;
+    bool writable = false;
     bool gpus = false;
     bool own_pids = false;
     bool own_ipc = false;

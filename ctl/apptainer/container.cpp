@@ -114,6 +114,10 @@ bool is_always_passed(const std::string& name) {
            name.ends_with("_PROXY");
 }
 
+bool names_locale(const std::string& name) {
+    return name == "LANG" || name == "LANGUAGE" || name.starts_with("LC_");
+}
+
 Variables task_variables(const CommandLine& line, const runtime::Container& container,
                          const edf::Table& defined, const Variables& hosts) {
     Variables variables = container.variables;
@@ -123,6 +127,12 @@ Variables task_variables(const CommandLine& line, const runtime::Container& cont
                !defined.contains(name) && !container.image.config.env.contains(name) &&
                !container.additions.set.contains(name);
     });
+    // A job's locale stays on the host, but Apptainer passes it on.
+    for (const auto& [name, value] : hosts) {
+        if (names_locale(name) && !line.clean_variables && !defined.contains(name)) {
+            variables.emplace(name, value);
+        }
+    }
     // In an environment, an empty value unsets its variable.
     for (const auto& [name, value] : line.variables) {
         if (value.empty() && defined.contains(name)) {
@@ -175,12 +185,14 @@ int run_container(const CommandLine& line) {
         edf::set_workdir(environment, line.directory.empty() ? home.target : line.directory,
                          {"--pwd"});
     }
+    environment.writable = {line.writable, {"apptainer"}};
     request.unshared = (line.own_ipc ? CLONE_NEWIPC : 0) | (line.no_network ? CLONE_NEWNET : 0);
     if (line.gpus) {
         environment.annotations["nvidia.enabled"] = {"auto", {"--nv"}};
     }
 
-    runtime::ForegroundContainer running({checked_step(request, context, site)});
+    const join::Step step = checked_step(request, context, site);
+    runtime::ForegroundContainer running({.step = step, .request = request});
     const runtime::Container& container = running.container();
     const std::vector<std::string> command = command_for(line, container.image.config);
     const join::Ticket entrance = entrance_from_here(container, environment, context);

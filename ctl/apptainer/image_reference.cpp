@@ -7,37 +7,32 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "ctl/json.hpp"
+#include "parallax/image_file/reference_file.hpp"
 #include "parallax/oci/reference.hpp"
 
 namespace brolga::ctl::apptainer {
-
-namespace {
-
-constexpr std::string_view first_line = "# A reference to an image in a Brolga store, format 1\n";
-constexpr off_t size_limit = 64 << 10;
-
-}  // namespace
 
 void write_reference(const std::string& path, const ImageReference& reference) {
     const Json fields{{"image", reference.source},
                       {"digest", reference.digest},
                       {"store_variables", reference.store_variables}};
-    write_file_atomically(path, fmt::format("{}{}\n", first_line, dump(fields, 2)));
+    write_file_atomically(path,
+                          fmt::format("{}{}\n", parallax::reference_file_heading, dump(fields, 2)));
 }
 
 std::optional<ImageReference> read_reference(const std::string& path) {
     const Fd file = open_file(path, O_RDONLY | O_NONBLOCK);
     struct stat status {};
     if (fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) ||
-        status.st_size > size_limit) {
+        status.st_size > parallax::reference_file_size_limit) {
         return std::nullopt;
     }
-    const std::string text = read_all(file.get(), size_limit, quote(path));
-    if (!text.starts_with(first_line)) {
+    const std::string text = read_all(file.get(), parallax::reference_file_size_limit, quote(path));
+    if (!text.starts_with(parallax::reference_file_heading)) {
         return std::nullopt;
     }
     try {
-        const Json fields = Json::parse(text.substr(first_line.size()));
+        const Json fields = Json::parse(text.substr(parallax::reference_file_heading.size()));
         ImageReference reference{fields.at("image"), fields.at("digest")};
         parallax::digest_hex(reference.digest);
         if (status.st_uid == getuid()) {

@@ -29,6 +29,8 @@ struct {
     std::string display_name;
     std::string python = "python3";
     std::string connection_file;
+    std::string relative_to;
+    bool force = false;
 } given;
 
 /// Jupyter signals our whole process group, which the kernel has left so as not to be interrupted
@@ -46,10 +48,16 @@ int wait_for_kernel(Process& kernel, const Variables& variables) {
     return kernel.wait(Deadline::never()).value_or(1);
 }
 
+/// Jupyter starts a kernel in the notebook's directory, which must not change what an EDF means.
+std::string start_of_paths() {
+    return given.relative_to.empty() ? fs::current_path() : fs::absolute(given.relative_to);
+}
+
 int run_python(const std::vector<std::string>& arguments) {
     const edf::Context context = edf::current_context();
     const edf::Site site = edf::load_site(edf::default_site_directory(context.variables));
-    runtime::Request request = runtime::request_for(pod::load(given.edf, context, site));
+    const edf::Context installed{context.variables, start_of_paths()};
+    runtime::Request request = runtime::request_for(pod::load(given.edf, installed, site));
     if (!request.environment.image) {
         throw Error(quote(given.edf) + " names no image for the kernel");
     }
@@ -57,7 +65,9 @@ int run_python(const std::vector<std::string>& arguments) {
         add_bind(request.environment, given.connection_file, "", false,
                  "the kernel's connection file");
     }
-    runtime::ForegroundContainer running({checked_step(request, context, site)});
+    const join::Step step = checked_step(request, context, site);
+    request.job_options = {"environment=" + given.edf};
+    runtime::ForegroundContainer running({.step = step, .request = request});
     runtime::Container container = running.container();
     container.variables["PWD"] = container.working_directory =
         entrance_from_here(container, request.environment, context).directory;
@@ -106,7 +116,7 @@ Json kernel_spec(const Variables& variables) {
     const std::string edf = is_path ? fs::absolute(given.edf).string() : given.edf;
     return {{"argv",
              {installed_path("bin/brolga"), "kernel", "start", edf, "--python", given.python,
-              "--connection-file", "{connection_file}"}},
+              "--relative-to", start_of_paths(), "--connection-file", "{connection_file}"}},
             {"display_name", given.display_name.empty()
                                  ? fs::path(given.edf).stem().string() + " (Brolga)"
                                  : given.display_name},
@@ -117,13 +127,19 @@ Json kernel_spec(const Variables& variables) {
 int install() {
     const Variables variables = current_variables();
     const fs::path directory = kernels_directory(variables) / checked_name();
+    const std::string spec = dump(kernel_spec(variables), 2) + "\n";
+    if (!given.force &&
+        read_file_if_exists(directory / "kernel.json", 1 << 20).value_or(spec) != spec) {
+        throw Error(fmt::format("a different kernel is already named {}", quote(checked_name())),
+                    "choose another name with --name, or add --force to replace it");
+    }
     // This also imports the image and runs [setup], for which Jupyter would not wait.
     if (run_python({"-c", "import ipykernel"}) != 0) {
         throw Error(fmt::format("{} cannot import ipykernel in this environment", given.python),
                     "add run = [\"pip install ipykernel\"] under [setup], or give --python");
     }
     fs::create_directories(directory);
-    write_file_atomically(directory / "kernel.json", dump(kernel_spec(variables), 2) + "\n");
+    write_file_atomically(directory / "kernel.json", spec);
     fmt::print("{}\n", directory.string());
     return 0;
 }
@@ -155,6 +171,9 @@ const Registration registration({
                    "NAME"},
                   {"--display-name", &given.display_name, "What Jupyter's menus call it", "TEXT"},
                   {"--python", &given.python, "The image's Python (default: python3)", "PROGRAM"},
+                  {"--relative-to", &given.relative_to,
+                   "Where the EDF's relative paths start (default: here)", "DIR"},
+                  {"--force", &given.force, "Replace a different kernel of the same name"},
                   {"--connection-file", &given.connection_file, "For start, from Jupyter", "FILE"}},
     .run = run_kernel,
 });

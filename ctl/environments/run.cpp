@@ -146,7 +146,11 @@ int run_environment() {
         step.step = getpid();
     }
 
-    runtime::ForegroundContainer running({step});
+    if (!given.edf.empty()) {
+        // The history shows this name.
+        request.job_options = {"environment=" + given.edf};
+    }
+    runtime::ForegroundContainer running({.step = step, .request = request});
     const int status = running.run(given.command);
     if (!given.save.empty()) {
         save(running.container(), step, status == 0);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <filesystem>
@@ -13,6 +14,7 @@
 #include "parallax/common/errors.hpp"
 #include "parallax/common/file_io.hpp"
 #include "parallax/image_file/foreign_config.hpp"
+#include "parallax/image_file/reference_file.hpp"
 #include "parallax/sarus/sarus_store.hpp"
 
 namespace brolga::parallax {
@@ -44,6 +46,16 @@ uint64_t little_endian(std::string_view bytes, size_t offset, size_t size) {
     return value;
 }
 
+[[noreturn]] void refuse_reference(std::string_view text) {
+    const auto fields =
+        nlohmann::json::parse(text.substr(reference_file_heading.size()), nullptr, false);
+    if (!fields.contains("image") || !fields["image"].is_string()) {
+        throw BadInput("it is a damaged reference to an image", "pull the image again");
+    }
+    throw BadInput("it only stands for the image " + quote(fields["image"].get<std::string>()),
+                   "name that image instead; only the apptainer command runs such a file");
+}
+
 class ImageFile {
 public:
     explicit ImageFile(const std::string& path)
@@ -57,6 +69,8 @@ public:
         if (start.size() == sif::header_size &&
             std::string_view(start).substr(sif::magic_at).starts_with(sif::magic)) {
             read_sif(start);
+        } else if (start.starts_with(reference_file_heading)) {
+            refuse_reference(read(0, std::min<uint64_t>(reference_file_size_limit, file_size_)));
         } else if (!start.starts_with("hsqs") && !start.starts_with(thin_magic)) {
             throw BadInput(start.empty() ? "it is empty" : "it is neither SquashFS nor SIF",
                            what_works);

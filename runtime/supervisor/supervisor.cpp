@@ -34,6 +34,20 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// A `brolga` command has no job of its own, but one in a step's first task stands for that step.
+join::Step as_slurm_step(join::Step step) {
+    const auto number = [&](const char* name) {
+        return parse_number<uint32_t>(value_or(step.variables, name));
+    };
+    if (step.job == 0 && number("SLURM_PROCID").value_or(0) == 0) {
+        step.job = number("SLURM_JOB_ID").value_or(0);
+        step.step =
+            number("SLURM_STEP_ID")
+                .value_or(number("SLURM_PROCID") ? join::batch_step : join::interactive_step);
+    }
+    return step;
+}
+
 class Supervisor {
 public:
     Supervisor(Supervision& supervision, const edf::Site& site, LaunchRecord& record)
@@ -140,7 +154,7 @@ private:
 
     /// A child, as the home may hang. It works while the tasks do, and on one node only.
     Process start_historian() const {
-        const join::Step& step = supervision_.step;
+        const join::Step step = as_slurm_step(supervision_.step);
         const auto& request = supervision_.request;
         // A step that only names its container adds nothing to the entry of the one that began it.
         if (step.job == 0 || !request || !request->environment.image ||

@@ -1,6 +1,7 @@
 """The apptainer and singularity commands, as workflow engines call them."""
 
 import http.server
+import json
 import shutil
 import signal
 import threading
@@ -80,6 +81,42 @@ def test_variables_and_binds(cluster, shims):
     rest = f"|$(a) b||mine||/first:{oci.DEFAULT_PATH.removeprefix('PATH=')}\ndata\nro\n"
     assert shims.shell(["--network=none"], script, env=variables) == "host" + rest
     assert shims.shell(["--cleanenv", "--nv"], script, env=variables) == rest
+
+
+def test_the_root_is_read_only_unless_asked(shims):
+    script = "mkdir /results && echo 1 > /results/o && cat /results/o"
+    assert "Read-only" in shims.refusal("exec", shims.busybox, "sh", "-c", script)
+    assert shims.shell(["--writable-tmpfs"], script) == "1\n"
+    assert shims.shell(["--contain"], "touch /tmp/a /var/tmp/a ~/a && echo done") == "done\n"
+
+
+def test_the_locale_is_passed_on(shims):
+    locale = {"LC_ALL": "C.UTF-8", "LANG": "C", "LANGUAGE": "de", "APPTAINERENV_LANGUAGE": "fr"}
+    script = "echo $LC_ALL $LANG $LANGUAGE"
+    assert shims.shell([], script, env=locale) == "C.UTF-8 C fr\n"
+    assert shims.shell(["--cleanenv"], script, env=locale) == "fr\n"
+
+
+def test_containers_in_a_job_are_in_the_history(cluster, shims):
+    edf = str(cluster.edf(image=cluster.image("busybox")))
+    shims.shell([], "true")
+    cluster.run(["srun", "-n2", "apptainer", "exec", shims.busybox, "true"])
+    cluster.run(["srun", "brolga", "run", edf, "--", "true"])
+    cluster.sbatch(f"#!/bin/sh\napptainer exec {shims.busybox} true\n")
+    entries = json.loads(shims.brolga("history", "--json").stdout)
+    assert [(each["step"], each["edf"]) for each in entries] == [
+        ("0", None), ("0", edf), ("batch", None)]
+    again = cluster.write("again.toml", shims.brolga("history", "--edf", entries[0]["job"]).stdout)
+    assert cluster.run(["srun", f"--environment={again}", "echo", "hi"]).stdout == "hi\n"
+
+
+def test_srun_names_the_image_that_a_pulled_file_stands_for(cluster, shims):
+    folder = cluster.mkdir("folder")
+    shims.run("pull", "--name", "r.sif", shims.busybox, env={"APPTAINER_PULLFOLDER": str(folder)})
+    done = cluster.run(["srun", "--container-image=./r.sif", "true"], cwd=folder, check=False)
+    assert done.returncode != 0 and "stands for" in done.stderr, done.stderr
+    image = done.stderr.partition("stands for")[2].split('"')[1]
+    assert cluster.run(["srun", f"--container-image={image}", "echo", "hi"]).stdout == "hi\n"
 
 
 def test_cwltools_command_line(cluster, shims):

@@ -148,6 +148,31 @@ def test_a_kernel_is_interrupted_once_and_ends_with_its_server(cluster, stores):
     cluster.assert_clean()
 
 
+def test_a_kernel_keeps_its_relative_paths_and_its_name(cluster, stores):
+    image = cluster.push(cluster.load_image("busybox").extend(
+        oci.layer({"bin/python3": oci.program("#!/bin/sh\ncat /data/project\n")})))
+    for project in ("p1", "p2"):
+        cluster.write(f"{project}/data/project", project)
+        cluster.write(f"{project}/env.toml", f'image = "{image}"\nmounts = ["./data:/data"]\n')
+
+    def install(project, *options, **how):
+        return cluster.run(["brolga", "kernel", "install", "env.toml", *options],
+                           cwd=cluster.dir / project, **how)
+
+    def start():
+        spec = stores.home / ".local/share/jupyter/kernels/brolga-env/kernel.json"
+        connection = cluster.write("connection.json", "")
+        return cluster.run([word.format(connection_file=connection)
+                            for word in json.loads(spec.read_text())["argv"]]).stdout
+
+    install("p1")
+    install("p1")
+    assert "--force" in install("p2", check=False).stderr
+    assert start() == "p1"
+    install("p2", "--force")
+    assert start() == "p2"
+
+
 @pytest.mark.slow
 def test_jupyter_interrupts_and_restarts_a_kernel(cluster, stores):
     if not (host_image.PACKAGES / "ipykernel").exists():

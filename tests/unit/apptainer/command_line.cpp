@@ -82,6 +82,8 @@ TEST_CASE("pull's file is named in either way, or after the image") {
     CHECK(parse("pull docker://host:5000/team/app:1.2").output == "app_1.2.sif");
     CHECK(parse("pull docker://app").output == "app_latest.sif");
     CHECK(parse("pull https://host/app:1").output == "app:1");
+    CHECK(parse("pull --name a docker://x", {{"APPTAINER_PULLFOLDER", "/d"}}).output == "/d/a");
+    CHECK(parse("pull --dir d docker://x", {{"SINGULARITY_PULL_NAME", "b"}}).output == "d/b");
     const CommandLine line = parse("pull docker://x --no-https -F");
     CHECK((line.image == "docker://x" && line.force && line.plain_http));
 }
@@ -116,6 +118,11 @@ TEST_CASE("anything else is refused by name") {
         CHECK(refusal(text).find(name) != std::string::npos);
     }
     CHECK(refusal("run x", {{"SINGULARITY_OVERLAY", "o.img"}}).ends_with("SINGULARITY_OVERLAY"));
+    CHECK(refusal("run x", {{"APPTAINER_DNS", "a"}}).ends_with("APPTAINER_DNS"));
+    CHECK(refusal("pull docker://x", {{"APPTAINER_PULL_ARCH", "a"}}).ends_with("_PULL_ARCH"));
+    const Variables login{{"APPTAINER_DOCKER_USERNAME", "a"}};
+    CHECK(refusal("run docker://x", login).ends_with("_DOCKER_USERNAME"));
+    CHECK(refusal("run x.sif", login) == "accepted");
 }
 
 TEST_CASE("any mounts and command survive being written in any spelling") {
