@@ -11,8 +11,9 @@ PLUGIN = BUILD / "lib/slurm/spank_brolga.so"
 MOUNT_PLUGIN = BUILD / "lib/slurm/spank_brolga_mount.so"
 FUSE_SERVER = BUILD / "libexec/brolga/brolga-fuse"
 
-# On the host. Each build tree has a sandbox of its own.
-STATE = Path("/var/lib/brolga-sandbox") / hashlib.sha256(bytes(BUILD)).hexdigest()[:12]
+# On the host. Each build tree has a sandbox of its own, and another for each name given here.
+NAME = os.environ.get("BROLGA_SANDBOX", "")
+STATE = Path("/var/lib/brolga-sandbox") / (hashlib.sha256(bytes(BUILD)).hexdigest()[:12] + NAME)
 
 # Inside the sandbox, the same on every machine.
 CONTROL = Path("/run/sandbox")
