@@ -117,6 +117,11 @@ void apply_option(Request& request, const Option& option, const edf::Context& co
         edf::set_workdir(environment, from_root(option.value), origin);
     } else if (name == "container-env") {
         for (const std::string& variable : list_in(option)) {
+            if (const size_t equals = variable.find('='); equals != std::string::npos) {
+                throw Error(fmt::format("--container-env takes only names, but {} has a value",
+                                        quote(variable.substr(0, equals))),
+                            "export the variable first, or use --export=ALL,NAME=VALUE");
+            }
             if (const auto own = context.variables.find(variable); own != context.variables.end()) {
                 edf::set_variable(environment, variable, own->second, origin);
             }

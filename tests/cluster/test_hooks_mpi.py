@@ -65,7 +65,7 @@ def test_a_root_that_pmix_will_refuse_is_told_so(site):
         return site.srun(site.edf(site.image(image)), "--container-remap-root", *words, check=False)
 
     step = as_root("debian11", "-N2", "--mpi=pmix", "which-openmpi", "run")
-    assert step.returncode != 0 and step.stderr.count("without --container-remap-root") == 1
+    assert step.returncode != 0 and step.stderr.count("--no-container-remap-root") == 1
     assert as_root("debian11", "true").stderr == as_root("glibc", "--mpi=pmix", "true").stderr == ""
 
 

@@ -42,6 +42,64 @@ srun -n4 --overcommit --mpi=pmix --container-name=c /opt/mpi/allreduce > ranks &
     cluster.assert_clean()
 
 
+def test_only_an_edfs_variables_and_directory_outlast_the_first_step(cluster):
+    show = "sh -c 'echo $SEED $A $PWD'"
+    job = cluster.sbatch(f"""export SEED=1
+srun {busybox(cluster, env={"A": "edf"})} --container-name=e --container-env=SEED \\
+    --container-workdir=/etc {show}
+SEED=2 srun --container-name=e --chdir=/tmp {show}
+srun {busybox(cluster, name="w.toml", workdir="/etc")} --container-name=w true
+srun --container-name=w pwd
+srun --container-name=e --container-env=FOO=bar echo ran
+""")
+    assert job.output.splitlines()[:3] == ["1 edf /etc", "2 edf /tmp", "/etc"]
+    assert '"FOO" has a value' in job.output and "ran" not in job.output.split()
+
+
+@pytest.mark.parametrize("first", ["", "--container-mount-home", "--container-readonly",
+                                   "--container-mount-home --container-remap-root"])
+def test_a_later_step_can_have_a_private_home(cluster, first):
+    home = cluster.mkdir("home")
+    cluster.write("home/real", "")
+    image = stored(cluster, cluster.image("busybox"))
+    job = cluster.sbatch(f"""export HOME={home}; cd
+srun --container-image={image} --container-name=c {first} true
+srun --container-name=c --no-container-mount-home sh -c \\
+    'mkdir -p ~/.cache/x && ls ~ && touch ~/result && echo private'
+srun --container-name=c ls {home}/real
+""")
+    assert [line for line in job.output.splitlines() if "brolga:" not in line] == [
+        "private", f"{home}/real"]
+    assert not (home / "result").exists() and not (home / ".cache/x").exists()
+    assert re.search(r'/result" .*kept in', job.output)
+    cluster.assert_clean()
+
+
+def test_a_later_step_can_hide_the_containers_mounts(cluster):
+    data = cluster.mkdir("data")
+    cluster.write("data/file", "")
+    inner = cluster.write("inner/stays", "").parent
+    option = f"{busybox(cluster)} --container-name=c"
+    hidden = "--container-mounts=umount:/data sh -c 'find /data -type f; touch /data/x || echo ro'"
+    job = cluster.sbatch(f"""srun {option} --container-mounts={data}:/data,{inner}:/data/in true
+srun --container-name=c {hidden} 2> /dev/null
+srun {option} {hidden} 2> /dev/null
+srun --container-name=c ls /data/file
+""")
+    assert job.output.split() == ["/data/in/stays", "ro"] * 2 + ["/data/file"]
+
+
+def test_a_step_that_cannot_use_pmix_is_told_why(cluster):
+    srun = f"srun --mpi=pmix --container-image={stored(cluster, cluster.image('mpi'))}"
+    job = cluster.sbatch(f"""ENROOT_REMAP_ROOT=yes {srun} --container-name=c true
+ENROOT_REMAP_ROOT=yes {srun} --container-name=c --no-container-remap-root true
+{srun} --container-unshare=net true
+""")
+    root, network = job.output.splitlines()
+    assert "add --no-container-remap-root" in root and "ENROOT_REMAP_ROOT" in root
+    assert "MPI_Init will fail" in network and "--container-unshare=net" in network
+
+
 def test_a_tmpfs_keeps_its_files_below_a_later_steps_mount(cluster, user):
     work = cluster.mkdir("work", user)
     job = cluster.sbatch(f"""

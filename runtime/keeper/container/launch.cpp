@@ -20,6 +20,7 @@
 #include "join/save_target.hpp"
 #include "parallax/common/resources.hpp"
 #include "runtime/common/step_files.hpp"
+#include "runtime/keeper/container/pmix.hpp"
 #include "runtime/keeper/container/root_setup.hpp"
 #include "runtime/keeper/container/ticket.hpp"
 #include "runtime/keeper/container/variables.hpp"
@@ -239,7 +240,10 @@ void Launch::await() {
     reader_ = {};
     listener_.reset();
     podman_output_.reset();
-    warn_of_pmix_as_root();
+    // Each step of a named container is warned when it joins.
+    if (!input_.outlasts_step) {
+        warn_if_pmix_fails(container_, hooked_);
+    }
 }
 
 join::Ticket Launch::issue_ticket(const Variables& added) {
@@ -373,16 +377,6 @@ bool Launch::restart_without_cdi(const std::string& output) {
     spawn_podman();
     gate_.reset();
     return true;
-}
-
-void Launch::warn_of_pmix_as_root() const {
-    if (run_.remap_root && run_.variables.contains("PMIX_NAMESPACE") &&
-        value_or(run_.variables, "SLURM_NODEID") == "0" &&
-        hooks::image_has_library(hooked_, {"libpmix", "libopen-pal"})) {
-        log::warn(
-            "MPI_Init will fail in this step, as Slurm's PMIx server refuses a task that calls "
-            "itself root; run MPI programs without --container-remap-root");
-    }
 }
 
 void Launch::explain_failure(const std::string& output) {

@@ -58,7 +58,6 @@ private:
     bool runs_entrypoint() const;
     void configure_hooks(bool use_cdi);
     bool restart_without_cdi(const std::string& output);
-    void warn_of_pmix_as_root() const;
     [[noreturn]] void explain_failure(const std::string& output);
     void guard_results(const std::string& working_directory);
     void finish_mounts(const std::vector<StandIn>& stand_ins) const;

@@ -15,12 +15,13 @@
 #include "runtime/common/step_files.hpp"
 #include "runtime/common/unshare.hpp"
 #include "runtime/keeper/container/plan.hpp"
+#include "runtime/keeper/container/pmix.hpp"
 #include "runtime/keeper/container/ticket.hpp"
 #include "runtime/keeper/container/variables.hpp"
 #include "runtime/keeper/container/watch.hpp"
-#include "runtime/keeper/mounts/unasked.hpp"
 #include "runtime/keeper/named/find.hpp"
 #include "runtime/keeper/named/step_view.hpp"
+#include "runtime/keeper/named/wanted_mounts.hpp"
 
 namespace brolga::runtime {
 
@@ -91,6 +92,14 @@ edf::Environment step_environment(const Request& request, const Request& first,
         return own;
     }
     edf::Environment merged = first.environment;
+    // As under Pyxis, these two options are for the step that has them.
+    std::erase_if(merged.env,
+                  [](const auto& entry) { return entry.second.origin.file == "--container-env"; });
+    if (merged.workdir && merged.workdir->origin.file == "--container-workdir") {
+        merged.workdir.reset();
+    }
+    std::erase_if(merged.mounts,
+                  [&](const edf::Mount& mount) { return is_home_turned_off(mount, own.mounts); });
     merged.workdir = own.workdir ? own.workdir : merged.workdir;
     merged.mounts.insert(merged.mounts.end(), own.mounts.begin(), own.mounts.end());
     for (const auto& [name, setting] : own.env) {
@@ -146,44 +155,6 @@ void yield_to_exports(join::Changes& additions, const Variables& first, const Va
     });
 }
 
-/// What the step asks for, on top of the unasked mounts that it gets in this container.
-Mounts wanted_mounts(const Mounts& own, const Container& container, const KeeperInput& input) {
-    Mounts containers = container.mounts;
-    std::erase_if(containers, is_unasked);
-    Mounts asked = containers;
-    asked.insert(asked.end(), own.begin(), own.end());
-    const Fd root =
-        open_file(fmt::format("/proc/{}/root{}", container.keeper, container.paths.root), O_PATH);
-    make_temporary_directory(input.step);
-    Mounts wanted = unasked_mounts(input.step, asked, input.site, root.get());
-    // An unasked mount must not hide the container's own.
-    std::erase_if(containers,
-                  [&](const edf::Mount& mount) { return !is_under_mount(mount.target, wanted); });
-    wanted.insert(wanted.end(), containers.begin(), containers.end());
-    wanted.insert(wanted.end(), own.begin(), own.end());
-    wanted = effective_mounts(wanted);
-
-    // The container's unasked mounts cannot be taken away from one step, so they are covered.
-    Mounts covers;
-    for (const edf::Mount& present : container.mounts) {
-        for (edf::Mount mount : own) {
-            const bool is_inner = is_within(mount.target, present.target);
-            if (is_unasked(present) && mount.kind == edf::Mount::Kind::umount &&
-                (is_inner || is_within(present.target, mount.target))) {
-                mount.target = is_inner ? mount.target : present.target;
-                std::error_code absent;
-                if (std::filesystem::is_directory(mount.target, absent) &&
-                    !is_under_mount(mount.target, covers) &&
-                    !is_under_mount(mount.target, wanted)) {
-                    covers.push_back(mount);
-                }
-            }
-        }
-    }
-    wanted.insert(wanted.begin(), covers.begin(), covers.end());
-    return wanted;
-}
-
 }  // namespace
 
 void join_named_container(const KeeperInput& input) {
@@ -218,10 +189,11 @@ void join_named_container(const KeeperInput& input) {
     added.insert(added.end(), own.begin(), own.end());
 
     yield_to_exports(view.additions, container.variables, step.variables);
-    const hooks::StepDefaults defaults = hooks::admit_later_step(
-        describe_for_hooks(resolved, input.site,
-                           starting_variables(resolved, step.variables, container.image)),
-        view.additions.set);
+    hooks::PlannedContainer planned = describe_for_hooks(
+        resolved, input.site, starting_variables(resolved, step.variables, container.image));
+    const hooks::StepDefaults defaults = hooks::admit_later_step(planned, view.additions.set);
+    planned.root = fmt::format("/proc/{}/root{}", container.keeper, container.paths.root);
+    warn_if_pmix_fails(view, planned);
 
     const Fd host_root = open_file("/", O_PATH);
     const StepRelay relay(input);

@@ -14,6 +14,7 @@
 #include "runtime/keeper/mounts/binding.hpp"
 #include "runtime/keeper/mounts/mount_tree.hpp"
 #include "runtime/keeper/mounts/read_only.hpp"
+#include "runtime/keeper/named/wanted_mounts.hpp"
 #include "runtime/keeper/process/namespaces.hpp"
 #include "runtime/layer/mount_points.hpp"
 
@@ -55,6 +56,17 @@ Fd detached_copy(int root, const std::string& target) {
 bool is_directory(const Fd& file) {
     struct stat status {};
     return fstat(file.get(), &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+/// What the root filesystem has under the mount that the container shows at `cover`'s target.
+Fd detached_layer(int layer, int shown, const edf::Mount& cover) {
+    const Fd place = make_mount_point(layer, cover.target,
+                                      is_directory(open_in_root(shown, cover.target, O_PATH)));
+    Fd tree = clone_tree(place.get(), "");
+    if (!tree || !restrict_tree(tree, cover.flags)) {
+        throw SystemError("cannot hide the container's mount on " + quote(cover.target));
+    }
+    return tree;
 }
 
 /// A tmpfs that only this step has, so that its files go when it does.
@@ -114,6 +126,7 @@ void enter_step_view(const Container& container, const Mounts& mounts,
                      const StepRelay& relay, Filesystems& filesystems) {
     const Fd inner_users = open_namespace(container.anchor, "user");
     const Fd inner_mounts = open_namespace(container.anchor, "mnt");
+    const Fd shown = open_file("/proc/" + std::to_string(container.anchor) + "/root", O_PATH);
     // Podman's, which lies above the anchor's where the guest has made one for the user's id.
     const Fd mount_owner(ioctl(inner_mounts.get(), NS_GET_USERNS));
 
@@ -134,8 +147,9 @@ void enter_step_view(const Container& container, const Mounts& mounts,
         // The contents of its own tmpfs, or of a pod's volume, are only in the container.
         const bool is_containers =
             mount.kind == edf::Mount::Kind::tmpfs && is_among(mount, container.mounts);
-        bindings.push_back(is_containers ? Binding()
-                                         : stage(mount, mounts, directory, filesystems));
+        bindings.push_back(is_containers || mount.has_flag(layer_flag)
+                               ? Binding()
+                               : stage(mount, mounts, directory, filesystems));
     }
     seal_read_only(bindings, directory);
     std::vector<Fd> trees;
@@ -144,6 +158,14 @@ void enter_step_view(const Container& container, const Mounts& mounts,
         if (!binding.source.empty()) {
             tree = detached_mount(binding);
             make_mount_point(layer.get(), binding.target, is_directory(tree));
+        }
+    }
+    for (size_t index = 0; index < mounts.size(); ++index) {
+        if (mounts[index].has_flag(layer_flag)) {
+            trees[index] = detached_layer(layer.get(), shown.get(), mounts[index]);
+        } else if (!trees[index]) {
+            make_mount_point(layer.get(), mounts[index].target,
+                             is_directory(open_in_root(shown.get(), mounts[index].target, O_PATH)));
         }
     }
     const Binding socket{directory + "/host.sock", guest::host_socket};
