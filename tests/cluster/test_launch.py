@@ -286,7 +286,9 @@ def test_job_container_tmpfs(cluster):
     job = cluster.sbatch(f"echo private > /dev/shm/mark; srun {option} cat /dev/shm/mark; "
                          f"srun {option} --environment-name=kept cat /dev/shm/mark")
     assert job.output == "private\nprivate\n"
-    assert cluster.run(["srun", option, "ls", "/dev/shm"]).stdout == ""
+    # On a busy machine, an srun that allocates can give up on the prolog that Contain asks for.
+    other = cluster.sbatch(f"srun {option} ls /dev/shm")
+    assert (other.state, other.output) == ("COMPLETED", "")
 
 
 def test_entrypoint_runs_once_and_its_variables_reach_every_task(cluster):

@@ -71,9 +71,10 @@ def test_both_packages_hold_every_product_and_name_the_release_of_slurm(cluster)
               "/usr/lib/systemd/system/brolga-sync.timer",
               "/usr/share/bash-completion/completions/brolga"}
     for listing in (output("dpkg-deb", "--contents", deb), output(*query, "--list", "--verbose")):
-        entries = [line.split() for line in listing.splitlines()]
+        entries = [line.partition(" -> ")[0].split() for line in listing.splitlines()]
         assert wanted <= {entry[-1].lstrip(".") for entry in entries}
-        assert {entry[0] for entry in entries} == {"drwxr-xr-x", "-rwxr-xr-x", "-rw-r--r--"}
+        assert {entry[0] for entry in entries} == {"drwxr-xr-x", "-rwxr-xr-x", "-rw-r--r--",
+                                                   "lrwxrwxrwx"}
     assert set(output(*query, "--configfiles").split()) == {ENTRY, SITE}
     assert set(output("dpkg-deb", "--info", deb, "conffiles").split()) == {ENTRY, SITE}
 
