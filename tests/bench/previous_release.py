@@ -1,21 +1,24 @@
-"""A plain container step, beside the same step under the last release, which is built once."""
+"""A plain container step and an import, beside the same under the last release, which is built once."""
 
+import os
+import shutil
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterator
 
-from tests.cluster.sandbox.layout import PLUGIN, PLUGSTACK
+from tests.cluster.sandbox.layout import BUILD, PLUGIN, PLUGSTACK
 from tests.cluster.shipping import installation_of
 from tests.support import releases
 
-from .harness import Bench, Contender
+from .harness import Bench, Contender, Sample
 from .startup_peers import step
 
 BARE, NOW, BEFORE = "srun", "This build", "The last release"
 
 
 def run(bench: Bench) -> None:
-    previous = installation_of(releases.PREVIOUS) / "lib/slurm/spank_brolga.so"
+    installed = installation_of(releases.PREVIOUS)
+    previous = installed / "lib/slurm/spank_brolga.so"
     edf = f"--environment={bench.edf(image=bench.image('busybox'))}"
     bench.plugstack(f"required {PLUGIN}\n")
 
@@ -31,3 +34,15 @@ def run(bench: Bench) -> None:
     }, repetitions=50, warm_up=2)
     now, before = (results[name].median - results[BARE].median for name in (NOW, BEFORE))
     bench.figure("What a container adds, over the last release's", now / before, "x", at_most=1.1)
+
+    image, store = bench.image("science"), bench.dir / "imported"
+
+    def pull(prefix: Path) -> Sample:
+        shutil.rmtree(store, ignore_errors=True)
+        os.sync()
+        return bench.measure([prefix / "bin/brolga", "pull", image], env={"EDF_IMAGESTORE": store})
+
+    pulls = bench.compare("Importing 1.2 GB, warm", {
+        NOW: lambda: pull(BUILD), BEFORE: lambda: pull(installed)}, repetitions=5)
+    bench.figure("An import, over the last release's", pulls[NOW].median / pulls[BEFORE].median,
+                 "x", at_most=1.05)

@@ -49,8 +49,8 @@ def test_mpichs_mpiexec(cluster):
 
 def test_sbcast_translates_its_paths(cluster):
     for node in ("node1", "node2"):
-        cluster.run(["mkdir", "/tmp/sent"], node=node)
-        cluster.callback(shutil.rmtree, path_on(node, "/tmp/sent"))
+        cluster.run(["mkdir", "/tmp/cast"], node=node)
+        cluster.callback(shutil.rmtree, path_on(node, "/tmp/cast"))
     job = cluster.sbatch("""set -e
         echo own > /etc/own
         sbcast -t 20 /etc/own /local/a --size 1m
@@ -59,7 +59,7 @@ def test_sbcast_translates_its_paths(cluster):
         srun cat /local/a /local/b /local/c
         for refused in "own /tmp/lost" "own lost" "--send-libs /bin/sh /local/sh"; do
             sbcast $refused 2>&1 | head -n1
-        done""", busybox(cluster, mounts=["/tmp/sent:/local:nofail"]), "-N2")
+        done""", busybox(cluster, mounts=["/tmp/cast:/local:nofail"]), "-N2")
     *sent, absolute, relative, libraries = job.output.splitlines()
     assert sent == ["own"] * 6, job.output
     assert '"/tmp" is the container\'s own' in absolute and '"/etc" is the' in relative
