@@ -157,7 +157,8 @@ Completions complete_arguments(const Subcommand& subcommand, const Words& before
 Completions complete_line(const Words& before, const std::string& typed) {
     auto name = before.begin();
     for (; name != before.end() && name->starts_with('-'); ++name) {
-        if (*name == "--parallax-imagestore" && ++name == before.end()) {
+        name += *name == "--parallax-imagestore" ? 1 : 0;
+        if (name == before.end()) {
             return {.from_shell = "directories"};
         }
     }

@@ -9,7 +9,6 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "parallax/common/files.hpp"
-#include "parallax/common/sha256.hpp"
 #include "runtime/common/image_options.hpp"
 
 namespace brolga::runtime {
@@ -80,11 +79,11 @@ std::vector<std::string> history_directories(const Variables& variables) {
 }
 
 bool add_to_history(const HistoryEntry& entry, const Variables& variables) {
-    const std::string digest = parallax::sha256_digest(
-        joined({entry.cluster, std::to_string(entry.job), entry.file_version, entry.edf}, "\n"));
-    const std::string mark = digest.substr(digest.size() - 8);
+    // Not SHA-256, as starting OpenSSL would cost a short step more than all the rest of this.
+    const auto mark = static_cast<uint32_t>(std::hash<std::string>()(
+        joined({entry.cluster, std::to_string(entry.job), entry.file_version, entry.edf}, "\n")));
     for (const std::string& directory : history_directories(variables)) {
-        const std::string path = fmt::format("{}/job-{}-{}.json", directory, entry.job, mark);
+        const std::string path = fmt::format("{}/job-{}-{:08x}.json", directory, entry.job, mark);
         const Fd file = create_entry(directory, path);
         if (!file) {
             if (errno == EEXIST) {
@@ -97,7 +96,7 @@ bool add_to_history(const HistoryEntry& entry, const Variables& variables) {
             unlink(path.c_str());
             continue;
         }
-        if (parse_number<uint32_t>(mark, 16).value_or(0) % entries_per_pruning == 0) {
+        if (mark % entries_per_pruning == 0) {
             prune(directory);
         }
         return true;

@@ -120,9 +120,6 @@ public:
             reap_orphans();
         }
         keep_results();
-        if (historian_.pid() > 0) {
-            historian_.wait(Deadline::after(2s));
-        }
         // A task was killed before it could ask.
         if (save_) {
             save_->finish(false);
@@ -326,6 +323,9 @@ private:
         }
         for (const std::string& path : retired_images_) {
             remove_if_unused(path);
+        }
+        if (historian_.pid() > 0) {
+            historian_.wait(Deadline::after(2s));
         }
         reap_orphans();
     }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "parallax/common/errors.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace brolga::fuzz {
