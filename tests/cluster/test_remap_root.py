@@ -93,3 +93,29 @@ def test_a_debian_package_installs(cluster, package):
 apt-get -qq update; apt-get -qq install --no-install-recommends "$0" >&2
 dpkg-query --show --showformat '${db:Status-Status}' "$0"; dpkg --audit""", package], timeout=600)
     assert done.stdout == "installed"
+
+
+@pytest.mark.slow
+def test_rpm_installs_a_package_that_has_a_user_of_its_own(cluster):
+    cluster.write("greeter.spec", """Name: greeter
+Version: 1
+Release: 1
+Summary: A test package
+License: MIT
+BuildArch: noarch
+AutoReq: no
+%description
+%install
+mkdir -p %{buildroot}/srv; echo greetings > %{buildroot}/srv/greeting
+%pre
+useradd --system --user-group greeter
+%files
+%attr(0640, greeter, greeter) /srv/greeting
+""")
+    image = stored(cluster, cluster.image("debian_packages"))
+    done = cluster.run(["brolga", "run", "--image", image, "--remap-root", "--", "sh", "-ec", """
+{ apt-get -qq update; apt-get -qq install --no-install-recommends rpm
+  rpmbuild --define "_topdir /tmp/rpm" -bb greeter.spec
+  rpm --force-debian --nodeps --install /tmp/rpm/RPMS/noarch/*.rpm; } >&2
+cat /srv/greeting"""], timeout=600)
+    assert done.stdout == "greetings\n"
