@@ -1,4 +1,4 @@
-"""A plain container step and an import, beside the same under the last release, which is built once."""
+"""A plain step and an import, beside the same under the last release, which is built once."""
 
 import os
 import shutil
