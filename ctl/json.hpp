@@ -10,6 +10,10 @@ namespace brolga::ctl {
 
 using Json = nlohmann::ordered_json;
 
+inline Json text_or_null(const std::string& text) {
+    return text.empty() ? Json() : Json(text);
+}
+
 /// On one line, unless `indent` is given.
 inline std::string dump(const Json& value, int indent = -1) {
     return value.dump(indent, ' ', false, Json::error_handler_t::replace);

@@ -7,6 +7,7 @@
 #include <sys/statfs.h>
 
 #include "base/error.hpp"
+#include "base/fd_path.hpp"
 #include "base/text.hpp"
 
 namespace brolga::mounter {
@@ -54,7 +55,7 @@ Fd open_in_store(const std::string& store, const std::string& relative, uid_t ow
                         "the kernel reads only files that nobody but an admin can change");
         }
         if (depth == names.size()) {
-            return open_file(fmt::format("/proc/self/fd/{}", level.get()), O_RDONLY);
+            return open_file(path_of(level), O_RDONLY);
         }
         path += "/" + names[depth];
         level.reset(openat(level.get(), names[depth].c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));

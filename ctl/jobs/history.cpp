@@ -61,7 +61,6 @@ void print_edf(const Entries& entries) {
 }
 
 void print_entries(const Entries& entries) {
-    const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
     const auto cell = [](std::string text) {
         std::replace_if(
             text.begin(), text.end(), [](unsigned char letter) { return letter < ' '; }, '?');
@@ -72,14 +71,14 @@ void print_entries(const Entries& entries) {
         {"JOB", "STEP", "STARTED", "EDF", "IMAGE", "DIGEST"}};
     for (const runtime::HistoryEntry& entry : entries) {
         list.push_back({{"job", entry.job},
-                        {"array_element", or_null(entry.alias)},
+                        {"array_element", text_or_null(entry.alias)},
                         {"step", entry.step},
-                        {"job_name", or_null(entry.job_name)},
-                        {"cluster", or_null(entry.cluster)},
+                        {"job_name", text_or_null(entry.job_name)},
+                        {"cluster", text_or_null(entry.cluster)},
                         {"started", fmt::format("{:%FT%TZ}", fmt::gmtime(entry.time))},
-                        {"edf", or_null(entry.edf_name)},
+                        {"edf", text_or_null(entry.edf_name)},
                         {"image", entry.image},
-                        {"digest", or_null(entry.digest)}});
+                        {"digest", text_or_null(entry.digest)}});
         rows.push_back({entry.alias.empty() ? std::to_string(entry.job) : entry.alias, entry.step,
                         fmt::format("{:%F %R}", fmt::localtime(entry.time)), cell(entry.edf_name),
                         cell(entry.image), cell(entry.digest.substr(0, 19))});

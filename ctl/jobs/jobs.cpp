@@ -28,10 +28,6 @@ std::string output;
 std::string tag;
 std::vector<std::string> command;
 
-Json text_or_null(const std::string& text) {
-    return text.empty() ? Json() : Json(text);
-}
-
 int list_containers() {
     runtime::RunningJobs jobs =
         job_ids.empty() ? runtime::own_running_jobs() : runtime::RunningJobs();

@@ -11,6 +11,7 @@
 #include <climits>
 
 #include "base/error.hpp"
+#include "base/fd_path.hpp"
 #include "base/text.hpp"
 #include "hooks/binaries/machine.hpp"
 
@@ -20,15 +21,11 @@ namespace {
 
 constexpr size_t max_file_size = 64 << 20;
 
-std::string link_to(const Fd& file) {
-    return fmt::format("/proc/self/fd/{}", file.get());
-}
-
 std::string kernel_path(const Fd& file) {
     std::array<char, PATH_MAX> buffer;
-    const ssize_t length = readlink(link_to(file).c_str(), buffer.data(), buffer.size());
+    const ssize_t length = readlink(path_of(file).c_str(), buffer.data(), buffer.size());
     if (length < 0) {
-        throw SystemError("cannot read " + link_to(file), errno, "mount /proc");
+        throw SystemError("cannot read " + path_of(file), errno, "mount /proc");
     }
     return {buffer.data(), static_cast<size_t>(length)};
 }
@@ -39,7 +36,7 @@ Fd open_regular(const Fd& handle) {
     if (!handle || fstat(handle.get(), &status) != 0 || !S_ISREG(status.st_mode)) {
         return {};
     }
-    return Fd(open(link_to(handle).c_str(), O_RDONLY | O_CLOEXEC));
+    return Fd(open(path_of(handle).c_str(), O_RDONLY | O_CLOEXEC));
 }
 
 }  // namespace

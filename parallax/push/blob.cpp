@@ -5,6 +5,7 @@
 
 #include <future>
 
+#include "base/fd_path.hpp"
 #include "base/text.hpp"
 #include "parallax/common/files.hpp"
 #include "parallax/common/resources.hpp"
@@ -40,7 +41,7 @@ std::string gzip_member(std::string data) {
 
 Blob blob_of_file(Descriptor descriptor, Fd file) {
     return {std::move(descriptor), [file = std::make_shared<Fd>(std::move(file))] {
-                return open_file_stream(fmt::format("/proc/self/fd/{}", file->get()));
+                return open_file_stream(path_of(*file));
             }};
 }
 

@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "base/fd.hpp"
+#include "base/fd_path.hpp"
 #include "base/layout.hpp"
 #include "base/log.hpp"
 #include "base/percent.hpp"
@@ -354,7 +355,7 @@ std::optional<HttpResponse> Connection::send(const HttpRequest& request,
     if (!tls.authorities.empty()) {
         combined = make_memory_file((authorities.empty() ? "" : read_file(authorities, 64 << 20)) +
                                     "\n" + tls.authorities);
-        authorities = fmt::format("/proc/self/fd/{}", combined.get());
+        authorities = path_of(combined);
     }
     set_text(CURLOPT_CAINFO, authorities);
     set_text(CURLOPT_CAPATH, value_or(variables_, "SSL_CERT_DIR"));

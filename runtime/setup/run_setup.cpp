@@ -7,6 +7,7 @@
 #include <csignal>
 #include <filesystem>
 
+#include "base/fd_path.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "edf/faults.hpp"
@@ -108,6 +109,9 @@ public:
           options_(image_options(edf::load_site(wanted.site_directory), wanted.variables)),
           keys_(setup_keys(request_, wanted.base)) {}
 
+    void run() { result_of(keys_.size()); }
+
+private:
     /// The result of the first `count` tables.
     parallax::AcquiredImage result_of(size_t count) {
         if (count == 0) {
@@ -126,10 +130,9 @@ public:
             parallax::Store::create(options_.import_store, options_), "setup-" + key,
             "run the same [setup]", exists,
             parallax::lease_timing(options_.variables, options_.import_timeout));
-        return exists() ? std::move(result.value()) : build(count - 1, below.image);
+        return lease ? build(count - 1, below.image) : std::move(result.value());
     }
 
-private:
     parallax::AcquiredImage build(size_t index, const parallax::Image& image) {
         const edf::Setup& setup = request_.environment.setup.at(index);
         std::optional<ForegroundContainer> running;
@@ -140,7 +143,7 @@ private:
             throw SetupUnavailable(error.what());
         }
         const Container& container = running->container();
-        const Fd root = open_file(fmt::format("/proc/{}/root", container.anchor), O_PATH);
+        const Fd root = open_root_of(container.anchor);
         if (!open_in_root(root.get(), "/bin/sh", O_PATH)) {
             throw edf::located(setup.origin, "the image has no /bin/sh, which [setup] needs",
                                "use \"brolga build\" with COPY for such an image");
@@ -178,7 +181,7 @@ SetupAnswer run_setup(const SetupWanted& wanted) {
     }
     std::signal(SIGPIPE, SIG_IGN);
     try {
-        SetupRun(wanted).result_of(decode_request(wanted.request).setup_digests.size());
+        SetupRun(wanted).run();
         return {};
     } catch (const SetupUnavailable& obstacle) {
         return {obstacle.what()};

@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "base/fd_path.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "runtime/keeper/mounts/unasked.hpp"
@@ -87,7 +88,7 @@ bool names_a_file_in(int root, const std::string& directory, const std::string& 
 
 std::string choose_directory(const edf::Environment& resolved, const join::Step& step,
                              const Container& container) {
-    const Fd root = open_file(fmt::format("/proc/{}/root", container.anchor), O_PATH);
+    const Fd root = open_root_of(container.anchor);
     std::string scripts = script_directory(step, container.mounts);
     if (!scripts.empty()) {
         if (open_in_root(root.get(), scripts, O_PATH | O_DIRECTORY)) {

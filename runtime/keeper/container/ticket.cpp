@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "base/error.hpp"
+#include "base/fd_path.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "edf/slurm_variables.hpp"
@@ -36,7 +37,7 @@ void keep_script_changes(Variables& variables, const Variables& job) {
 /// What the image, the EDF or --export has set is meant for the container, and stays.
 void leave_out_host_software(Variables& variables, const edf::Environment& resolved,
                              const Variables& job, const Container& container, int host_root) {
-    const Fd root = open_file(fmt::format("/proc/{}/root", container.anchor), O_PATH);
+    const Fd root = open_root_of(container.anchor);
     const PathTests tests{
         .container_has =
             [&](const std::string& path) {
@@ -65,8 +66,7 @@ void leave_out_host_software(Variables& variables, const edf::Environment& resol
 void require_task_prolog(const join::Step& step, const Container& container) {
     const std::string prolog = value_or(step.variables, join::prolog_variable);
     if (prolog.starts_with('/') &&
-        !open_in_root(open_file(fmt::format("/proc/{}/root", container.anchor), O_PATH).get(),
-                      prolog, O_PATH)) {
+        !open_in_root(open_root_of(container.anchor).get(), prolog, O_PATH)) {
         throw Error(fmt::format("the task prolog {} is not in the container", quote(prolog)),
                     "--task-prolog runs inside the container, so mount the file");
     }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/fd_path.hpp"
 #include "base/text.hpp"
 #include "edf/values.hpp"
 #include "runtime/common/account.hpp"
@@ -63,7 +64,7 @@ Mounts covers_for(Paths paths, const Mounts& wanted, const Container& container,
             paths.insert(each);
         }
     }
-    const Fd shown = open_file(fmt::format("/proc/{}/root", container.anchor), O_PATH);
+    const Fd shown = open_root_of(container.anchor);
     Mounts covers;
     for (const std::string& path : paths) {
         if (!is_under_mount(path, wanted) &&

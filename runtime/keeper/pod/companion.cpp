@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "base/fd_path.hpp"
 #include "base/text.hpp"
 #include "edf/faults.hpp"
 #include "edf/template.hpp"
@@ -20,7 +21,7 @@ std::string find_inside(const std::string& name, const Container& container) {
     if (name.find('/') != std::string::npos) {
         return name;
     }
-    const Fd root = open_file(fmt::format("/proc/{}/root", container.anchor), O_PATH);
+    const Fd root = open_root_of(container.anchor);
     for (const std::string& directory :
          split(value_or(container.variables, "PATH", system_path), ':')) {
         std::string path = fmt::format("{}/{}", directory, name);

@@ -10,6 +10,7 @@
 #include <list>
 #include <set>
 
+#include "base/fd_path.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "hooks/actions/ssh_session.hpp"
@@ -227,8 +228,7 @@ private:
     /// Unlike an EDF's, a manifest's working directory is made, and its empty variables are set.
     join::Ticket issue_ticket(Launch& launch, const Plan& plan) const {
         if (const auto& workdir = plan.environment.workdir; workdir && pod_.sets(workdir->origin)) {
-            const Fd root =
-                open_file(fmt::format("/proc/{}/root", launch.container().anchor), O_PATH);
+            const Fd root = open_root_of(launch.container().anchor);
             make_directories_in_root(root.get(), workdir->value);
         }
         Variables empty;
