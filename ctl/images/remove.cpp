@@ -13,6 +13,7 @@
 #include "ctl/stores.hpp"
 #include "parallax/common/files.hpp"
 #include "parallax/common/quantity.hpp"
+#include "parallax/common/user_cache.hpp"
 #include "parallax/import/open_source.hpp"
 #include "parallax/import/source_image.hpp"
 #include "parallax/pull/obtain.hpp"
@@ -214,6 +215,8 @@ int collect_garbage() {
         }
         left += report_old_files(*store, removals);
     }
+    freed += parallax::clear_user_cache(parallax::user_cache_directory(options.import_store),
+                                        given.dry_run);
     if (given.store.empty()) {
         constexpr std::chrono::days log_age(30);
         freed += runtime::remove_old_pod_logs(runtime::pod_log_directory(current_variables()),

@@ -1,5 +1,6 @@
 #include "runtime/keeper/container/plan.hpp"
 
+#include "parallax/common/user_cache.hpp"
 #include "runtime/common/account.hpp"
 #include "runtime/common/container.hpp"
 #include "runtime/common/image_options.hpp"
@@ -31,10 +32,8 @@ edf::Environment resolve_and_check(edf::Environment environment, const join::Ste
     return resolved;
 }
 
-parallax::AcquiredImage find_image(const Request& request, const join::Step& step,
-                                   const edf::Site& site, const BeforeWork& before_work,
-                                   bool outlasts_step) {
-    const std::string source = edf::resolve_image(request.environment, site, step.variables);
+parallax::Options step_options(const Request& request, const join::Step& step,
+                               const edf::Site& site, bool outlasts_step) {
     Variables variables = user_variables(step);
     for (const auto& [name, value] : request.store_variables) {
         variables[name] = value;
@@ -49,6 +48,13 @@ parallax::AcquiredImage find_image(const Request& request, const join::Step& ste
     if (!request.pull.empty()) {
         options.pull = parallax::parse_pull_policy(request.pull);
     }
+    return options;
+}
+
+parallax::AcquiredImage find_image(const Request& request, const join::Step& step,
+                                   const edf::Site& site, const parallax::Options& options,
+                                   const BeforeWork& before_work) {
+    const std::string source = edf::resolve_image(request.environment, site, step.variables);
     auto image = parallax::acquire(source, request.digest, options,
                                    [&] { before_work("importing the image"); });
     if (request.environment.setup.empty()) {
@@ -66,7 +72,9 @@ Plan make_plan(const Request& request, const join::Step& step, const edf::Site& 
     // First, as a refusal should not cost an import.
     edf::Environment environment = with_site(plan.request.environment, step, site);
     if (plan.request.environment.image) {
-        plan.acquired = find_image(plan.request, step, site, before_work, outlasts_step);
+        const parallax::Options options = step_options(plan.request, step, site, outlasts_step);
+        plan.acquired = find_image(plan.request, step, site, options, before_work);
+        plan.cache = parallax::user_cache_directory(options.import_store);
     }
     plan.environment =
         resolve_and_check(std::move(environment), step, site, plan.image().config.env);

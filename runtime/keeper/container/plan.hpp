@@ -17,6 +17,8 @@ struct Plan {
     edf::Environment environment;
     /// Empty for an environment with no image.
     parallax::AcquiredImage acquired;
+    /// The user's cache (parallax/common/user_cache.hpp); empty if nothing is to be remembered.
+    std::string cache;
 
     /// For the commands of [setup]: the container gets nothing of the user's, the job's or the
     /// host's.
