@@ -24,7 +24,9 @@ PLUGSTACK = Path("/etc/slurm/plugstack.conf")
 REGISTRY = "localhost:5000"
 
 LOGIN = "login"
-NODES = ("node1", "node2")
+# Benchmarks of wide steps ask for more.
+NODE_COUNT = os.environ.get("BROLGA_SANDBOX_NODES", "2")
+NODES = tuple(f"node{number + 1}" for number in range(int(NODE_COUNT)))
 WORKSTATION = "workstation"  # outside Slurm, with what plain rootless Podman needs
 MACHINES = (LOGIN, *NODES, WORKSTATION)
 NODE_LOCAL = ("/tmp", "/var/tmp", "/dev/shm", "/run", "/var/spool")

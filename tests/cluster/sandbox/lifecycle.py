@@ -16,7 +16,8 @@ from typing import Iterator, NoReturn, Optional, Sequence
 from tests.support import images
 
 from . import cgroups, configuration, daemons, filesystem, linux, machines
-from .layout import BUILD, LOGIN, MACHINES, NAME, PROJECT, STATE, SYSTEM_PATH, SandboxError
+from .layout import (BUILD, LOGIN, MACHINES, NAME, NODE_COUNT, PROJECT, STATE, SYSTEM_PATH,
+                     SandboxError)
 from .variant import Variant
 
 NAMESPACES = linux.NEWNS | linux.NEWNET | linux.NEWUTS | linux.NEWIPC
@@ -203,7 +204,7 @@ def _execute(argv: list[str], user: str, machine: str) -> NoReturn:
     variables |= {name: os.environ[name] for name in ("TERM", "NO_COLOR") if name in os.environ}
     if user == "root":  # for the harness
         variables |= {"BROLGA_BUILD_DIR": str(BUILD), "BROLGA_IMAGE_CACHE": str(images.CACHE),
-                      "BROLGA_SANDBOX": NAME,
+                      "BROLGA_SANDBOX": NAME, "BROLGA_SANDBOX_NODES": NODE_COUNT,
                       "PYTHONDONTWRITEBYTECODE": "1"}
     machines.become(user, machine, PROJECT)
     linux.execute(argv, variables)

@@ -1,8 +1,9 @@
 """The mpi image with a load like LLNL's Pynamic: 495 compiled modules of about 1,850 functions.
 
-`python3 /opt/pynamic/driver.py` imports them all and calls every function. Compiling 900,000
-functions would take an hour, so a few modules are compiled, and each of the 495 is linked from a
-copy of one with its own symbols, strings and constants. All pages of their code get used.
+`python3 /opt/pynamic/driver.py` imports them all and calls every function; a number after it
+takes only that many modules. Compiling 900,000 functions would take an hour, so a few modules are
+compiled, and each of the 495 is linked from a copy of one with its own symbols, strings and
+constants. All pages of their code get used.
 """
 
 import random
@@ -24,10 +25,11 @@ WORDS = ("zone face node mesh flux field halo ghost advect remap limit gather sc
 
 # Collecting and freeing the function objects would take longer than loading them.
 DRIVER = f"""\
-import gc, importlib, os
+import gc, importlib, os, sys
 
 gc.disable()
-modules = [importlib.import_module(f"module{{number:03}}") for number in range({MODULES})]
+count = int(sys.argv[1]) if sys.argv[1:] else {MODULES}
+modules = [importlib.import_module(f"module{{number:03}}") for number in range(count)]
 visits = [module.visit() for module in modules]
 calls, total = map(sum, zip(*visits))
 os.write(1, f"{{calls}} functions, {{total % 2**32}}\\n".encode())
