@@ -16,7 +16,7 @@ std::string server_program(const std::string& configured) {
 }
 
 std::vector<std::string> mount_command(const std::string& configured, const Image& image,
-                                       const std::string& target) {
+                                       const std::string& target, const std::string& bytecode) {
     std::string program = server_program(configured);
     if (!program.ends_with(own_server) && is_thin_file(image.path)) {
         program = server_program(std::string(own_server));
@@ -26,6 +26,9 @@ std::vector<std::string> mount_command(const std::string& configured, const Imag
         std::vector<std::string> command{program, image.path, target, offset};
         if (!image.digest.empty()) {
             command.emplace_back("--stored");
+        }
+        if (!bytecode.empty()) {
+            command.push_back("--bytecode=" + bytecode);
         }
         return command;
     }

@@ -76,4 +76,17 @@ const Directory::Entry* Directory::find(std::string_view wanted) const {
     return found != entries_.end() && name(*found) == wanted ? &*found : nullptr;
 }
 
+void Directory::put(std::string_view new_name, Entry entry) {
+    entry.name_start = names_.size();
+    entry.name_size = new_name.size();
+    names_ += new_name;
+    const auto place = std::partition_point(
+        entries_.begin(), entries_.end(), [&](const Entry& each) { return name(each) < new_name; });
+    if (place != entries_.end() && name(*place) == new_name) {
+        *place = entry;
+    } else {
+        entries_.insert(place, entry);
+    }
+}
+
 }  // namespace brolga::parallax::fuse

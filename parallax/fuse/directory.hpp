@@ -29,6 +29,8 @@ public:
     }
     /// Null if there is none.
     const Entry* find(std::string_view wanted) const;
+    /// Replaces any entry of that name.
+    void put(std::string_view new_name, Entry entry);
 
     size_t weight() const { return entries_.capacity() * sizeof(Entry) + names_.capacity(); }
 

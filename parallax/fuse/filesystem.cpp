@@ -61,8 +61,12 @@ fuse_statfs_out usage(const sqfs_super_t& super) {
 
 }  // namespace
 
-Filesystem::Filesystem(const Volume& volume, size_t budget, unsigned cpus)
-    : volume_(volume), contents_(volume, budget, cpus), listings_(budget) {
+Filesystem::Filesystem(const Volume& volume, size_t budget, unsigned cpus,
+                       AttachedBytecode bytecode)
+    : volume_(volume),
+      contents_(volume, budget, cpus),
+      bytecode_(volume, std::move(bytecode)),
+      listings_(budget) {
     listing(reference_of(FUSE_ROOT_ID));
 }
 
@@ -71,7 +75,7 @@ uint64_t Filesystem::reference_of(uint64_t node) const {
 }
 
 fuse_entry_out Filesystem::describe(uint64_t reference) const {
-    const Inode inode(volume_, reference);
+    const Inode inode = bytecode_.inode(reference);
     return {.nodeid = reference + first_node,
             .entry_valid = for_good,
             .attr_valid = for_good,
@@ -90,8 +94,8 @@ fuse_entry_out Filesystem::describe(uint64_t reference) const {
 }
 
 std::shared_ptr<Directory> Filesystem::listing(uint64_t reference) {
-    return listings_.get(
-        reference, [&] { return std::make_shared<Directory>(volume_, Inode(volume_, reference)); });
+    return listings_.get(reference,
+                         [&] { return std::make_shared<Directory>(bytecode_.listing(reference)); });
 }
 
 fuse_entry_out Filesystem::look_up(uint64_t directory, std::string_view name) {
@@ -109,7 +113,7 @@ std::string Filesystem::list(uint64_t directory, const fuse_read_in& request,
         std::string_view name = index == 0 ? "." : "..";
         Directory::Entry entry{.type = S_IFDIR};
         if (index < dots) {
-            const Inode inode(volume_, directory);
+            const Inode inode = bytecode_.inode(directory);
             entry.number =
                 index == 0 || inode.parent_number == 0 ? inode.number : inode.parent_number;
         } else {
@@ -145,7 +149,7 @@ void Filesystem::send_xattr(uint64_t reference, std::string_view name, size_t si
                             const Answer& answer) {
     std::string result;
     bool found = name.empty();
-    for (const auto& [key, value] : read_xattrs(volume_, Inode(volume_, reference))) {
+    for (const auto& [key, value] : read_xattrs(volume_, bytecode_.inode(reference))) {
         if (name.empty()) {
             result += key + '\0';
         } else if (key == name) {
@@ -170,6 +174,9 @@ void Filesystem::handle(const fuse_in_header& header, std::string_view body, std
     switch (header.opcode) {
     case FUSE_READ: {
         const auto request = parse<fuse_read_in>(body);
+        if (CachedBytecode::owns(inode)) {
+            return send(answer, bytecode_.read(inode, request.offset, request.size));
+        }
         Contents::Reading reading = contents_.read(
             inode, request.offset, room.first(std::min<size_t>(request.size, room.size())));
         answer(0, reading.parts);

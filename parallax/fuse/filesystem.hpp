@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include "parallax/fuse/cached_bytecode.hpp"
 #include "parallax/fuse/contents.hpp"
 #include "parallax/fuse/directory.hpp"
 
@@ -25,7 +26,7 @@ using Answer = std::function<void(int error, std::span<const std::string_view> p
 class Filesystem {
 public:
     /// Refuses an image whose root cannot be listed. See `Contents` for `budget`.
-    Filesystem(const Volume& volume, size_t budget, unsigned cpus);
+    Filesystem(const Volume& volume, size_t budget, unsigned cpus, AttachedBytecode bytecode = {});
 
     /// `room` is the thread's own, of `max_read_size`. If this throws, it has not answered.
     void handle(const fuse_in_header& header, std::string_view body, std::span<char> room,
@@ -41,6 +42,7 @@ private:
 
     const Volume& volume_;
     Contents contents_;
+    CachedBytecode bytecode_;
     Cache<Directory> listings_;
 };
 

@@ -16,6 +16,8 @@ struct Inode {
     static constexpr uint32_t none = UINT32_MAX;
 
     Inode(const Volume& volume, uint64_t reference);
+    /// A blank one, for a file that the image does not hold.
+    explicit Inode(const Volume& volume) : rest(volume, 0, 0) {}
 
     mode_t mode = 0;
     uint32_t number = 0;

@@ -139,11 +139,13 @@ private:
 
 }  // namespace
 
-void serve(const std::string& image, uint64_t offset, const std::string& target, bool is_stored) {
+void serve(const std::string& image, uint64_t offset, const std::string& target, bool is_stored,
+           const std::string& bytecode) {
     try {
         const Allowance allowance = find_allowance();
-        const Volume volume(image, offset, is_stored);
-        Filesystem filesystem(volume, allowance.cache_bytes, allowance.cpus);
+        Volume volume(image, offset, is_stored);
+        Filesystem filesystem(volume, allowance.cache_bytes, allowance.cpus,
+                              attach_bytecode(volume, bytecode));
         // Threads also wait for the store, so there are more of them than CPUs.
         Session(filesystem, image, 2 * allowance.cpus + 2).run(target);
     } catch (const BadInput& fault) {

@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "parallax/common/errors.hpp"
 #include "parallax/common/file_io.hpp"
+#include "parallax/common/user_cache.hpp"
 #include "parallax/layers/entry.hpp"
 #include "parallax/squashfs/compressor.hpp"
 #include "parallax/squashfs/library.hpp"
@@ -52,7 +53,9 @@ private:
 };
 
 Volume::Volume(const std::string& path, uint64_t offset, bool is_stored)
-    : name_(quote(path)),
+    : path_(path),
+      is_stored_(is_stored),
+      name_(quote(path)),
       fd_(open_file(path, O_RDONLY)),
       offset_(offset),
       guard_(fd_.get(), name_, offset, is_stored) {
@@ -64,6 +67,10 @@ Volume::Volume(const std::string& path, uint64_t offset, bool is_stored)
 }
 
 Volume::~Volume() = default;
+
+std::string Volume::key() const {
+    return image_file_key(fd_.get(), path_, offset_, is_stored_);
+}
 
 bool Volume::contains(uint64_t address) const {
     return file_number(address) == 0 ? address <= super_.bytes_used

@@ -30,6 +30,13 @@ public:
 
     const sqfs_super_t& super() const { return super_; }
 
+    /// Its `image_file_key`.
+    std::string key() const;
+    /// As `BaseFiles::add`, before any thread reads.
+    uint64_t attach(Fd file, std::string name) {
+        return bases_.add(std::move(file), std::move(name));
+    }
+
     bool contains(uint64_t address) const;
     void read(uint64_t start, std::span<char> out) const;
     /// Asks the store for these bytes now, in one request, without waiting for them.
@@ -48,6 +55,8 @@ private:
 
     std::shared_ptr<MetadataBlock> metadata(uint64_t start) const;
 
+    std::string path_;
+    bool is_stored_;
     std::string name_;
     Fd fd_;
     uint64_t offset_;

@@ -40,6 +40,12 @@ public:
     BaseFiles() = default;
     BaseFiles(int thin_fd, const std::string& name, uint64_t trailer_start);
 
+    /// Makes any other file readable as one more, and gives the address of its first byte.
+    uint64_t add(Fd fd, std::string name) {
+        files_.push_back({std::move(name), std::move(fd)});
+        return uint64_t{files_.size()} << file_number_shift;
+    }
+
     size_t size() const { return files_.size(); }
     void read(uint64_t address, std::span<char> out) const;
     /// Asks the filesystem for these bytes now, without waiting for them.

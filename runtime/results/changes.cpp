@@ -12,6 +12,7 @@
 #include "base/fd_path.hpp"
 #include "base/text.hpp"
 #include "hooks/injection/registration.hpp"
+#include "runtime/bytecode/cache.hpp"
 #include "runtime/layer/mount_points.hpp"
 
 namespace brolga::runtime {
@@ -89,7 +90,8 @@ public:
         : baseline_(baseline),
           root_(container.paths.root),
           lower_(container.paths.image),
-          upper_(container.paths.upper) {
+          upper_(container.paths.upper),
+          cached_(lower_) {
         for (const char* path : {"/tmp", "/var/tmp"}) {
             add_resolved(private_, path);
         }
@@ -140,11 +142,23 @@ private:
         return before != baseline_.states.end() && before->second == state;
     }
 
+    /// Without the cached bytecode that is shown among them.
+    Names images_names(const std::string& directory) const {
+        Names names = names_in(lower_ + directory);
+        std::erase_if(names, [&](const std::string& name) {
+            struct stat status {};
+            return (name == "__pycache__" || name.ends_with(".pyc")) &&
+                   lstat(fmt::format("{}{}/{}", lower_, directory, name).c_str(), &status) == 0 &&
+                   cached_.contains(status.st_ino);
+        });
+        return names;
+    }
+
     /// Gives whether the directory holds anything to save. Of a private one, only removals count.
     bool visit(const std::string& directory, bool is_in_image, bool is_private) {
         const std::map<std::string, std::string> states = layer_states(upper_ + directory);
         const Names present = names_in(root_ + directory);
-        const Names images = is_in_image ? names_in(lower_ + directory) : Names();
+        const Names images = is_in_image ? images_names(directory) : Names();
         for (const std::string& name : images) {
             const std::string path = fmt::format("{}/{}", directory, name);
             if (!present.contains(name) && !is_as_at_start(path, "removed")) {
@@ -189,6 +203,7 @@ private:
     std::string root_;
     std::string lower_;
     std::string upper_;
+    CachedInodes cached_;
     Names homes_;
     Names private_;
     Changes changes_;

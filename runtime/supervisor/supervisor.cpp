@@ -14,6 +14,7 @@
 #include "base/text.hpp"
 #include "join/ending.hpp"
 #include "join/lifeline.hpp"
+#include "runtime/bytecode/schedule.hpp"
 #include "runtime/common/account.hpp"
 #include "runtime/history/files.hpp"
 #include "runtime/jobs/slurm_jobs.hpp"
@@ -96,6 +97,7 @@ public:
     }
 
     void serve() {
+        bytecode_.begin(ready_.container, ready_.ticket.pid);
         wire::send(supervision_.asker.get(), supervision_.describes ? join::encode(ready_.container)
                                                                     : join::encode(ready_.ticket));
         supervision_.asker.reset();
@@ -124,6 +126,7 @@ public:
         if (save_) {
             save_->finish(false);
         }
+        bytecode_.finish();
         if (ready_.needs_graceful_stop) {
             shutdown(channel_.get(), SHUT_WR);
             keeper_.wait(Deadline::after(site_.timeouts.stop));
@@ -173,11 +176,20 @@ private:
     bool serve_next_event() {
         const Fd terminated = catch_signals({SIGTERM});
         // The first that is ready is served, and any user can keep the listener ready: it is last.
-        enum Event : size_t { keeper, lifeline, saver, termination, host_command, inquiry, time };
+        enum Event : size_t {
+            keeper,
+            lifeline,
+            saver,
+            termination,
+            harvest,
+            host_command,
+            inquiry,
+            time
+        };
         switch (
             wait_readable({channel_.get(), supervision_.lifeline.get(), supervision_.saver.get(),
-                           terminated.get(), user_namespace_ ? host_socket_.get() : -1,
-                           supervision_.listener.get()},
+                           terminated.get(), bytecode_.timer(),
+                           user_namespace_ ? host_socket_.get() : -1, supervision_.listener.get()},
                           next_keeping_)
                 .value_or(time)) {
         case keeper:
@@ -194,6 +206,9 @@ private:
             // Most steps end at once, and then once is enough.
             pause_ = 250ms;
             next_keeping_ = Deadline::after(pause_);
+            [[fallthrough]];
+        case harvest:
+            bytecode_.harvest_meanwhile();
             return true;
         case time:
             keep_results_so_far();
@@ -345,6 +360,7 @@ private:
     /// The names that the container's image files get if a save replaces them.
     std::vector<std::string> retired_images_;
     std::optional<Save> save_;
+    BytecodeSchedule bytecode_;
     Deadline next_keeping_ = Deadline::never();
     std::chrono::milliseconds pause_{};
     bool has_asked_for_time_ = false;

@@ -27,8 +27,8 @@ MAY_INCLUDE = {
 # A file in one of these subfolders may include its own and earlier ones, and none lies beside them.
 SUBFOLDERS: dict[str, list[str]] = {
     "hooks": ["binaries", "selection", "injection", "actions", "oci", "keeper", "programs"],
-    "runtime": ["common", "jobs", "submit", "relay", "layer", "results", "history", "keeper",
-                "supervisor", "holder", "builder", "command", "setup", "helper"],
+    "runtime": ["common", "jobs", "submit", "relay", "layer", "bytecode", "results", "history",
+                "keeper", "supervisor", "holder", "builder", "command", "setup", "helper"],
     "runtime/keeper": ["process", "mounts", "container", "pod", "named"],
     "parallax": ["common", "oci", "layers", "squashfs", "convert", "sarus", "image_file", "fuse",
                  "source", "registry", "trust", "store", "import", "derive", "upkeep", "pull",

@@ -19,6 +19,7 @@
 #include "join/ending.hpp"
 #include "join/save_target.hpp"
 #include "parallax/common/resources.hpp"
+#include "runtime/bytecode/cache.hpp"
 #include "runtime/common/step_files.hpp"
 #include "runtime/keeper/container/pmix.hpp"
 #include "runtime/keeper/container/root_setup.hpp"
@@ -177,7 +178,12 @@ void Launch::start() {
     if (run_.writable) {
         spawn_podman();
     }
-    filesystems_.mount_root(plan_.image(), container_.paths);
+    const BytecodeCache bytecode =
+        choose_bytecode_cache(plan_.cache, plan_.image(), input_.step, site_);
+    if (filesystems_.mount_root(plan_.image(), container_.paths, bytecode.path) &&
+        role_ == Role::main) {
+        note_bytecode_cache(bytecode, container_, step_);
+    }
     if (!unasked_.empty()) {
         spare_images_files();
     }

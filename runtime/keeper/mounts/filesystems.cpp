@@ -76,20 +76,24 @@ void Filesystems::serve(std::vector<std::string> argv, const std::string& target
     servers_.push_back({std::move(process), subject});
 }
 
-void Filesystems::mount_image(const parallax::Image& image, const std::string& target) {
+bool Filesystems::mount_image(const parallax::Image& image, const std::string& target,
+                              const std::string& bytecode) {
     std::filesystem::create_directories(target);
     if (step_ != nullptr && mount_through_kernel(image, target, *step_, site_)) {
-        return;
+        return false;
     }
-    serve(parallax::fuse::mount_command(site_.runtime.squashfuse, image, target), target,
-          quote(image.name));
+    const auto argv =
+        parallax::fuse::mount_command(site_.runtime.squashfuse, image, target, bytecode);
+    serve(argv, target, quote(image.name));
+    return argv.back().starts_with("--bytecode=");
 }
 
-void Filesystems::mount_root(const parallax::Image& image, const ContainerPaths& paths) {
+bool Filesystems::mount_root(const parallax::Image& image, const ContainerPaths& paths,
+                             const std::string& bytecode) {
     for (const std::string& path : {paths.root, paths.upper, paths.work}) {
         std::filesystem::create_directories(path);
     }
-    mount_image(image, paths.image);
+    const bool shows_bytecode = mount_image(image, paths.image, bytecode);
 
     const std::string options =
         fmt::format("lowerdir={},upperdir={},workdir={}", paths.image, paths.upper, paths.work);
@@ -99,6 +103,7 @@ void Filesystems::mount_root(const parallax::Image& image, const ContainerPaths&
         serve({"fuse-overlayfs", "-f", "-o", options, paths.root}, paths.root,
               "the writable layer");
     }
+    return shows_bytecode;
 }
 
 }  // namespace brolga::runtime

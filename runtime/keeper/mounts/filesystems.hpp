@@ -26,11 +26,14 @@ public:
     /// outlasts the step, which cannot end while its stderr is open.
     void show_damage(bool shown) { shows_damage_ = shown; }
 
-    /// Mounts a SquashFS on the new directory `target`, with every file the user's.
-    void mount_image(const parallax::Image& image, const std::string& target);
+    /// Mounts a SquashFS on the new directory `target`, with every file the user's. Gives
+    /// whether its server takes the path of cached `bytecode`.
+    bool mount_image(const parallax::Image& image, const std::string& target,
+                     const std::string& bytecode = {});
 
-    /// Mounts the image under a writable layer.
-    void mount_root(const parallax::Image& image, const ContainerPaths& paths);
+    /// Mounts the image under a writable layer, and gives the same.
+    bool mount_root(const parallax::Image& image, const ContainerPaths& paths,
+                    const std::string& bytecode = {});
 
     std::vector<FuseServer>& servers() { return servers_; }
 
