@@ -10,7 +10,8 @@ import signal
 import subprocess
 import tempfile
 import termios
-from contextlib import ExitStack, suppress
+import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Mapping, Optional, Sequence, Union
@@ -18,8 +19,10 @@ from typing import Any, Callable, Mapping, Optional, Sequence, Union
 from tests.support import oci
 
 from .sandbox import daemons, leftovers, lifecycle, linux, machines, registry
-from .sandbox.layout import CONTROL, LOGIN, PLUGSTACK, REGISTRY, SCRATCH, SLURM_CONF, SandboxError
+from .sandbox.layout import (CONTROL, GUESTS, LOGIN, PATIENCE, PLUGSTACK, REGISTRY, SCRATCH,
+                             SLURM_CONF, SandboxError)
 from .sandbox.linux import wait_until
+from .sandbox.vm import remote
 from .terminal import Terminal
 
 Argv = Sequence[object]
@@ -72,17 +75,19 @@ class Cluster:
             if os.isatty(0):
                 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
             signal.signal(signal.SIGINT, signal.SIG_DFL)
-            machines.become(user, node, cwd or self.dir)
+            if node not in GUESTS:
+                machines.become(user, node, cwd or self.dir)
 
         variables: dict[str, object] = {"PWD": cwd or self.dir}
         variables.update(machines.environment(user, node))
         variables.update({**self.env, **(env or {})})
+        given = {name: str(value) for name, value in variables.items() if value is not None}
+        if node in GUESTS:
+            argv, given = remote.command(node, argv, user, given, cwd or self.dir), {}
         defaults: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         defaults.update(encoding="utf-8", errors="replace")
-        process = subprocess.Popen(
-            [str(word) for word in argv], preexec_fn=prepare, start_new_session=True,
-            env={name: str(value) for name, value in variables.items() if value is not None},
-            **(defaults | popen))
+        process = subprocess.Popen([str(word) for word in argv], preexec_fn=prepare, env=given,
+                                   start_new_session=True, **(defaults | popen))
         self.callback(_end, process)
         return process
 
@@ -91,6 +96,7 @@ class Cluster:
         """To its end; `how` is for `start`. Unless `check` is false, it must succeed."""
         process = self.start(argv, **how)
         command = shlex.join(map(str, argv))
+        timeout *= PATIENCE
         try:
             stdout, stderr = process.communicate(stdin, timeout)
         except subprocess.TimeoutExpired as late:
@@ -180,6 +186,7 @@ class Cluster:
     def replace_file(self, path: linux.AnyPath, text: str, mode: int = 0o644) -> None:
         """Writes a file of the sandbox's, such as one in /etc, for all machines."""
         file = Path(path)
+        self.callback(remote.publish, file)
         if file.exists():
             self.callback(file.chmod, file.stat().st_mode)
             self.callback(file.write_bytes, file.read_bytes())
@@ -188,13 +195,13 @@ class Cluster:
             self.callback(file.unlink, missing_ok=True)
         file.write_text(text)
         file.chmod(mode)
+        remote.publish(file)
 
     def cover(self, path: linux.AnyPath, source: linux.AnyPath, node: str) -> None:
         """Mounts `source` over an existing file or directory, on one node alone."""
         self.run(["mount", "--no-mtab", "--bind", source, path], user="root", node=node)
         self._before.add(f"{node}: mount {os.path.realpath(path)}")
-        self.callback(subprocess.run, ["umount", "--no-mtab", "--lazy", path], check=True,
-                      preexec_fn=lambda: machines.become("root", node))
+        self.callback(self.run, ["umount", "--no-mtab", "--lazy", path], user="root", node=node)
 
     def site(self, text: str, name: str = "test.toml") -> Path:
         """Adds site configuration."""
@@ -237,9 +244,15 @@ class Cluster:
 
     def assert_clean(self, timeout: float = 15) -> None:
         """No node is drained, and no process, mount or local file is left that this test caused."""
-        with suppress(SandboxError):
-            wait_until(lambda: not leftovers.survey() - self._before, "clean nodes", timeout)
-        left = sorted(leftovers.survey() - self._before)
+        left: list[str] = []
+
+        def is_clean() -> bool:
+            left[:] = sorted(leftovers.survey() - self._before)
+            return not left
+
+        deadline = time.monotonic() + timeout * PATIENCE
+        while not is_clean() and time.monotonic() < deadline:
+            time.sleep(2 if GUESTS else 0.05)
         assert not left, "left behind:\n" + "\n".join(left)
         self.assert_in_service()
 

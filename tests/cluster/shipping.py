@@ -12,12 +12,16 @@ from typing import Any
 
 from .harness import Cluster
 from .sandbox import daemons, filesystem, lifecycle, linux, machines
-from .sandbox.layout import BUILD, CONTROL, LOGIN, LOGS, NODES, SLURM_CONF, USERS, SandboxError
+from .sandbox.layout import (BUILD, CONTROL, LOGIN, LOGS, NODES, REGISTRY, SLURM_CONF, USERS,
+                             SandboxError)
 
 #: The clean cluster's login machine.
 HEAD = "head"
 KEPT_FROM_MACHINE = ("/proc", "/sys", "/dev", "/run", "/tmp", "/var/spool", "/home", "/scratch",
                      str(LOGS))
+#: For registries.conf.d.
+STAND_IN_FOR_DOCKER_HUB = (
+    f'[[registry]]\nprefix = "docker.io/library"\nlocation = "{REGISTRY}"\ninsecure = true\n')
 
 
 @cache

@@ -1,14 +1,13 @@
 """What the tests of launching share."""
 
-import os
 import re
-import signal
 import subprocess
 from pathlib import Path
 from typing import Any, Callable
 
 from .harness import Cluster
-from .sandbox.layout import BUILD, SLURM_CONF
+from .sandbox import machines
+from .sandbox.layout import BUILD, PATIENCE, SLURM_CONF
 from .sandbox.leftovers import Process
 from .sandbox.linux import wait_until
 from .stand_ins import Site
@@ -66,12 +65,13 @@ def process(cluster: Cluster, match: Callable[[Process], bool]) -> Process:
 
 
 def kill(cluster: Cluster, match: Callable[[Process], bool]) -> None:
-    os.kill(process(cluster, match).pid, signal.SIGKILL)
+    victim = process(cluster, match)
+    machines.kill(victim.machine, victim.pid)
 
 
 def finish(started: "subprocess.Popen[str]", timeout: float = 60) -> tuple[int, str, str]:
     """The exit status, stdout and stderr of a background command."""
-    stdout, stderr = started.communicate(timeout=timeout)
+    stdout, stderr = started.communicate(timeout=timeout * PATIENCE)
     return started.returncode, stdout, stderr
 
 

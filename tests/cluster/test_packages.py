@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from tests.support import releases
+from tests.support.manual import admin_guide as guide
 
-from .sandbox.layout import BUILD, PLUGSTACK, PROJECT, REGISTRY
-from .shipping import HEAD, CleanCluster, installation_of, package
+from .sandbox.layout import BUILD, PLUGSTACK
+from .shipping import HEAD, STAND_IN_FOR_DOCKER_HUB, CleanCluster, installation_of, package
 from .upgrading import across_an_upgrade
 
 ENTRY = "/etc/slurm/plugstack.conf.d/brolga.conf"
@@ -26,21 +27,13 @@ def output(*argv):
     return subprocess.run(argv, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def guide(heading):
-    """The code blocks of one section of the admin guide."""
-    page = (PROJECT / "docs/guides/admin.md").read_text()
-    section = page.split(f"# {heading}\n")[1].split("\n## ")[0]
-    return re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
-
-
 def as_admin(clean, commands):
     return clean.administer("bash", "-ec", commands.replace("sudo ", ""))
 
 
 def stand_in_for_docker_hub(cluster, clean):
     cluster.image("busybox")
-    clean.path("/etc/containers/registries.conf.d/hub.conf").write_text(
-        f'[[registry]]\nprefix = "docker.io/library"\nlocation = "{REGISTRY}"\ninsecure = true\n')
+    clean.path("/etc/containers/registries.conf.d/hub.conf").write_text(STAND_IN_FOR_DOCKER_HUB)
 
 
 def install_dependencies(clean):

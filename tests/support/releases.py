@@ -1,10 +1,12 @@
 """Brolga as a site builds it: cloned, compiled and installed, with the checkout then deleted.
 
-As a program, it provides the commit that is named, and prints the installation's directory.
+As a program, it provides the commit that is named, and prints the installation's directory. The
+.deb of the same build is in its folder `package`.
 """
 
 import fcntl
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +14,7 @@ from pathlib import Path
 from tests.cluster.sandbox.layout import BUILD, PROJECT
 
 from .images import CACHE, call
+from .packages import pack
 
 #: The last release, whose jobs an upgrade must carry on.
 PREVIOUS = "f9509b9"
@@ -27,7 +30,8 @@ def provide(revision: str) -> Path:
     installation = CACHE / f"brolga-{commit[:12]}"
     with open(CACHE / "brolga.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not installation.exists():
+        if not (installation / "package").exists():
+            shutil.rmtree(installation, ignore_errors=True)
             _build(commit, installation)
     return installation
 
@@ -45,7 +49,10 @@ def _build(commit: str, installation: Path) -> None:
              os.cpu_count(), cwd=source)
         call("env", f"DESTDIR={staged}", "cmake", "--install", "build", "--strip", "--prefix",
              PREFIX, cwd=source)
-        (staged / PREFIX.lstrip("/")).rename(installation)
+        made = staged / PREFIX.lstrip("/")
+        (made / "package").mkdir()
+        shutil.copy(pack(source / "build", "deb", Path(work, "packages")), made / "package")
+        made.rename(installation)
 
 
 if __name__ == "__main__":

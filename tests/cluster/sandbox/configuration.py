@@ -5,8 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from .layout import (CONTROL, LOGIN, LOGS, MACHINES, NODES, PLUGIN, PLUGSTACK, PROJECT_GID,
-                     PROJECT_GROUP, REGISTRY, SCRATCH, SLURM_CONF, SUBORDINATE_IDS, USERS)
+from .layout import (ADDRESSES, CONTROL, LOGIN, LOGS, NODES, PLUGIN, PLUGSTACK, PROJECT_GID,
+                     PROJECT_GROUP, REGISTRY, SCRATCH, SLURM_CONF, SUBORDINATE_IDS, USERS, VIRTUAL)
 from .variant import Variant
 
 REGISTRY_CONF = Path("/etc/docker/registry/config.yml")
@@ -14,7 +14,7 @@ NO_PLUGIN = "# The plugin has not been built.\n"
 
 SLURM = {
     "ClusterName": "sandbox",
-    "SlurmctldHost": f"{LOGIN}(127.0.0.1)",
+    "SlurmctldHost": f"{LOGIN}({ADDRESSES[LOGIN]})",
     "SlurmUser": "slurm",
     "StateSaveLocation": "/var/lib/slurmctld",
     "SlurmdSpoolDir": "/var/spool/slurmd",
@@ -42,6 +42,17 @@ SLURM_WITH_CGROUPS = {
     "SelectTypeParameters": "CR_CPU_Memory",
     "DefMemPerCPU": "1024",
 }
+SLURM_ON_GUESTS = SLURM_WITH_CGROUPS | {
+    "SlurmdPidFile": "/run/slurmd.pid",
+    "GresTypes": "gpu",
+    "DefMemPerCPU": "512",
+    "PreemptType": "preempt/partition_prio",
+    "PreemptMode": "CANCEL",
+    "PropagateResourceLimitsExcept": "MEMLOCK",  # which RDMA needs
+    # Emulated nodes are slow.
+    "MessageTimeout": "60",
+    "KillWait": "10",
+}
 
 
 def write(path: os.PathLike[str] | str, text: str) -> None:
@@ -56,13 +67,16 @@ def write_all(variant: Variant) -> None:
     for directory in ("/etc/munge", "/etc/cdi", *brolgas):
         shutil.rmtree(directory, ignore_errors=True)
     Path("/etc/brolga/brolga.d").mkdir(parents=True, exist_ok=True)
-    write("/etc/hosts", "".join(f"127.0.0.1 {name}\n" for name in ("localhost", *MACHINES)))
+    write("/etc/hosts", "127.0.0.1 localhost\n"
+          + "".join(f"{address} {name}\n" for name, address in ADDRESSES.items()))
     write("/etc/resolv.conf", "")
     write("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
     _write_accounts()
     _write_munge()
     _write_slurm(variant.cgroups)
-    if not variant.installed:
+    if VIRTUAL:
+        write(PLUGSTACK, f"include {PLUGSTACK}.d/*.conf\n")  # as Debian's package has it
+    elif not variant.installed:
         write(PLUGSTACK, NO_PLUGIN)
         load_plugin_once_built()
     _write_containers()
@@ -115,13 +129,20 @@ def _write_munge() -> None:
 
 
 def _write_slurm(cgroups: bool) -> None:
-    settings = SLURM | SLURM_WITH_CGROUPS if cgroups else SLURM
+    settings = SLURM | (SLURM_ON_GUESTS if VIRTUAL else SLURM_WITH_CGROUPS if cgroups else {})
+    resources = "CPUs=4 " + ("RealMemory=2800 Gres=gpu:2" if VIRTUAL else "RealMemory=4096")
     lines = [f"{key}={value}" for key, value in settings.items()]
-    lines += [f"NodeName={node} NodeHostname={node} NodeAddr=127.0.0.1 Port={17001 + index} "
-              "CPUs=4 RealMemory=4096" for index, node in enumerate(NODES)]
+    lines += [f"NodeName={node} NodeHostname={node} NodeAddr={ADDRESSES[node]} "
+              f"Port={17001 + index} {resources}" for index, node in enumerate(NODES)]
     lines.append("PartitionName=debug Nodes=ALL Default=YES MaxTime=INFINITE State=UP")
+    if VIRTUAL:
+        lines.append("PartitionName=preemptible Nodes=ALL PriorityTier=0")
     write(SLURM_CONF, "\n".join(lines) + "\n")
-    if cgroups:
+    if VIRTUAL:
+        write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v2\nConstrainCores=yes\n"
+              "ConstrainDevices=yes\nConstrainRAMSpace=yes\n")
+        write("/etc/slurm/gres.conf", "Name=gpu File=/dev/card[0-1]\n")
+    elif cgroups:
         write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\nConstrainRAMSpace=yes\n")
     elif slurm_release() >= (24, 5):  # from then on, slurmd sets up cgroups even if none is used
         write("/etc/slurm/cgroup.conf", "CgroupPlugin=disabled\n")
@@ -129,13 +150,14 @@ def _write_slurm(cgroups: bool) -> None:
 
 
 def _write_containers() -> None:
+    address = REGISTRY.removeprefix("localhost") if VIRTUAL else REGISTRY
     write(REGISTRY_CONF, f"""\
 version: 0.1
 log: {{level: error}}
 storage:
   filesystem: {{rootdirectory: /var/lib/registry}}
   delete: {{enabled: true}}
-http: {{addr: "{REGISTRY}", secret: sandbox}}
+http: {{addr: "{address}", secret: sandbox}}
 """)
     write("/etc/containers/registries.conf",
           f'[[registry]]\nlocation = "{REGISTRY}"\ninsecure = true\n')

@@ -7,41 +7,44 @@ from typing import Sequence
 
 from . import linux, machines
 from .configuration import REGISTRY_CONF
-from .layout import CONTROL, LOGIN, LOGS, NODES, REGISTRY, SYSTEM_PATH
+from .layout import CONTROL, LOGIN, LOGS, NODES, REGISTRY, SYSTEM_PATH, VIRTUAL
+from .vm import remote
 
 REGISTRY_LOG = LOGS / "registry.log"
 CONTROLLER_PORT = 6817
 
 
 def start_all() -> None:
-    _start(["docker-registry", "serve", str(REGISTRY_CONF)], REGISTRY_LOG.name)
-    _start(["munged", "--foreground", "--num-threads=4"], "munged.log", user="munge")
+    start(["docker-registry", "serve", str(REGISTRY_CONF)], REGISTRY_LOG.name)
+    start(["munged", "--foreground", "--num-threads=4"], "munged.log", user="munge")
     linux.wait_until(lambda: _succeeds("munge", "--no-input"), "munged")
     _start_controller()
-    _start_nodes(NODES)
-    linux.wait_until(lambda: _listens(int(REGISTRY.split(":")[1])), "the registry")
+    if not VIRTUAL:  # A guest starts its own as it boots.
+        _start_nodes(NODES)
+    linux.wait_until(lambda: listens(int(REGISTRY.split(":")[1])), "the registry")
 
 
 def restart_slurm() -> None:
     """Ends all jobs first, even one whose srun has returned. A step that finds no controller to
     report its end to retries for minutes, and until then no slurmd of its node can stop."""
-    if _listens(CONTROLLER_PORT):
+    if listens(CONTROLLER_PORT):
         end_jobs()
-    for name in ("slurmctld", *(f"slurmd-{node}" for node in NODES)):
-        _stop(name)
+    _stop("slurmctld")
+    _stop_nodes(NODES)
     _start_controller()
     _start_nodes(NODES)
 
 
 def restart_node(node: str) -> None:
     end_jobs()
-    _stop(f"slurmd-{node}")
+    _stop_nodes([node])
     _start_nodes([node])
 
 
 def end_jobs() -> None:
-    if ask("squeue", "--noheader"):
-        ask("scancel", "--quiet", "--partition=debug")
+    if partitions := set(ask("squeue", "--noheader", "--format=%P").replace(",", " ").split()):
+        for partition in partitions:
+            ask("scancel", "--quiet", f"--partition={partition}")
         wait_for_no_jobs()
 
 
@@ -61,7 +64,7 @@ def node_states() -> dict[str, str]:
     return dict(line.removesuffix(": none").split(" ", 1) for line in listing.splitlines())
 
 
-def _start(argv: list[str], log: str, user: str = "root", machine: str = LOGIN) -> None:
+def start(argv: list[str], log: str, user: str = "root", machine: str = LOGIN) -> None:
     """The daemon becomes a child of init, whoever starts it."""
     with open(LOGS / log, "a") as output:
         subprocess.run(["setsid", "--fork", *argv], env={"PATH": SYSTEM_PATH}, check=True,
@@ -76,18 +79,32 @@ def _stop(name: str) -> None:
         pid_file.unlink(missing_ok=True)
 
 
+def _stop_nodes(nodes: Sequence[str]) -> None:
+    if VIRTUAL:
+        remote.on_each(lambda node: remote.shell(node, "systemctl stop slurmd"), nodes)
+    for node in nodes:
+        _stop(f"slurmd-{node}")
+
+
 def _start_controller() -> None:
     # With no saved state (-c), a node is idle only once its new slurmd has registered.
-    _start(["slurmctld", "-c"], "startup.log")
-    linux.wait_until(lambda: _listens(CONTROLLER_PORT), "slurmctld")
+    start(["slurmctld", "-c"], "startup.log")
+    linux.wait_until(lambda: listens(CONTROLLER_PORT), "slurmctld")
 
 
 def _start_nodes(nodes: Sequence[str]) -> None:
-    for node in nodes:
-        _start(["slurmd", "-N", node], "startup.log", machine=node)
-    # slurmd writes its pid once it listens.
-    linux.wait_until(lambda: all((CONTROL / f"slurmd-{node}.pid").exists() for node in nodes),
-                     "slurmd")
+    if VIRTUAL:
+        remote.on_each(lambda node: remote.shell(node, "systemctl start slurmd"), nodes)
+    else:
+        for node in nodes:
+            start(["slurmd", "-N", node], "startup.log", machine=node)
+        # slurmd writes its pid once it listens.
+        linux.wait_until(lambda: all((CONTROL / f"slurmd-{node}.pid").exists() for node in nodes),
+                         "slurmd")
+    wait_for_nodes()
+
+
+def wait_for_nodes() -> None:
     linux.wait_until(lambda: not any(state.startswith("unknown") or "*" in state
                                      for state in node_states().values()), "the nodes to register")
 
@@ -96,6 +113,6 @@ def _succeeds(*argv: str) -> bool:
     return subprocess.run(argv, capture_output=True).returncode == 0
 
 
-def _listens(port: int) -> bool:
+def listens(port: int, address: str = "127.0.0.1") -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((address, port)) == 0

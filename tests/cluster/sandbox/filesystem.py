@@ -6,10 +6,11 @@ import tempfile
 from pathlib import Path
 
 from . import linux
-from .layout import BUILD, CONTROL, LOGS, NODE_LOCAL, PROJECT, STATE
+from .layout import BUILD, CONTROL, LOGS, NODE_LOCAL, PROJECT, STATE, VIRTUAL
 
 DEVICES = {"null": (1, 3), "zero": (1, 5), "full": (1, 7), "random": (1, 8), "urandom": (1, 9),
            "tty": (5, 0), "ptmx": (5, 2), "fuse": (10, 229)}
+EMULATORS_DEVICES = {"kvm": (10, 232), "net/tun": (10, 200)}
 
 
 def inside(root: Path, path: linux.AnyPath) -> Path:
@@ -37,7 +38,9 @@ def make_root(cache: Path) -> Path:
     linux.mount_new("tmpfs", root / "tmp")
     linux.mount_new("tmpfs", root / "run", "mode=755")
     _make_dev(root / "dev")
-    _make_etc(root / "etc", STATE / "etc")
+    _make_writable_copy("/etc", root)
+    if VIRTUAL:
+        _make_writable_copy("/usr", root)
     linux.bind(STATE / "log", inside(root, LOGS))
     linux.bind(cache, inside(root, cache))
     inside(root, CONTROL).mkdir()
@@ -96,6 +99,9 @@ def _make_dev(dev: Path) -> None:
     os.mknod(dev / "loop-control", stat.S_IFCHR | 0o600, os.makedev(10, 237))
     for minor in range(256):
         os.mknod(dev / f"loop{minor}", stat.S_IFBLK | 0o600, os.makedev(7, minor))
+    for name, number in EMULATORS_DEVICES.items() if VIRTUAL else ():
+        (dev / name).parent.mkdir(exist_ok=True)
+        os.mknod(dev / name, stat.S_IFCHR | 0o600, os.makedev(*number))
     (dev / "fd").symlink_to("/proc/self/fd")
     for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
         (dev / name).symlink_to(f"/proc/self/fd/{descriptor}")
@@ -104,9 +110,10 @@ def _make_dev(dev: Path) -> None:
     linux.mount_new("mqueue", dev / "mqueue")
 
 
-def _make_etc(etc: Path, changes: Path) -> None:
+def _make_writable_copy(directory: str, root: Path) -> None:
+    changes = inside(STATE, directory)
     linux.mount_new("tmpfs", changes)
     for name in ("upper", "work"):
         (changes / name).mkdir()
-    linux.mount_new("overlay", etc,
-                    f"lowerdir=/etc,upperdir={changes}/upper,workdir={changes}/work")
+    linux.mount_new("overlay", inside(root, directory),
+                    f"lowerdir={directory},upperdir={changes}/upper,workdir={changes}/work")

@@ -29,6 +29,16 @@ NODE_COUNT = os.environ.get("BROLGA_SANDBOX_NODES", "2")
 NODES = tuple(f"node{number + 1}" for number in range(int(NODE_COUNT)))
 WORKSTATION = "workstation"  # outside Slurm, with what plain rootless Podman needs
 MACHINES = (LOGIN, *NODES, WORKSTATION)
+
+# The sandbox of `./dev vm` has virtual machines as its nodes, and Brolga's package installed.
+VIRTUAL = NAME == "vm"
+GUESTS = NODES if VIRTUAL else ()
+LOGIN_ADDRESS = "192.0.2.1"
+ADDRESSES = dict.fromkeys(MACHINES, LOGIN_ADDRESS if VIRTUAL else "127.0.0.1") | {
+    node: f"192.0.2.{11 + index}" for index, node in enumerate(GUESTS)}
+#: Every time-out of the harness is multiplied by this.
+PATIENCE = 4 if VIRTUAL else 1
+
 NODE_LOCAL = ("/tmp", "/var/tmp", "/dev/shm", "/run", "/var/spool")
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"

@@ -5,8 +5,12 @@ from pathlib import Path
 from typing import Iterator, NamedTuple
 
 from . import machines
-from .layout import BUILD, CONTROL, LOGIN, NODE_LOCAL, NODES, PROJECT, SUBORDINATE_IDS, USERS
+from .layout import (BUILD, CONTROL, GUESTS, LOGIN, NODE_LOCAL, NODES, PROJECT, SUBORDINATE_IDS,
+                     USERS)
+from .vm import remote
+from .vm import survey as on_guest
 
+IN_NAMESPACES = [name for name in (LOGIN, *NODES) if name not in GUESTS]
 NOT_LOCAL = (CONTROL, PROJECT, BUILD, Path("/run/munge"), Path("/run/whole-proc"))
 SLURMD_FILES = ("/var/spool/slurmd/cred_state", "/var/spool/slurmd/hwloc_topo")
 
@@ -21,9 +25,19 @@ class Process(NamedTuple):
 
 def processes() -> list[Process]:
     """Those of alice and bob, and every slurmstepd, on the login machine and the nodes."""
-    machine_of = {os.readlink(f"/proc/{machines.holder(name)}/ns/uts"): name
-                  for name in (LOGIN, *NODES)}
+    found = _in_namespaces()
+    for node, listed in zip(GUESTS, remote.on_each(on_guest.processes)):
+        # One slurmstepd only keeps systemd from removing the scope of all steps.
+        found += [Process(pid, uid, node, name, argv) for pid, uid, name, argv in listed
+                  if argv[-1] != "infinity"]
     uids = {account.uid for account in USERS.values()}
+    return [each for each in found
+            if each.uid in uids or each.uid in SUBORDINATE_IDS or each.name == "slurmstepd"]
+
+
+def _in_namespaces() -> list[Process]:
+    machine_of = {os.readlink(f"/proc/{machines.holder(name)}/ns/uts"): name
+                  for name in IN_NAMESPACES}
     found = []
     for entry in Path("/proc").glob("[0-9]*"):
         try:
@@ -34,15 +48,18 @@ def processes() -> list[Process]:
         except OSError:  # it has just ended
             continue
         uid = int(status["Uid"].split()[0])
-        if machine and (uid in uids or uid in SUBORDINATE_IDS or status["Name"] == "slurmstepd"):
+        if machine:
             found.append(Process(int(entry.name), uid, machine, status["Name"], argv))
     return found
 
 
 def survey() -> set[str]:
-    """One line for each process, mount and node-local file."""
+    """One line for each process, mount and node-local file, and each cgroup of a guest."""
     found = {f"{each.machine}: process {each.pid} {' '.join(each.argv)}" for each in processes()}
-    for machine in (LOGIN, *NODES):
+    for node, things in zip(GUESTS, remote.on_each(on_guest.things)):
+        found |= {f"{node}: {thing}" for thing in things
+                  if not thing.removeprefix("file ").startswith(SLURMD_FILES)}
+    for machine in IN_NAMESPACES:
         mounts = Path(f"/proc/{machines.holder(machine)}/mountinfo").read_text()
         found |= {f"{machine}: mount {line.split()[4]}" for line in mounts.splitlines()}
         for top in NODE_LOCAL:

@@ -16,9 +16,10 @@ from typing import Iterator, NoReturn, Optional, Sequence
 from tests.support import images
 
 from . import cgroups, configuration, daemons, filesystem, linux, machines
-from .layout import (BUILD, LOGIN, MACHINES, NAME, NODE_COUNT, PROJECT, STATE, SYSTEM_PATH,
-                     SandboxError)
+from .layout import (BUILD, GUESTS, LOGIN, LOGIN_ADDRESS, MACHINES, NAME, NODE_COUNT, PROJECT,
+                     STATE, SYSTEM_PATH, VIRTUAL, SandboxError)
 from .variant import Variant
+from .vm import remote
 
 NAMESPACES = linux.NEWNS | linux.NEWNET | linux.NEWUTS | linux.NEWIPC
 RECORD = STATE / "init.json"
@@ -81,7 +82,8 @@ def run(argv: list[str], user: str, machine: str = LOGIN) -> int:
     """Runs a command on the caller's terminal, and returns its status as a shell would."""
     pid = init_pid()
     if pid is None:
-        raise SandboxError("the sandbox is not up; start it with: ./dev cluster up")
+        raise SandboxError("the sandbox is not up; start it with: "
+                           f"./dev {'vm' if VIRTUAL else 'cluster'} up")
     sys.stdout.flush()
     child = os.fork()
     if child == 0:
@@ -182,7 +184,8 @@ def _be_init(variant: Variant, trees: list[Path], announce: int) -> NoReturn:
     _make_network()
     configuration.write_all(variant)
     for machine in MACHINES[1:]:
-        machines.create(machine)
+        if machine not in GUESTS:
+            machines.create(machine)
     daemons.start_all()
     os.write(announce, b"ready")
     os.close(announce)
@@ -191,12 +194,14 @@ def _be_init(variant: Variant, trees: list[Path], announce: int) -> NoReturn:
 
 
 def _make_network() -> None:
-    """Loopback, and an interface that leads nowhere: Slurm and Open MPI insist on having one."""
-    for kind in ("dummy", "bridge", "veth"):  # whichever the kernel has
-        if not subprocess.run(["ip", "link", "add", "eth0", "type", kind]).returncode:
+    """Loopback, and an interface that leads nowhere: Slurm and Open MPI insist on having one.
+    Guests are joined to it, and so reach nothing outside the sandbox."""
+    for kind in ("bridge",) if VIRTUAL else ("dummy", "bridge", "veth"):  # whichever the kernel has
+        if not subprocess.run(["ip", "link", "add", "eth0", "address", "52:54:00:00:00:00", "type",
+                               kind]).returncode:
             break
-    subprocess.run(["ip", "-batch", "-"], check=True, text=True,
-                   input="link set lo up\naddress add 192.0.2.1/24 dev eth0\nlink set eth0 up\n")
+    subprocess.run(["ip", "-batch", "-"], check=True, text=True, input=(
+        f"link set lo up\naddress add {LOGIN_ADDRESS}/24 dev eth0\nlink set eth0 up\n"))
 
 
 def _execute(argv: list[str], user: str, machine: str) -> NoReturn:
@@ -206,7 +211,10 @@ def _execute(argv: list[str], user: str, machine: str) -> NoReturn:
         variables |= {"BROLGA_BUILD_DIR": str(BUILD), "BROLGA_IMAGE_CACHE": str(images.CACHE),
                       "BROLGA_SANDBOX": NAME, "BROLGA_SANDBOX_NODES": NODE_COUNT,
                       "PYTHONDONTWRITEBYTECODE": "1"}
-    machines.become(user, machine, PROJECT)
+    if machine in GUESTS:
+        argv = remote.command(machine, argv, user, variables, PROJECT, os.isatty(0))
+    else:
+        machines.become(user, machine, PROJECT)
     linux.execute(argv, variables)
 
 

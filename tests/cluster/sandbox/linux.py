@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Callable, NoReturn, Optional, Union
 
-from .layout import SandboxError
+from .layout import PATIENCE, SandboxError
 
 NEWNS, NEWCGROUP, NEWUTS, NEWIPC = 0x20000, 0x2000000, 0x4000000, 0x8000000
 NEWPID, NEWNET = 0x20000000, 0x40000000
@@ -104,8 +104,9 @@ def end_process(pid: int, how: signal.Signals, timeout: float = 30) -> None:
 
 def wait_until(condition: Callable[[], object], what: str, timeout: float = 30) -> None:
     """Polls, for the states that Slurm announces in no other way."""
+    timeout *= PATIENCE
     deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() > deadline:
             raise SandboxError(f"waited {timeout} s in vain for {what}")
-        time.sleep(0.05)
+        time.sleep(0.05 * PATIENCE)

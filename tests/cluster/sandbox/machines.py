@@ -2,13 +2,16 @@
 
 import os
 import pwd
+import signal
 import socket
 import uuid
 from pathlib import Path
 from typing import Optional
 
 from . import configuration, filesystem, linux
-from .layout import BUILD, CONTROL, LOGIN, SCRATCH, SYSTEM_PATH, USERS, WORKSTATION, SandboxError
+from .layout import (BUILD, CONTROL, GUESTS, LOGIN, SCRATCH, SYSTEM_PATH, USERS, VIRTUAL,
+                     WORKSTATION, SandboxError)
+from .vm import remote
 
 WORKSTATION_CONF = "/run/containers.conf"
 
@@ -44,8 +47,8 @@ def path_on(name: str, path: linux.AnyPath) -> Path:
 def environment(user: str, machine: str = LOGIN) -> dict[str, str]:
     """What the user has after logging in."""
     account = pwd.getpwnam(user)
-    variables = {"PATH": f"{BUILD}/bin:{SYSTEM_PATH}", "HOME": account.pw_dir, "USER": user,
-                 "LOGNAME": user, "SHELL": "/bin/bash", "LANG": "C.UTF-8"}
+    variables = {"PATH": SYSTEM_PATH if VIRTUAL else f"{BUILD}/bin:{SYSTEM_PATH}", "USER": user,
+                 "HOME": account.pw_dir, "LOGNAME": user, "SHELL": "/bin/bash", "LANG": "C.UTF-8"}
     if user in USERS:
         variables["SCRATCH"] = str(SCRATCH / user)
     if machine == WORKSTATION:
@@ -60,6 +63,13 @@ def become(user: str, machine: str, cwd: Optional[linux.AnyPath] = None) -> None
     """For a child process, just before it executes its program."""
     linux.setns(holder(machine), linux.NEWNS | linux.NEWUTS)
     take_ids(user, cwd)
+
+
+def kill(machine: str, pid: int, number: signal.Signals = signal.SIGKILL) -> None:
+    if machine in GUESTS:
+        remote.shell(machine, f"kill -{number.value} {pid}")
+    else:
+        os.kill(pid, number)
 
 
 def take_ids(user: str, cwd: Optional[linux.AnyPath] = None) -> None:

@@ -1,0 +1,1 @@
+"""The virtual cluster: a sandbox whose nodes are QEMU guests. See contributing.md."""
