@@ -40,6 +40,12 @@ void absolute_or_empty(const std::string& path) {
     }
 }
 
+void layer_place(const std::string& place) {
+    if (place != "memory") {
+        absolute_or_empty(place);
+    }
+}
+
 void path_with_variables(const std::string& path) {
     verify_path(path, "directory");
 }
@@ -90,7 +96,7 @@ std::vector<Key> keys_of(Site& site) {
         {"podman.run_options", &site.podman.run_options, argument},
         {"podman.hooks_dirs", &site.podman.hooks_dirs, absolute},
         {"runtime.squashfuse", &site.runtime.squashfuse, program},
-        {"runtime.writable_dir", &site.runtime.writable_dir, absolute_or_empty},
+        {"runtime.writable_dir", &site.runtime.writable_dir, layer_place},
         {"runtime.slurm_commands", &site.runtime.slurm_commands},
         {"runtime.syslog_socket", &site.runtime.syslog_socket, absolute_or_empty},
         {"images.site_stores", &site.images.site_stores, absolute},

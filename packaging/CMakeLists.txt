@@ -18,6 +18,7 @@ foreach(unit brolga-sync.service brolga-sync.timer brolga-gc@.service brolga-gc@
   brolga_install_with_prefix(systemd/${unit} lib/systemd/system/${unit})
 endforeach()
 install(FILES systemd/tmpfiles.conf DESTINATION lib/tmpfiles.d RENAME brolga.conf)
+brolga_install_with_prefix(apparmor.profile share/brolga/apparmor.profile)
 if(BROLGA_WITH_SLURM)
   brolga_install_with_prefix(plugstack.conf share/brolga/plugstack.conf)
 endif()

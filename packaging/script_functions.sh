@@ -4,6 +4,8 @@ set -e
 
 plugin='/usr/lib/slurm/spank_brolga[_a-z]*\.so'
 mark='#brolga-removed# '
+shipped_profile=/usr/share/brolga/apparmor.profile
+profile=/etc/apparmor.d/brolga
 
 # Applies the sed command $2 to the lines that match $1 in Slurm's lists of plugins.
 edit_plugstack() {
@@ -36,7 +38,26 @@ forget_timers() {
     /etc/systemd/system/timers.target.wants/brolga-gc@*.timer
 }
 
+# AppArmor 3 restricts no user namespaces, and its service would fail on the rule that allows them.
+load_profile() {
+  if apparmor_parser --skip-kernel-load --skip-cache "$shipped_profile" >/dev/null 2>&1; then
+    install -m 644 "$shipped_profile" "$profile"
+    if aa-enabled --quiet 2>/dev/null; then
+      apparmor_parser --replace "$profile" ||
+        echo "warning: cannot load $profile; \"brolga doctor\" shows whether it is needed" >&2
+    fi
+  fi
+}
+
+unload_profile() {
+  if [ -e "$profile" ]; then
+    apparmor_parser --remove "$profile" >/dev/null 2>&1 || true
+    rm -f "$profile"
+  fi
+}
+
 set_up() {
+  load_profile
   edit_plugstack "^$mark" "s,^$mark,,"
   if command -v systemd-tmpfiles >/dev/null; then
     systemd-tmpfiles --create brolga.conf || true

@@ -28,8 +28,8 @@ struct {
 Findings examine_node() {
     Findings findings;
     Check::run(findings, "kernel", check_kernel);
-    bool can_start = Check::run(findings, "user namespaces", check_user_namespaces);
-    can_start &= Check::run(findings, "installation", check_installation);
+    const bool can_mount = Check::run(findings, "user namespaces", check_user_namespaces);
+    bool can_start = Check::run(findings, "installation", check_installation) && can_mount;
     const std::string jobs_directory = check_slurm(findings);
 
     // If the site's configuration is wrong, the other checks go by the defaults.
@@ -41,6 +41,13 @@ Findings examine_node() {
         check.pass(site.directory);
     });
     can_start &= Check::run(findings, "FUSE", [&](Check& check) { check_fuse(check, site); });
+    can_start &= Check::run(findings, "writable layer", [&](Check& check) {
+        if (can_mount) {
+            check_writable_layer(check, site);
+        } else {
+            check.skip("not tried, as it needs a user namespace");
+        }
+    });
     can_start &= Check::run(findings, "Podman", [&](Check& check) { check_podman(check, site); });
     Check::run(findings, "stores", [&](Check& check) { check_stores(check, site); });
     Check::run(findings, "hooks", [&](Check& check) { check_hooks(check, site); });

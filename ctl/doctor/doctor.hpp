@@ -71,6 +71,7 @@ void check_kernel(Check& check);
 void check_user_namespaces(Check& check);
 void check_installation(Check& check);
 void check_fuse(Check& check, const edf::Site& site);
+void check_writable_layer(Check& check, const edf::Site& site);
 void check_podman(Check& check, const edf::Site& site);
 
 /// An environment in which to start real containers.

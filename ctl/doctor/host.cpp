@@ -5,7 +5,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include <cstdio>
+#include <array>
 #include <filesystem>
 
 #include "base/layout.hpp"
@@ -15,7 +15,10 @@
 #include "parallax/fuse/command.hpp"
 #include "parallax/image_file/image_file.hpp"
 #include "runtime/common/toml_text.hpp"
+#include "runtime/keeper/mounts/filesystems.hpp"
 #include "runtime/keeper/process/namespaces.hpp"
+#include "runtime/supervisor/layer_directory.hpp"
+#include "runtime/supervisor/local_disk.hpp"
 
 namespace brolga::ctl::doctor {
 
@@ -40,6 +43,15 @@ Release release_in(const std::string& text) {
     return {parse_number<int>(parts[0]).value_or(0), parse_number<int>(parts[1]).value_or(0)};
 }
 
+/// Empty if the kernel has no such file.
+std::string kernel_says(const std::string& path) {
+    const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    std::array<char, 256> text{};
+    return file && read(file.get(), text.data(), text.size() - 1) > 0
+               ? std::string(trim(text.data()))
+               : "";
+}
+
 std::string namespace_fix() {
     struct Switch {
         const char* name;
@@ -48,16 +60,67 @@ std::string namespace_fix() {
     };
     for (const Switch& each : {Switch{"user/max_user_namespaces", "0", "15000"},
                                Switch{"user/max_mnt_namespaces", "0", "15000"},
-                               Switch{"kernel/unprivileged_userns_clone", "0", "1"},
-                               Switch{"kernel/apparmor_restrict_unprivileged_userns", "1", "0"}}) {
-        const std::string path = std::string("/proc/sys/") + each.name;
-        if (access(path.c_str(), R_OK) == 0 && trim(read_file(path, 100)) == each.forbids) {
+                               Switch{"kernel/unprivileged_userns_clone", "0", "1"}}) {
+        if (kernel_says(std::string("/proc/sys/") + each.name) == each.forbids) {
             return fmt::format("run \"sysctl {}={}\", and put that setting in /etc/sysctl.d",
                                joined(split(each.name, '/'), "."), each.allows);
         }
     }
+    if (kernel_says("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1" ||
+        kernel_says("/proc/self/attr/apparmor/current").ends_with("(enforce)")) {
+        return fmt::format(
+            "AppArmor restricts them: copy {} to /etc/apparmor.d/brolga, and run "
+            "\"apparmor_parser --replace /etc/apparmor.d/brolga\"",
+            installed_path("share/brolga/apparmor.profile"));
+    }
     return "no sysctl forbids them, so look for a seccomp filter, a security module or a chroot "
            "around this process";
+}
+
+/// With its upper layer in `layer`, or in memory if that is empty.
+bool kernel_overlay_mounts(const std::string& layer) {
+    Process trial = fork_process([&] {
+        runtime::isolate();
+        const std::string directory = runtime::make_private_directory();
+        const std::string& parent = layer.empty() ? directory : layer;
+        const runtime::ContainerPaths paths{.root = directory + "/root",
+                                            .image = directory + "/lower",
+                                            .upper = parent + "/upper",
+                                            .work = parent + "/work"};
+        for (const std::string& path : {paths.root, paths.image, paths.upper, paths.work}) {
+            std::filesystem::create_directory(path);
+        }
+        return runtime::mount_kernel_overlay(paths) ? 0 : 1;
+    });
+    return trial.wait(Deadline::after(30s)) == 0;
+}
+
+/// What keeps the kernel's overlay from being used, with what to do about it.
+Error overlay_obstacle(const std::string& setting, const std::string& layer) {
+    const std::string fix =
+        "set runtime.writable_dir to a directory of mode 1777 on a local ext4 or XFS disk";
+    if (!runtime::kernel_has_users_overlay()) {
+        return Error(
+            "this kernel does not let users mount an overlay",
+            fmt::format("use Linux {}.{} or later", oldest_kernel.first, oldest_kernel.second));
+    }
+    if (!layer.empty()) {
+        return Error("the kernel's overlay cannot use " +
+                         quote(std::filesystem::path(layer).parent_path().string()),
+                     fix);
+    }
+    if (!runtime::overlay_needs_disk()) {
+        return Error("the kernel's overlay does not mount", "run \"modprobe overlay\"");
+    }
+    std::string cause = "this kernel's overlay cannot be in memory";
+    if (setting.empty()) {
+        for (const char* parent : runtime::usual_layer_parents) {
+            const std::string objection = runtime::objection_to_layers(parent);
+            cause +=
+                fmt::format("; {} {}", quote(parent), objection.empty() ? "is full" : objection);
+        }
+    }
+    return Error(cause, fix);
 }
 
 void expect_guest(const std::string& what, const Command& command, const std::string& fix) {
@@ -130,13 +193,28 @@ void check_fuse(Check& check, const edf::Site& site) {
         throw Error(quote(site.runtime.squashfuse) + " is not installed",
                     "install it, or remove runtime.squashfuse from the configuration");
     }
-    if (!find_program("fuse-overlayfs", system_path)) {
-        check.warn(
-            "fuse-overlayfs, which stands in where the kernel's overlay cannot be used, is "
-            "not installed",
-            "install the package fuse-overlayfs");
+    if (!squashfuse->ends_with("/brolga-fuse")) {
+        check.warn(quote(*squashfuse) + " reads images more slowly than Brolga's own server",
+                   "remove runtime.squashfuse from the configuration");
     }
     check.pass("/dev/fuse and " + *squashfuse);
+}
+
+void check_writable_layer(Check& check, const edf::Site& site) {
+    const runtime::LayerDirectory layer(site.runtime.writable_dir);
+    if (kernel_overlay_mounts(layer.path())) {
+        const std::string parent = std::filesystem::path(layer.path()).parent_path();
+        return check.pass("the kernel's overlay, in " + (parent.empty() ? "memory" : parent));
+    }
+    const Error obstacle = overlay_obstacle(site.runtime.writable_dir, layer.path());
+    if (!find_program("fuse-overlayfs", installed_path("libexec/brolga:").append(system_path))) {
+        throw Error(fmt::format("fuse-overlayfs is needed, but not installed: {}", obstacle.what()),
+                    "install the package fuse-overlayfs, or " + obstacle.hint());
+    }
+    check.warn(fmt::format("fuse-overlayfs is used, which reads many files two to three times as "
+                           "slowly: {}",
+                           obstacle.what()),
+               obstacle.hint());
 }
 
 void check_podman(Check& check, const edf::Site& site) {
@@ -152,6 +230,11 @@ void check_podman(Check& check, const edf::Site& site) {
                               Deadline::after(site.timeouts.start));
     if (answer.status != 0) {
         throw complaint(quote(*podman) + " does not run", answer, "install Podman again");
+    }
+    if (site.podman.runtime.empty() ? !find_program("crun", system_path)
+                                    : site.podman.runtime.ends_with("runc")) {
+        check.warn("Podman uses runc, which starts containers more slowly than crun",
+                   "install crun, and leave podman.runtime unset");
     }
     const std::string description = fmt::format("{} at {}", trim(answer.out), *podman);
     if (release_in(answer.out) < oldest_podman) {

@@ -1,7 +1,8 @@
 // What the site has set up around Brolga: stores, hooks and CDI files.
 
 #include <fmt/core.h>
-#include <sys/statvfs.h>
+#include <linux/magic.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -70,11 +71,16 @@ void check_import_store(Check& check, const std::string& directory) {
     while (access(existing.c_str(), F_OK) != 0) {
         existing = existing.parent_path();
     }
-    struct statvfs space {};
+    struct statfs space {};
+    const bool is_known = statfs(existing.c_str(), &space) == 0;
     if (access(existing.c_str(), W_OK | X_OK) != 0) {
         check.warn(fmt::format("this user cannot import into {}", quote(directory)), fix);
-    } else if (statvfs(existing.c_str(), &space) == 0 &&
-               space.f_bavail * space.f_frsize < little_space) {
+    } else if (is_known && space.f_type == TMPFS_MAGIC) {
+        check.warn(fmt::format("the store {} is in this node's memory, so every node imports its "
+                               "own copy of each image",
+                               quote(directory)),
+                   fix);
+    } else if (is_known && space.f_bavail * space.f_frsize < little_space) {
         check.warn(fmt::format("the store {} has only {} free", quote(directory),
                                human_size(space.f_bavail * space.f_frsize)),
                    "make room, for instance with \"brolga gc\"");

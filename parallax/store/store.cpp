@@ -47,10 +47,25 @@ mode_t directory_mode(Audience audience) {
     return audience == Audience::everyone ? 0755 : audience == Audience::group ? 0770 : 0700;
 }
 
+std::string writers_hint() {
+    return geteuid() == 0 ? "run this as the store's owner: root has no rights of its own on NFS "
+                            "with root_squash, or in Brolga's services (see \"man brolga-admin\")"
+                          : "run this as the store's owner, or name another store";
+}
+
 void make_one_directory(const std::string& path, mode_t mode) {
     const ExactModes exact;
     if (mkdir(path.c_str(), mode) != 0 && errno != EEXIST) {
-        throw SystemError("cannot make the directory " + quote(path));
+        const int code = errno;
+        throw SystemError("cannot make the directory " + quote(path), code,
+                          code == EACCES && geteuid() == 0 ? writers_hint() : "");
+    }
+}
+
+void require_writable_directory(const std::string& path, const std::string& store) {
+    if (faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0) {
+        const int code = errno;
+        throw SystemError("cannot write to the store " + quote(store), code, writers_hint());
     }
 }
 
@@ -174,6 +189,7 @@ Store Store::create(const std::string& directory, const Options& options) {
                                             ignored);
         make_one_directory(directory,
                            directory_mode(options.audience.value_or(usual_audience(kind, 0))));
+        require_writable_directory(directory, directory);
         const struct stat outer = directory_status(directory);
         make_root(directory, options.audience.value_or(usual_audience(kind, outer.st_mode)),
                   outer.st_gid);
@@ -210,10 +226,7 @@ Audience Store::audience() const {
 }
 
 void Store::require_writable() const {
-    if (faccessat(AT_FDCWD, root_.c_str(), W_OK, AT_EACCESS) != 0) {
-        throw SystemError("cannot write to the store " + quote(directory_), errno,
-                          "run this as the store's owner, or name another store");
-    }
+    require_writable_directory(root_, directory_);
 }
 
 std::string Store::make_directory(const std::string& relative) const {

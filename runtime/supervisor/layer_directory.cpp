@@ -11,6 +11,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "runtime/supervisor/local_disk.hpp"
 
 namespace brolga::runtime {
 
@@ -48,25 +49,60 @@ Fd lock_own_directory(const std::string& path) {
     return locked ? std::move(directory) : Fd();
 }
 
+/// The parent may be /tmp, where the user has files of their own.
+bool is_own_layer(const std::string& name) {
+    const std::string prefix = own_prefix();
+    return name.starts_with(prefix) && name.size() == prefix.size() + random_token().size() &&
+           name.find_first_not_of("0123456789abcdef", prefix.size()) == std::string::npos;
+}
+
+void sweep(const std::string& parent) {
+    std::error_code error;
+    for (fs::directory_iterator entry(parent, error), end; !error && entry != end;
+         entry.increment(error)) {
+        if (!is_own_layer(entry->path().filename())) {
+            continue;
+        }
+        if (const Fd lock = lock_own_directory(entry->path())) {
+            remove_layer(entry->path());
+        }
+    }
+}
+
 }  // namespace
 
-LayerDirectory::LayerDirectory(const std::string& parent) {
-    if (parent.empty()) {
-        return;
+LayerDirectory::LayerDirectory(const std::string& setting) {
+    if (setting.starts_with('/')) {
+        sweep(setting);
+        if (!make_in(setting)) {
+            throw SystemError("cannot make a writable layer in " + quote(setting), errno,
+                              "an admin must check runtime.writable_dir in Brolga's configuration");
+        }
+    } else if (setting.empty() && overlay_needs_disk()) {
+        for (const char* parent : usual_layer_parents) {
+            // What a crash has left may be why there is no room.
+            sweep(parent);
+            if (objection_to_layers(parent).empty() && make_in(parent)) {
+                break;
+            }
+        }
     }
-    sweep_layers(parent);
+}
+
+bool LayerDirectory::make_in(const std::string& parent) {
     // Another step's sweep can take a new directory before it is locked.
-    for (int attempt = 0; attempt < 10 && !lock_; ++attempt) {
-        path_ = parent + "/" + own_prefix() + random_token();
-        if (mkdir(path_.c_str(), S_IRWXU) != 0) {
+    for (int attempt = 0; attempt < 10; ++attempt) {
+        std::string path = parent + "/" + own_prefix() + random_token();
+        if (mkdir(path.c_str(), S_IRWXU) != 0) {
             break;
         }
-        lock_ = lock_own_directory(path_);
+        lock_ = lock_own_directory(path);
+        if (lock_) {
+            path_ = std::move(path);
+            return true;
+        }
     }
-    if (!lock_) {
-        throw SystemError("cannot make a writable layer in " + quote(parent), errno,
-                          "an admin must check runtime.writable_dir in Brolga's configuration");
-    }
+    return false;
 }
 
 LayerDirectory::~LayerDirectory() {
@@ -75,15 +111,12 @@ LayerDirectory::~LayerDirectory() {
     }
 }
 
-void sweep_layers(const std::string& parent) {
-    std::error_code error;
-    for (fs::directory_iterator entry(parent, error), end; !error && entry != end;
-         entry.increment(error)) {
-        if (!entry->path().filename().string().starts_with(own_prefix())) {
-            continue;
-        }
-        if (const Fd lock = lock_own_directory(entry->path())) {
-            remove_layer(entry->path());
+void sweep_layers(const std::string& setting) {
+    if (setting.starts_with('/')) {
+        sweep(setting);
+    } else if (setting.empty() && overlay_needs_disk()) {
+        for (const char* parent : usual_layer_parents) {
+            sweep(parent);
         }
     }
 }

@@ -10,20 +10,23 @@ namespace brolga::runtime {
 /// leave behind. It is locked while in use, so that a later sweep can tell.
 class LayerDirectory {
 public:
-    /// With an empty `parent` there is none, and the layer stays in memory.
-    explicit LayerDirectory(const std::string& parent);
+    /// `setting` is the site's runtime.writable_dir.
+    explicit LayerDirectory(const std::string& setting);
     LayerDirectory(const LayerDirectory&) = delete;
     LayerDirectory& operator=(const LayerDirectory&) = delete;
     ~LayerDirectory();
 
+    /// Empty if the layer stays in memory.
     const std::string& path() const { return path_; }
 
 private:
+    bool make_in(const std::string& parent);
+
     std::string path_;
     Fd lock_;
 };
 
-/// Deletes the calling user's layers under `parent` that no container is using.
-void sweep_layers(const std::string& parent);
+/// Deletes the calling user's layers that no container is using, wherever `setting` may put them.
+void sweep_layers(const std::string& setting);
 
 }  // namespace brolga::runtime

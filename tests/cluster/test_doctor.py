@@ -9,7 +9,7 @@ import pytest
 from .sandbox.layout import BUILD, PLUGIN, PLUGSTACK
 
 CHECKS = ["kernel", "user namespaces", "installation", "plugstack.conf", "plugin", "configuration",
-          "FUSE", "Podman", "stores", "hooks", "container", "CDI"]
+          "FUSE", "writable layer", "Podman", "stores", "hooks", "container", "CDI"]
 
 
 def doctor(cluster, *options, wrapper=(), node="node1", **how):
@@ -73,6 +73,10 @@ def test_a_broken_installation(cluster):
     ('[podman]\npath = "/bin/false"', "Podman", "error", "does not run", "install"),
     ('[podman]\nrun_options = ["--nonsense"]', "container", "error", "--nonsense", "[podman]"),
     ('[runtime]\nsquashfuse = "absent"', "FUSE", "error", "absent", "squashfuse"),
+    ('[runtime]\nsquashfuse = "squashfuse_ll"', "FUSE", "warning", "more slowly", "squashfuse"),
+    ('[runtime]\nwritable_dir = "/usr"', "writable layer", "error", "/usr", "writable_dir"),
+    ('[podman]\nruntime = "runc"', "Podman", "warning", "more slowly", "crun"),
+    ('[images]\nuser_stores = ["/tmp/store"]', "stores", "warning", "memory", "user_stores"),
     ('[images]\nsite_stores = ["/absent"]', "stores", "warning", "/absent", "site_stores"),
     ('[images]\nuser_stores = ["/usr/store"]', "stores", "warning", "cannot import", "user_stores"),
     ('[policy]\nallow_image_files = false', "container", "warning", "not tried", "--image"),

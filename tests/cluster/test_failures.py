@@ -189,6 +189,7 @@ def running_step(cluster, *options, prelude=""):
 
 
 @pytest.mark.parametrize("options", [[], ["--environment-name=kept"]], ids=["own", "named"])
+@pytest.mark.vm
 def test_the_fuse_process_is_killed(cluster, options):
     step = running_step(cluster, *options)
     kill(cluster, lambda each: each.name == "brolga-fuse")
@@ -298,6 +299,7 @@ def test_a_node_without_the_plugin(cluster):
     assert "plugin-is-not-loaded-on-this-node" in step.stderr and "node2: task 1" in step.stderr
 
 
+@pytest.mark.vm
 def test_a_helper_out_of_memory(cluster):
     if "proctrack/cgroup" not in cluster.run(["scontrol", "show", "config"]).stdout:
         pytest.skip("needs memory limits: ./dev cluster up --cgroups")

@@ -18,6 +18,7 @@ def allreduce(cluster, mpi, program, user):
 
 
 @pytest.mark.parametrize("mpi, program", [("pmix", "./allreduce"), ("pmi2", "./allreduce-mpich")])
+@pytest.mark.vm("all")
 def test_ranks_on_two_nodes_add_up(cluster, user, mpi, program):
     cluster.image("mpi")
     allreduce(cluster, mpi, program, user)

@@ -27,6 +27,7 @@ srun -N1 {busybox(cluster)} ls /mark 2> /dev/null || echo fresh
     cluster.assert_clean()
 
 
+@pytest.mark.vm
 def test_a_later_step_brings_its_own_mounts_and_mpi(cluster):
     data = cluster.write("data/file", "content\n").parent
     cluster.run(["mksquashfs", data, "data.sqsh", "-quiet", "-no-progress"])
@@ -173,6 +174,7 @@ srun {option} --environment-name=other echo fresh
     assert "replaced" not in output and output.endswith("fresh\n")
 
 
+@pytest.mark.vm("all")
 def test_a_step_can_be_root_in_a_container_that_is_not(cluster):
     job = cluster.sbatch(f"""srun {busybox(cluster)} --environment-name=c touch /mine
 srun --environment-name=c --container-remap-root sh -c 'id -u; id -g; stat -c %u /mine; touch /its'
@@ -212,6 +214,7 @@ srun {busybox(cluster)} --environment-name=../c echo ran
     assert "ran" not in job.output.split()
 
 
+@pytest.mark.vm("all")
 def test_save_turns_changes_into_an_image(cluster):
     job = cluster.sbatch(f"srun {busybox(cluster)} --environment-name=c sh -c 'echo new > /made'\n"
                          "brolga save --name c $SLURM_JOB_ID built.sqsh")
@@ -221,6 +224,7 @@ def test_save_turns_changes_into_an_image(cluster):
     assert step.stdout == "new\n"
 
 
+@pytest.mark.vm
 def test_ps_and_attach(cluster):
     step = cluster.start(["srun", "-N2", busybox(cluster, env={"A": "b"}), "sh", "-c",
                           "hostname > /mark; touch ready-$SLURM_NODEID; read line"])

@@ -51,6 +51,7 @@ def test_the_example_mpi_ranks_report_to_redis(cluster):
     cluster.assert_clean()
 
 
+@pytest.mark.vm("all")
 def test_the_order_of_start_and_stop(cluster, user):
     def daemon(name, **fields):
         return script(name, f"trap 'sleep 0.2; echo {name} stops >>$ORDER; exit' TERM; sleep 0.3; "

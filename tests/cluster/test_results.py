@@ -218,6 +218,7 @@ def test_a_step_that_fills_its_layer_is_told(cluster, place):
 
 
 @pytest.mark.parametrize("way", ["plain", "named", "pod"])
+@pytest.mark.vm("5.10")
 def test_read_only_covers_mounts_below_and_later_ones(cluster, way):
     apps = cluster.mkdir("apps")
     early, late = cluster.mkdir("apps/early"), cluster.mkdir("apps/late")

@@ -138,6 +138,7 @@ def test_a_file_that_is_no_image_is_never_replaced(cluster, out):
     assert (out / "app.sqsh").read_text() == "1,2\n" and restored(cluster, out) == "kept\n"
 
 
+@pytest.mark.vm
 def test_a_replaced_image_keeps_a_name_while_a_job_reads_it(cluster, out):
     image = convert(cluster, cluster.image("busybox"), "out/app.sqsh")
     older = image.stat().st_ino
@@ -229,6 +230,7 @@ def test_a_command_that_ends_well_when_cancelled_replaces_no_image(cluster, out)
 
 
 @pytest.mark.parametrize("layer", ["memory", "disk"])
+@pytest.mark.vm("all")
 def test_an_image_differs_from_its_base_only_by_the_users_changes(cluster, out, layer):
     if layer == "disk":
         cluster.site("[runtime]\nwritable_dir = '/var/tmp'")

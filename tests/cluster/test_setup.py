@@ -164,6 +164,7 @@ def test_heirs_share_the_result_of_their_base(cluster, stores):
                                                  [f"{cluster.dir}/list"]]
 
 
+@pytest.mark.vm("all")
 def test_the_nodes_run_it_once_where_the_login_node_cannot(cluster, stores):
     without_podman_on_login(cluster)
     step = srun(cluster, with_setup(cluster, "echo working", STAMP), "-N2", "cat", "/stamp")

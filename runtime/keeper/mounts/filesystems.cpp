@@ -36,7 +36,18 @@ std::string complaint(const std::string& program, int output) {
                                    : program + ": " + said;
 }
 
+std::string overlay_options(const ContainerPaths& paths) {
+    return fmt::format("lowerdir={},upperdir={},workdir={}", paths.image, paths.upper, paths.work);
+}
+
 }  // namespace
+
+bool mount_kernel_overlay(const ContainerPaths& paths) {
+    // The layer is thrown away, so it need never be synced.
+    const std::string options = overlay_options(paths) + ",userxattr,volatile";
+    return has_user_attributes(paths.work) &&
+           mount("overlay", paths.root.c_str(), "overlay", 0, options.c_str()) == 0;
+}
 
 void Filesystems::serve(std::vector<std::string> argv, const std::string& target,
                         const std::string& subject) {
@@ -95,12 +106,8 @@ bool Filesystems::mount_root(const parallax::Image& image, const ContainerPaths&
     }
     const bool shows_bytecode = mount_image(image, paths.image, bytecode);
 
-    const std::string options =
-        fmt::format("lowerdir={},upperdir={},workdir={}", paths.image, paths.upper, paths.work);
-    // The layer is thrown away, so it need never be synced.
-    if (!has_user_attributes(paths.work) || mount("overlay", paths.root.c_str(), "overlay", 0,
-                                                  (options + ",userxattr,volatile").c_str()) != 0) {
-        serve({"fuse-overlayfs", "-f", "-o", options, paths.root}, paths.root,
+    if (!mount_kernel_overlay(paths)) {
+        serve({"fuse-overlayfs", "-f", "-o", overlay_options(paths), paths.root}, paths.root,
               "the writable layer");
     }
     return shows_bytecode;

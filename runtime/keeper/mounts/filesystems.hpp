@@ -15,6 +15,9 @@ struct FuseServer {
     std::string subject;
 };
 
+/// The kernel's overlay of the layer on the image. False where this kernel cannot give one.
+bool mount_kernel_overlay(const ContainerPaths& paths);
+
 /// The mounts of one container. For use after `isolate`; they end with this object.
 class Filesystems {
 public:

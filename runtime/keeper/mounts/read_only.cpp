@@ -101,12 +101,14 @@ void seal_read_only(std::vector<Binding>& bindings, const std::string& directory
                         binding.flags};
         fs::create_directory(copy.path);
         const Fd tree = sealed_clone(copy.original, copy.flags);
+        if (tree) {
+            // Whoever binds the copy restricts its top, once the mount points in it are made. This
+            // fails if the host's own mount is read-only.
+            set_top_read_only(tree, false);
+        }
         if (!tree || !attach_tree(tree, open_file(copy.path, O_PATH))) {
             throw SystemError("cannot mount " + quote(binding.source) + " read-only");
         }
-        // Whoever binds the copy restricts its top, once the mount points in it are made. This
-        // fails if the host's own mount is read-only.
-        set_top_read_only(tree, false);
         binding.source = copy.path;
         if (!binding.has_flag("private") && !binding.has_flag("rprivate")) {
             followed.push_back(copy);

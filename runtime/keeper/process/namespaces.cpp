@@ -25,6 +25,23 @@ void hide_hybrid_cgroups() {
     }
 }
 
+/// crun and runc make a cgroup wherever they may, as they may for root, and would take the
+/// container out of Slurm's. They carry on without one if they cannot.
+void make_cgroups_read_only() {
+    const auto restrict = [](const char* point) {
+        mount(nullptr, point, nullptr,
+              MS_BIND | MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr);
+    };
+    restrict("/sys/fs/cgroup");
+    if (access("/sys/fs/cgroup/cgroup.controllers", F_OK) != 0) {
+        std::error_code absent;
+        for (const auto& version_1 :
+             std::filesystem::directory_iterator("/sys/fs/cgroup", absent)) {
+            restrict(version_1.path().c_str());
+        }
+    }
+}
+
 void bring_loopback_up() {
     const Fd any(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     ifreq loopback{};
@@ -50,12 +67,19 @@ void isolate() {
                           "an admin must allow unprivileged user namespaces; \"brolga doctor\" "
                           "says how");
     }
-    map_ids({}, outside);
+    try {
+        map_ids({}, outside);
+    } catch (const Error& error) {
+        throw Error(fmt::format("cannot set up a user namespace: {}", error.what()),
+                    "AppArmor may forbid it, as Ubuntu's does; \"brolga doctor\" says what an "
+                    "admin must do");
+    }
     // As a slave, we still see what the host mounts later, such as autofs.
     if (mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr) != 0) {
         throw SystemError("cannot make mounts private");
     }
     hide_hybrid_cgroups();
+    make_cgroups_read_only();
 }
 
 std::string make_private_directory() {
