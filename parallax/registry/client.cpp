@@ -75,19 +75,16 @@ std::optional<Url> next_page(const HttpResponse& response, const Url& current) {
     return next;
 }
 
-/// Where in the blob a response's body starts.
-uint64_t start_of(const HttpResponse& response) {
-    if (response.status != 206) {
-        return 0;
-    }
-    const std::string range = response.header("content-range");
-    const auto start = range.starts_with("bytes ")
-                           ? parse_number<uint64_t>(range.substr(6, range.find('-') - 6))
-                           : std::nullopt;
-    return start.value_or(UINT64_MAX);
-}
+/// Ends a transfer that is not the range that was asked for.
+struct WrongRange {};
 
 }  // namespace
+
+bool is_range_from(const HttpResponse& response, uint64_t offset, uint64_t size) {
+    const std::string range = response.header("content-range");
+    return response.status == 206 && range.starts_with(fmt::format("bytes {}-", offset)) &&
+           (range.ends_with(fmt::format("/{}", size)) || range.ends_with("/*"));
+}
 
 std::string account_of(const HttpResponse& response) {
     const std::string summary = error_summary(response.body);
@@ -207,24 +204,30 @@ HttpResponse RegistryClient::fetch(HttpRequest request, const std::string& what)
     }
 }
 
-void RegistryClient::download(const Descriptor& blob,
+void RegistryClient::download(const Descriptor& blob, uint64_t offset,
                               const std::function<void(std::string_view)>& sink,
                               const std::atomic<bool>& cancel) {
     Connection connection(variables_);
-    uint64_t delivered = 0;
+    uint64_t delivered = offset;
+    bool knows_ranges = true;
     for (int failures = 1;; ++failures) {
         const uint64_t before = delivered;
         std::optional<uint64_t> position;
         // Always from the registry's own URL: the one it redirected to may have expired.
         HttpRequest request = request_for("/blobs/" + blob.digest);
         request.cancel = &cancel;
-        if (delivered > 0) {
-            request.headers = {fmt::format("Range: bytes={}-", delivered)};
+        const uint64_t asked = knows_ranges ? delivered : 0;
+        if (asked > 0) {
+            request.headers = {fmt::format("Range: bytes={}-", asked)};
         }
         request.sink = [&](const HttpResponse& response, std::string_view data) {
-            const uint64_t start = position.value_or(start_of(response));
+            const bool is_partial = response.status == 206;
+            if (!position && is_partial && !is_range_from(response, asked, blob.size)) {
+                throw WrongRange();
+            }
+            const uint64_t start = position.value_or(is_partial ? asked : 0);
             position = start + data.size();
-            if (start > delivered || start + data.size() > blob.size) {
+            if (start + data.size() > blob.size) {
                 throw Error(fmt::format("{} sent bytes that are not among the {} of layer {}",
                                         quote(host_), blob.size, blob.digest));
             }
@@ -234,7 +237,16 @@ void RegistryClient::download(const Descriptor& blob,
             sink(data);
         };
         RetryableFault fault{fmt::format("{} cut layer {} short", quote(host_), blob.digest)};
-        attempt(connection, request, "layer " + blob.digest, fault);
+        try {
+            const auto response = exchange(connection, request, fault);
+            if (response && response->status == 416 && asked > 0) {
+                knows_ranges = false;
+            } else if (response) {
+                require_success(*response, "layer " + blob.digest);
+            }
+        } catch (const WrongRange&) {
+            knows_ranges = false;
+        }
         if (delivered == blob.size) {
             return;
         }
@@ -297,19 +309,26 @@ std::optional<HttpResponse> RegistryClient::attempt(Connection& connection,
                                                     const std::string& what,
                                                     RetryableFault& fault) {
     std::optional<HttpResponse> response = exchange(connection, request, fault);
-    if (!response || response->ok()) {
-        return response;
+    if (response) {
+        require_success(*response, what);
     }
-    if (response->status == 401 || response->status == 403) {
-        deny(account_of(*response));
+    return response;
+}
+
+void RegistryClient::require_success(const HttpResponse& response, const std::string& what) const {
+    if (response.ok()) {
+        return;
+    }
+    if (response.status == 401 || response.status == 403) {
+        deny(account_of(response));
     }
     const std::string& host = endpoint_.reference.host;
-    if (response->status == 404) {
+    if (response.status == 404) {
         throw ImageNotFound(fmt::format("the registry {} has no {}", quote(host), what),
                             "check the spelling of the name and the tag");
     }
     throw Error(fmt::format("the registry {} refused to give {}: {}", quote(host), what,
-                            account_of(*response)));
+                            account_of(response)));
 }
 
 std::optional<HttpResponse> RegistryClient::follow(Connection& connection, HttpRequest request,
@@ -331,8 +350,10 @@ std::optional<HttpResponse> RegistryClient::follow(Connection& connection, HttpR
         // Messages name only the host: the rest of a storage URL is a signed secret.
         if (is_passing(response->status) ||
             (!at_home && (response->status == 401 || response->status == 403))) {
-            fault = {fmt::format("{} answered {}", quote(request.url.host), account_of(*response)),
-                     retry_after(*response)};
+            fault = {.message = fmt::format("{} answered {}", quote(request.url.host),
+                                            account_of(*response)),
+                     .retry_after = retry_after(*response),
+                     .status = response->status};
             return std::nullopt;
         }
         if (response->status < 300 || response->status >= 400) {

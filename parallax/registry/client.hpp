@@ -12,6 +12,8 @@ namespace brolga::parallax {
 
 /// Such as 'HTTP 404 "NAME_UNKNOWN: repository name not known"'.
 std::string account_of(const HttpResponse& response);
+/// Whether this is a partial answer that starts at `offset` in a blob of `size` bytes.
+bool is_range_from(const HttpResponse& response, uint64_t offset, uint64_t size);
 
 /// Talks to one repository: authentication, redirects, retries, and resumption of downloads.
 class RegistryClient {
@@ -31,9 +33,10 @@ public:
     /// Gives those above one more minute in all, and two attempts each.
     void hurry();
 
-    /// Gives `sink` each of the blob's bytes once, in order. Any thread may call it, once a
-    /// manifest has been fetched.
-    void download(const Descriptor& blob, const std::function<void(std::string_view)>& sink,
+    /// Gives `sink` each of the blob's bytes from `offset` on, once and in order. Any thread may
+    /// call it, once a manifest has been fetched.
+    void download(const Descriptor& blob, uint64_t offset,
+                  const std::function<void(std::string_view)>& sink,
                   const std::atomic<bool>& cancel);
 
     /// Makes an absent server fail at once, where another endpoint can be tried.
@@ -43,6 +46,7 @@ public:
     void ask_to_push(const std::string& other = {});
 
 private:
+    friend class RangeReader;
     friend class RepositoryWriter;
 
     /// Whether an attempt may be repeated, and what went wrong.
@@ -50,6 +54,8 @@ private:
         std::string message;
         std::chrono::seconds retry_after{0};
         bool was_too_slow = false;
+        /// Of the answer, if one came.
+        long status = 0;
     };
 
     HttpRequest request_for(const std::string& path) const;
@@ -61,6 +67,7 @@ private:
     /// One attempt. Gives nothing after a passing fault, and throws after a lasting one.
     std::optional<HttpResponse> attempt(Connection& connection, const HttpRequest& request,
                                         const std::string& what, RetryableFault& fault);
+    void require_success(const HttpResponse& response, const std::string& what) const;
     std::optional<HttpResponse> follow(Connection& connection, HttpRequest request,
                                        const std::string& authorization, RetryableFault& fault);
     /// Such a blob is no secret, and is checked by its digest, so it needs no TLS.

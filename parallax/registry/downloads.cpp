@@ -17,7 +17,9 @@ namespace brolga::parallax {
 
 namespace {
 
-constexpr size_t max_connections = 4;
+using Clock = std::chrono::steady_clock;
+
+constexpr size_t max_layers_at_once = 4;
 constexpr size_t buffer_bytes = 4 << 20;
 /// libcurl delivers 16 KiB at a time, too little to wake the other threads for.
 constexpr size_t chunk_bytes = 256 << 10;
@@ -59,13 +61,17 @@ public:
         std::unique_lock lock(shared_.mutex);
         being_read_ = true;
         const auto ready = [&] { return !chunks_.empty() || in_spool() || ended_ || cancel_; };
+        waiting_since_ = Clock::now();
         if (!shared_.changed.wait_for(lock, std::chrono::milliseconds(5), ready)) {
             shared_.starved = true;
             shared_.changed.notify_all();
             shared_.changed.wait(lock, ready);
-            starved_until_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(20);
+            starved_until_ = Clock::now() + std::chrono::milliseconds(20);
         }
-        shared_.starved = std::chrono::steady_clock::now() < starved_until_;
+        const auto now = Clock::now();
+        time_starved_ += now - waiting_since_.value_or(now);
+        waiting_since_.reset();
+        shared_.starved = now < starved_until_;
         if (cancel_) {
             throw Cancelled();
         }
@@ -82,6 +88,12 @@ public:
     }
 
 private:
+    Clock::duration time_starved() {
+        const std::lock_guard lock(shared_.mutex);
+        const auto now = Clock::now();
+        return time_starved_ + (now - waiting_since_.value_or(now));
+    }
+
     bool in_spool() const { return spool_read_ < spool_written_; }
 
     size_t read_memory(char* buffer, size_t size) {
@@ -165,8 +177,8 @@ private:
         pthread_sigmask(SIG_BLOCK, &all, nullptr);
         std::exception_ptr failure;
         try {
-            shared_.fetch(
-                layer_, [this](std::string_view data) { gather(data); }, cancel_);
+            shared_.fetch(layer_, [this](std::string_view data) { gather(data); },
+                          {cancel_, [this] { return time_starved(); }});
             write(std::move(gathered_));
         } catch (...) {
             failure = std::current_exception();
@@ -189,7 +201,9 @@ private:
     uint64_t spool_read_ = 0;
     bool spool_usable_ = true;
     bool being_read_ = false;
-    std::chrono::steady_clock::time_point starved_until_;
+    Clock::time_point starved_until_;
+    std::optional<Clock::time_point> waiting_since_;
+    Clock::duration time_starved_{};
     bool ended_ = false;
     std::exception_ptr failure_;
     std::atomic<bool> cancel_{false};
@@ -211,7 +225,7 @@ Downloads::~Downloads() {
 }
 
 std::unique_ptr<ByteStream> Downloads::open(const Descriptor& layer) {
-    while (started_.size() < max_connections && !waiting_.empty()) {
+    while (started_.size() < max_layers_at_once && !waiting_.empty()) {
         started_.push_back(std::make_unique<Download>(*shared_, waiting_.front()));
         waiting_.pop_front();
     }

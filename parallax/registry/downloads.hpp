@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -19,7 +20,13 @@ namespace brolga::parallax {
 class Downloads {
 public:
     using Sink = std::function<void(std::string_view)>;
-    using Fetch = std::function<void(const Descriptor&, const Sink&, const std::atomic<bool>&)>;
+    /// What a download knows of the converter.
+    struct Reader {
+        const std::atomic<bool>& cancel;
+        /// How long it has waited for this layer so far.
+        std::function<std::chrono::steady_clock::duration()> time_starved;
+    };
+    using Fetch = std::function<void(const Descriptor&, const Sink&, const Reader&)>;
 
     Downloads(Fetch fetch, const std::vector<Descriptor>& expected, std::string spool_directory);
     ~Downloads();

@@ -324,7 +324,8 @@ std::optional<HttpResponse> Connection::send(const HttpRequest& request,
     set(CURLOPT_NOPROGRESS, 0L);
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_BUFFERSIZE, 512L << 10);
-    // HTTP/2 gains nothing with one blob to a connection, and its windows cost speed and memory.
+    // Servers limit each connection's rate, so HTTP/2's sharing of one gains nothing, and its
+    // windows cost speed and memory.
     set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
     set(CURLOPT_CONNECTTIMEOUT, 20L);
     set_text(CURLOPT_CUSTOMREQUEST, request.method);
@@ -391,6 +392,7 @@ std::optional<HttpResponse> Connection::send(const HttpRequest& request,
         }
         return std::nullopt;
     }
+    transfer.response.url = request.url;
     return std::move(transfer.response);
 }
 

@@ -43,6 +43,8 @@ struct HttpResponse {
     /// By lower-case name. A repeated header's values are joined with commas.
     std::map<std::string, std::string> headers;
     std::string body;
+    /// What was asked for.
+    Url url;
 
     bool ok() const { return status >= 200 && status < 300; }
     std::string header(const std::string& name) const;

@@ -9,7 +9,7 @@
 #include "parallax/common/errors.hpp"
 #include "parallax/common/sha256.hpp"
 #include "parallax/registry/client.hpp"
-#include "parallax/registry/downloads.hpp"
+#include "parallax/registry/split_download.hpp"
 
 namespace brolga::parallax {
 
@@ -38,9 +38,10 @@ public:
     }
 
     void expect(const std::vector<Descriptor>& layers, const std::string& scratch) override {
-        const auto fetch = [this](const Descriptor& layer, const Downloads::Sink& sink,
-                                  const std::atomic<bool>& cancel) {
-            client_.download(layer, sink, cancel);
+        const auto fetch = [downloader = std::make_shared<SplitDownloader>(client_)](
+                               const Descriptor& layer, const Downloads::Sink& sink,
+                               const Downloads::Reader& reader) {
+            downloader->download(layer, sink, reader);
         };
         downloads_ = std::make_unique<Downloads>(fetch, layers, scratch);
     }

@@ -1,4 +1,4 @@
-"""The made-up images of the import benchmarks. Each adds layers to a real one, so it can run."""
+"""The made-up images of the import benchmarks."""
 
 import random
 from pathlib import Path
@@ -52,3 +52,25 @@ def small_files(base: oci.Image, work: Path, count: int = 300_000) -> oci.Image:
 
     return base.extend(*(synthetic.layer(work / f"small{layer}", packages(layer))
                          for layer in range(3)))
+
+
+def one_large_layer(work: Path) -> oci.Image:
+    """Of 2 GB as it is served: 1.8 GB of a model's weights, and the rest libraries."""
+    data, choose = synthetic.real_data(), random.Random(0)
+    weights = [synthetic.part(choose.randbytes(synthetic.MIB)) for _ in range(64)]
+
+    def contents() -> Iterator[synthetic.Part]:
+        size = 0
+        for shard in range(4):
+            name, megabytes = f"opt/model/shard{shard}.safetensors", 428 + shard
+            yield synthetic.part(synthetic.header(name, megabytes * synthetic.MIB))
+            yield from choose.choices(weights, k=megabytes)
+            size += megabytes * synthetic.MIB
+        for part in synthetic.files("opt/stack", 2000, data):
+            if size >= 2e9 and part not in data:
+                break
+            size += len(part.packed)
+            yield part
+        yield END_OF_ARCHIVE
+
+    return oci.Image([synthetic.layer(work / "layer", contents())])
