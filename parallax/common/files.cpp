@@ -5,15 +5,19 @@
 #include <fmt/core.h>
 #include <isa-l/crc64.h>
 #include <pwd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <future>
 #include <memory>
 
 #include "base/atomic_file.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
 #include "parallax/common/errors.hpp"
+#include "parallax/common/file_io.hpp"
+#include "parallax/common/resources.hpp"
 
 namespace brolga::parallax {
 
@@ -21,6 +25,39 @@ namespace {
 
 bool means_absent(int code) {
     return code == ENOENT || code == ENOTDIR || code == ESTALE;
+}
+
+uint64_t crc64_of(int fd, uint64_t offset, uint64_t end, const std::string& name) {
+    std::vector<char> buffer(256 << 10);
+    uint64_t sum = 0;
+    for (; offset < end; offset += buffer.size()) {
+        throw_if_interrupted();
+        const size_t count = read_up_to(fd, offset, buffer.data(),
+                                        std::min<uint64_t>(buffer.size(), end - offset), name);
+        sum = crc64_ecma_refl(sum, reinterpret_cast<unsigned char*>(buffer.data()), count);
+    }
+    return sum;
+}
+
+/// Of two polynomials, modulo CRC-64's. The highest bit is the constant term.
+uint64_t crc64_product(uint64_t left, uint64_t right) {
+    constexpr uint64_t polynomial = 0xc96c5795d7870f42;
+    uint64_t product = 0;
+    for (; left != 0; left <<= 1) {
+        product ^= (left >> 63) * right;
+        right = (right >> 1) ^ ((right & 1) * polynomial);
+    }
+    return product;
+}
+
+/// What the checksum of some data adds to that of the next `bytes`, in the checksum of both.
+uint64_t crc64_shifted(uint64_t sum, uint64_t bytes) {
+    constexpr uint64_t one_byte = uint64_t{1} << (63 - 8);
+    for (uint64_t power = one_byte; bytes != 0; bytes >>= 1) {
+        sum = (bytes & 1) != 0 ? crc64_product(sum, power) : sum;
+        power = crc64_product(power, power);
+    }
+    return sum;
 }
 
 }  // namespace
@@ -84,20 +121,26 @@ Fd make_nameless_file(const std::string& directory) {
 }
 
 std::string checksum_of(int fd, const std::string& name) {
-    std::vector<unsigned char> buffer(256 << 10);
-    uint64_t sum = 0;
-    for (off_t offset = 0;;) {
-        throw_if_interrupted();
-        const ssize_t count = TEMP_FAILURE_RETRY(pread(fd, buffer.data(), buffer.size(), offset));
-        if (count < 0) {
-            throw SystemError("cannot read " + quote(name));
-        }
-        if (count == 0) {
-            return fmt::format("crc64:{:016x}", sum);
-        }
-        sum = crc64_ecma_refl(sum, buffer.data(), count);
-        offset += count;
+    constexpr uint64_t least_part = 16 << 20, most_parts = 8;
+    struct stat status {};
+    if (fstat(fd, &status) != 0) {
+        throw SystemError("cannot read " + quote(name));
     }
+    const auto size = static_cast<uint64_t>(status.st_size);
+    const uint64_t parts =
+        std::clamp<uint64_t>(size / least_part, 1, std::min(most_parts, allowed_cpus()));
+    const auto start = [&](uint64_t part) { return size * part / parts; };
+    std::vector<std::future<uint64_t>> sums;
+    for (uint64_t part = 0; part < parts; ++part) {
+        const auto policy =
+            part == 0 ? std::launch::deferred : std::launch::async | std::launch::deferred;
+        sums.push_back(std::async(policy, crc64_of, fd, start(part), start(part + 1), quote(name)));
+    }
+    uint64_t sum = 0;
+    for (uint64_t part = 0; part < parts; ++part) {
+        sum = crc64_shifted(sum, start(part + 1) - start(part)) ^ sums[part].get();
+    }
+    return fmt::format("crc64:{:016x}", sum);
 }
 
 uid_t outer_uid() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <exception>
 #include <functional>
@@ -31,6 +32,10 @@ public:
     void start(const char* name, std::function<void()> work) {
         threads_.emplace_back([this, name, work = std::move(work)] {
             pthread_setname_np(pthread_self(), name);
+            // A stage that is woken then waits for its turn, and does not evict another's cache.
+            if (const sched_param priority{}; sched_getscheduler(0) == SCHED_OTHER) {
+                sched_setscheduler(0, SCHED_BATCH, &priority);
+            }
             try {
                 const StageClock clock(name);
                 work();

@@ -11,6 +11,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "parallax/common/errors.hpp"
+#include "parallax/common/sha256.hpp"
 #include "parallax/convert/base_tree.hpp"
 #include "parallax/convert/copy_pieces.hpp"
 #include "parallax/convert/layer_index.hpp"

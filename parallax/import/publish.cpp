@@ -6,6 +6,7 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "parallax/common/local_disk.hpp"
 #include "parallax/import/relatives.hpp"
 #include "parallax/store/generation.hpp"
 
@@ -19,8 +20,10 @@ Published convert_into(NewImage& image, const Store& store, const Search& search
                        const Options& options, const Publication& how) {
     const auto start = std::chrono::steady_clock::now();
     Generation generation(store, image.record(), options);
+    BackgroundSync sync(generation.fd());
     const ConvertResult result = image.write(generation, how.repair ? nullptr : &search);
     generation.commit(result);
+    sync.finish();
 
     const auto use = std::make_shared<ImageUse>(generation.image(), options);
     store.refresh(image.digest());

@@ -10,8 +10,8 @@ namespace brolga::parallax {
 namespace {
 
 /// Large enough that waking a thread costs nothing, small enough to stay in cache between stages.
-constexpr size_t chunk_size = 512 << 10;
-constexpr size_t chunks_per_pool = 8;
+constexpr size_t chunk_size = 256 << 10;
+constexpr size_t chunks_per_pool = 16;
 
 /// Short only at the end of the stream.
 size_t fill(ByteStream& stream, char* buffer) {

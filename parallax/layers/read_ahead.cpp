@@ -12,6 +12,7 @@
 #include "base/fd.hpp"
 #include "parallax/common/errors.hpp"
 #include "parallax/common/file_io.hpp"
+#include "parallax/common/local_disk.hpp"
 #include "parallax/common/resources.hpp"
 
 namespace brolga::parallax {
@@ -28,14 +29,6 @@ Fd open_spool(const std::string& directory) {
     return Fd(open(directory.c_str(), O_RDWR | O_TMPFILE | O_CLOEXEC, 0600));
 }
 
-/// Over a network, spooling would take more time from the image than it saves.
-bool is_local(const struct statfs& filesystem) {
-    constexpr uint32_t zfs_magic = 0x2fc12fc1;
-    const auto type = static_cast<uint32_t>(filesystem.f_type);
-    return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
-           type == zfs_magic || type == OVERLAYFS_SUPER_MAGIC || type == TMPFS_MAGIC;
-}
-
 }  // namespace
 
 ReadAheadLimits read_ahead_limits(const ConvertSettings& settings, const std::string& directory,
@@ -43,7 +36,8 @@ ReadAheadLimits read_ahead_limits(const ConvertSettings& settings, const std::st
     const unsigned in_flight = (compressing_threads(settings) + 2) / 4;
     const Fd probe = in_flight > 1 ? open_spool(directory) : Fd();
     struct statfs filesystem {};
-    if (!probe || fstatfs(probe.get(), &filesystem) != 0 || !is_local(filesystem)) {
+    // Over a network, spooling would take more time from the image than it saves.
+    if (!probe || fstatfs(probe.get(), &filesystem) != 0 || !is_on_local_filesystem(probe.get())) {
         return {};
     }
     // The image may be going to the same filesystem, and uncompressed.

@@ -15,7 +15,9 @@ namespace brolga::parallax {
 
 namespace {
 
-constexpr size_t batch_size = 1 << 20;
+constexpr size_t least_batch_size = 512 << 10;
+/// They keep the compressors busy while the thread that decompresses waits for a core.
+constexpr size_t spare_batches = 16;
 /// Holes take no room in a batch, so its list of blocks needs a bound of its own.
 constexpr size_t max_batch_blocks = 4096;
 /// A compressor may write this much more than it was given before it gives up.
@@ -62,9 +64,14 @@ struct DataWriter::Block {
 };
 
 struct DataWriter::Batch {
-    std::unique_ptr<char[]> input = std::make_unique_for_overwrite<char[]>(batch_size);
-    std::unique_ptr<char[]> output =
-        std::make_unique_for_overwrite<char[]>(batch_size + output_slack);
+    explicit Batch(size_t size)
+        : capacity(size),
+          input(std::make_unique_for_overwrite<char[]>(size)),
+          output(std::make_unique_for_overwrite<char[]>(size + output_slack)) {}
+
+    size_t capacity;
+    std::unique_ptr<char[]> input;
+    std::unique_ptr<char[]> output;
     size_t input_size = 0;
     std::vector<Block> blocks;
     /// Signalled when `output` is ready.
@@ -87,8 +94,9 @@ DataWriter::DataWriter(int fd, DataMap& map, const ConvertSettings& settings,
       fragment_(settings.block_size),
       flushed_(map.end) {
     const unsigned threads = compressing_threads(settings);
-    while (batches_.size() < threads + threads / 2 + 4) {
-        idle_.push(batches_.emplace_back(std::make_unique<Batch>()).get());
+    const size_t batch_size = std::max<size_t>(least_batch_size, settings.block_size);
+    while (batches_.size() < threads + threads / 2 + spare_batches) {
+        idle_.push(batches_.emplace_back(std::make_unique<Batch>(batch_size)).get());
     }
     for (unsigned count = 0; count < threads; ++count) {
         workers_.start("compress", [this] {
@@ -122,7 +130,7 @@ void DataWriter::stop() {
 }
 
 DataWriter::Batch& DataWriter::open_batch() {
-    if (batch_ != nullptr && (batch_->input_size + settings_.block_size > batch_size ||
+    if (batch_ != nullptr && (batch_->input_size + settings_.block_size > batch_->capacity ||
                               batch_->blocks.size() == max_batch_blocks)) {
         submit();
     }

@@ -8,4 +8,4 @@ def run(bench: Bench) -> None:
     imports = Imports(bench, "a scientific image", bench.load_image("science"),
                       bench.image("science"))
     assert imports.limit.file_bytes >= 800e6, "the image has shrunk"
-    imports.compare(repetitions=10, like_size=True, defaults=True)
+    imports.compare(repetitions=4, like_size=True, defaults=True)

@@ -6,4 +6,4 @@ from .harness import Bench
 
 def run(bench: Bench) -> None:
     for prepare in (convert_small_files.prepare, convert_large.prepare):
-        prepare(bench).compare(repetitions=3, like_size=False, defaults=True)
+        prepare(bench).compare(repetitions=1, like_size=False, defaults=True)

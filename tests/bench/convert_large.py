@@ -13,4 +13,4 @@ def prepare(bench: Bench) -> Imports:
 
 
 def run(bench: Bench) -> None:
-    prepare(bench).compare(repetitions=3, like_size=True, defaults=False)
+    prepare(bench).compare(repetitions=1, like_size=True, defaults=False)

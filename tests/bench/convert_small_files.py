@@ -11,4 +11,4 @@ def prepare(bench: Bench) -> Imports:
 
 
 def run(bench: Bench) -> None:
-    prepare(bench).compare(repetitions=10, like_size=True, defaults=False)
+    prepare(bench).compare(repetitions=4, like_size=True, defaults=False)

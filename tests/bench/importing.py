@@ -26,6 +26,11 @@ PARALLAX_DEFAULTS = "-comp zstd -Xcompression-level 1 -noD -no-xattrs"
 OURS, OURS_UNCOMPRESSED = "Brolga", "Brolga, data uncompressed"
 #: Outputs within this factor of each other count as of a like size.
 LIKE_SIZE = 1.2
+LIMIT = "The limit"
+#: The machine's speed drifts, so Brolga, the limit and the peers take turns so many times.
+ROUNDS = 3
+#: After the first round, a peer goes on only if it is within this factor of the fastest.
+CLOSE = 1.25
 
 
 @dataclass
@@ -56,15 +61,20 @@ class Imports:
         self.stage_seconds.clear()
         stored, = self.work.rglob("*.sqsh")
         self.like_ours = _mksquashfs_options(stored)
-        self.limit = self._measure_limit(stored)
+        self.stored = stored.rename(bench.dir / "measured.sqsh")
+        self.limits = [self._measure_limit()]
         bench.note(f"{title}: {self.limit.file_bytes / 1e6:.0f} MB of files in {len(image.layers)}"
                    f" layers, {sum(each.blob.size for each in image.layers) / 1e6:.0f} MB to "
                    "download. The registry is on loopback, shares the CPUs, and is cached.")
 
+    @property
+    def limit(self) -> Limit:
+        """The median of those measured."""
+        return sorted(self.limits, key=lambda limit: limit.total)[len(self.limits) // 2]
+
     def compare(self, repetitions: int, like_size: bool, defaults: bool) -> None:
-        """`repetitions` are Brolga's. A peer takes many times as long, and runs once."""
+        """`repetitions` are Brolga's in each round. A peer runs once in a round."""
         bench = self.bench
-        self.results |= bench.compare(self.title, {OURS: self.pull}, repetitions, warm_up=0)
         if defaults:
             self.results |= bench.compare(f"{self.title}, brolga convert", {
                 OURS_UNCOMPRESSED: partial(self.convert, "--uncompressed-data"),
@@ -82,9 +92,29 @@ class Imports:
                 contenders[f"{peer}, as Brolga"] = partial(route, self.like_ours)
             if defaults:
                 contenders[f"{peer}, defaults"] = partial(route, "")
-        if contenders:
-            self.results |= bench.compare(f"{self.title}, peers", contenders, 1, warm_up=0)
+        for _ in range(ROUNDS):
+            self._add(self.title, {OURS: self.pull, LIMIT: self.time_limit}, repetitions)
+            if contenders:
+                self._add(f"{self.title}, peers", contenders, 1)
+            contenders = {name: run for name, run in contenders.items() if self._is_close(name)}
+        bench.table(f"{self.title}, all rounds", {
+            name: {"runs": len(result.samples), **result.columns()}
+            for name, result in self.results.items()})
         self._conclude()
+
+    def _add(self, title: str, contenders: dict[str, Contender], repetitions: int) -> None:
+        for name, result in self.bench.compare(title, contenders, repetitions, warm_up=0).items():
+            self.results.setdefault(name, Result([])).samples += result.samples
+
+    def _is_close(self, peer: str) -> bool:
+        """To the fastest with the same kind of settings."""
+        settings = peer[peer.rindex(", "):]
+        return self.results[peer].median <= CLOSE * min(
+            result.median for name, result in self.results.items() if name.endswith(settings))
+
+    def time_limit(self) -> Sample:
+        self.limits.append(limit := self._measure_limit())
+        return Sample(limit.total / len(os.sched_getaffinity(0)), limit.total)
 
     def pull(self) -> Sample:
         self._start_afresh()
@@ -142,10 +172,11 @@ class Imports:
             if shutil.disk_usage(place).free < needed:
                 raise RuntimeError(f"a peer needs {needed / 1e9:.0f} GB free in {place}")
 
-    def _measure_limit(self, stored: Path) -> Limit:
-        program = self.bench.dir / "import_limit"
-        subprocess.run(["gcc", "-O2", Path(__file__).with_name("import_limit.c"), "-o", program,
-                        "-lisal", "-lcrypto", "-lsquashfs"], check=True)
+    def _measure_limit(self) -> Limit:
+        program, stored = self.bench.dir / "import_limit", self.stored
+        if not program.exists():
+            subprocess.run(["gcc", "-O2", Path(__file__).with_name("import_limit.c"), "-o", program,
+                            "-lisal", "-lcrypto", "-lsquashfs"], check=True)
         blobs = []
         for number, layer in enumerate(self.image.layers):
             assert isinstance(layer.blob.content, Path), f"layer {number} is not in a file"
@@ -161,11 +192,16 @@ class Imports:
 
     def _conclude(self) -> None:
         bench, limit, ours = self.bench, self.limit, self.results[OURS]
+        del self.results[LIMIT]
+        others = {name: each for name, each in self.results.items() if not name.startswith(OURS)}
+        if others:
+            fastest = min(others, key=lambda name: others[name].median)
+            bench.figure(f"{OURS} against the fastest at any size ({fastest})",
+                         others[fastest].median / ours.median, "x", at_least=5)
         # No peer is run with zstd for the sake of that row, so it gets no ratio.
         for own in (name for name in (OURS, OURS_UNCOMPRESSED) if name in self.results):
-            alike = {name: result.median for name, result in self.results.items()
-                     if not name.startswith(OURS) and
-                     1 / LIKE_SIZE <= _size(result) / _size(self.results[own]) <= LIKE_SIZE}
+            alike = {name: result.median for name, result in others.items()
+                     if 1 / LIKE_SIZE <= _size(result) / _size(self.results[own]) <= LIKE_SIZE}
             if alike:
                 fastest = min(alike, key=alike.__getitem__)
                 bench.figure(f"{own} against the fastest at a like size ({fastest})",
@@ -190,7 +226,7 @@ class Imports:
         bench.figure(f"Least time on 64 such cores, worked out (set by {cause})", floors[cause],
                      " s")
         bench.chart(f"Registry to runnable image: {self.title}",
-                    {"The limit": limit.total / cores,
+                    {LIMIT: limit.total / cores,
                      **{f"{name} ({_size(result):.0f} MB)": result
                         for name, result in self.results.items()}})
 
