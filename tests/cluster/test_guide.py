@@ -5,6 +5,7 @@ import pytest
 from tests.support import host_image
 from tests.support.apt_repository import Repository, write_wheel
 
+from .pmix import needs_pmix
 from .transcripts import copy_examples, sections, type_in
 
 SECTIONS = sections("user.md")
@@ -27,8 +28,9 @@ def follow(cluster, examples, title):
     type_in(cluster, examples, SECTIONS[title])
 
 
-@pytest.mark.parametrize("title", sorted(SECTIONS.keys() - {"PyTorch training",
-                                                            "Your own software"}))
+@pytest.mark.parametrize("title", [
+    pytest.param(title, marks=[needs_pmix] if "mpi" in IMAGES[title] else [])
+    for title in sorted(SECTIONS.keys() - {"PyTorch training", "Your own software"})])
 def test_a_section(cluster, examples, title):
     follow(cluster, examples, title)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from .pmix import needs_pmix
 from .sandbox.layout import PROJECT
 from .stand_ins import Site
 
@@ -15,7 +16,8 @@ def site(cluster):
 
 
 @pytest.mark.parametrize("name, soname, pmi, images", [
-    ("mpich", "libmpich.so.12", "pmi2", "3.4.1"), ("openmpi", "libmpi.so.40", "pmix", "v4.1.0")])
+    ("mpich", "libmpich.so.12", "pmi2", "3.4.1"),
+    pytest.param("openmpi", "libmpi.so.40", "pmix", "v4.1.0", marks=needs_pmix)])
 def test_host_mpi_replaces_the_images_on_two_nodes(site, name, soname, pmi, images):
     program = f"which-{name}"
     image = site.image("debian11")
@@ -51,6 +53,7 @@ def test_without_the_feature_the_images_libfabric_is_all_there_is(site):
     assert "fi_info" in site.failure(site.edf(site.image("debian11")), "fi_info")
 
 
+@needs_pmix
 def test_pmix_needs_no_settings_and_keeps_the_users(site):
     image = site.image("debian11")  # Its PMIx is older than Slurm's, and has no munge.
     step = site.srun(site.edf(image), "-N2", "-n4", "--mpi=pmix", "which-openmpi", "run")
@@ -60,6 +63,7 @@ def test_pmix_needs_no_settings_and_keeps_the_users(site):
                      env={"PMIX_MCA_gds": "ds21"}).stdout == "none ds21\n"
 
 
+@needs_pmix
 def test_a_root_that_pmix_will_refuse_is_told_so(site):
     def as_root(image, *words):
         return site.srun(site.edf(site.image(image)), "--container-remap-root", *words, check=False)

@@ -1,8 +1,10 @@
 """A host's module or conda settings do not break an image."""
 
+from .pmix import needs_pmix
 from .steps import busybox, stored
 
 
+@needs_pmix
 def test_the_images_mpi_and_which_work_beside_the_hosts(cluster):
     image = stored(cluster, cluster.image("mpi"))
     which = "() { ( alias ) | /usr/bin/which --tty-only --read-alias $@; }"

@@ -4,6 +4,7 @@ import collections
 
 import pytest
 
+from .pmix import ALLREDUCE, MPI, needs_pmix
 from .sandbox.layout import PROJECT, USERS
 
 EXAMPLES = PROJECT / "examples"
@@ -17,7 +18,8 @@ def allreduce(cluster, mpi, program, user):
     assert sorted(step.stdout.splitlines()) == RANKS
 
 
-@pytest.mark.parametrize("mpi, program", [("pmix", "./allreduce"), ("pmi2", "./allreduce-mpich")])
+@pytest.mark.parametrize("mpi, program", [pytest.param("pmix", "./allreduce", marks=needs_pmix),
+                                          ("pmi2", "./allreduce-mpich")])
 @pytest.mark.vm("all")
 def test_ranks_on_two_nodes_add_up(cluster, user, mpi, program):
     cluster.image("mpi")
@@ -31,12 +33,12 @@ def test_two_nodes_import_once_and_the_second_run_needs_no_registry(cluster):
     layers = [layer.blob.digest for layer in cluster.load_image("mpi").layers]
     before = len(cluster.registry_requests())
 
-    allreduce(cluster, "pmix", "./allreduce", "bob")
+    allreduce(cluster, MPI, f"./{ALLREDUCE}", "bob")
     first = cluster.registry_requests()
     assert [first[before:].count(f"GET /v2/mpi/blobs/{layer}") for layer in layers] == [1, 1, 1, 1]
     assert len(list(store.rglob("*.sqsh"))) == 1
 
-    allreduce(cluster, "pmix", "./allreduce", "bob")
+    allreduce(cluster, MPI, f"./{ALLREDUCE}", "bob")
     assert cluster.registry_requests() == first
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from .harness import wait_until
+from .pmix import ALLREDUCE, MPI, needs_pmix
 from .sandbox.layout import SLURM_CONF
 from .steps import WHERE, appears, busybox, finish, kill, only_job, stored
 
@@ -37,7 +38,7 @@ srun --container-image={image} --container-readonly --container-name=c true
 srun -N1 -w node1 --container-name=c --container-mounts={data}:/in:ro,./data.sqsh:/set:sqsh \\
     --container-workdir=/in sh -c 'cat file /set/file; touch new 2> /dev/null || echo ro'
 srun -N1 -w node1 --container-name=c ls /in
-srun -n4 --overcommit --mpi=pmix --container-name=c /opt/mpi/allreduce > ranks && echo reduced
+srun -n4 --overcommit --mpi={MPI} --container-name=c /opt/mpi/{ALLREDUCE} > ranks && echo reduced
 """, "-N2")
     assert job.output.split() == ["content", "content", "ro", "reduced"]
     cluster.assert_clean()
@@ -90,6 +91,7 @@ srun --container-name=c ls /data/file
     assert job.output.split() == ["/data/in/stays", "ro"] * 2 + ["/data/file"]
 
 
+@needs_pmix
 def test_a_step_that_cannot_use_pmix_is_told_why(cluster):
     srun = f"srun --mpi=pmix --container-image={stored(cluster, cluster.image('mpi'))}"
     job = cluster.sbatch(f"""ENROOT_REMAP_ROOT=yes {srun} --container-name=c true

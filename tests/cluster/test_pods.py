@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import oci
 
+from .pmix import needs_pmix
 from .pods import manifest, probe, script
 from .sandbox.layout import PROJECT
 from .sandbox.linux import wait_until
@@ -31,6 +32,7 @@ def line_of(file, text):
                 if text in line)
 
 
+@needs_pmix
 def test_the_example_mpi_ranks_report_to_redis(cluster):
     cluster.image("mpi")
     cluster.image("redis")

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import oci
 
+from .pmix import needs_pmix
 from .sandbox.layout import SLURM_CONF, USERS
 from .steps import busybox, finish, lines, only_job, process, stored
 
@@ -67,6 +68,7 @@ def test_an_unknown_cdi_device_is_named(cluster):
             in step.stderr)
 
 
+@needs_pmix
 def test_pmix_finds_its_directory_in_each_component_and_under_a_nodes_own_tmpfs(cluster):
     for node in ("node1", "node2"):
         cluster.mkdir(f"tmp-{node}", mode=0o777)

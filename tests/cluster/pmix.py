@@ -1,0 +1,11 @@
+"""Debian testing builds Slurm without PMIx."""
+
+from pathlib import Path
+
+import pytest
+
+HAS_PMIX = any(Path("/usr/lib").glob("*/slurm-wlm/mpi_pmix*.so"))
+needs_pmix = pytest.mark.skipif(not HAS_PMIX, reason="this Slurm was built without PMIx")
+
+#: For a test that any MPI serves: the value of --mpi, and the mpi image's program for it.
+MPI, ALLREDUCE = ("pmix", "allreduce") if HAS_PMIX else ("pmi2", "allreduce-mpich")
