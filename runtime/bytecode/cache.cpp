@@ -19,6 +19,10 @@ std::string note_path(const Container& container) {
     return container.paths.directory + "/bytecode";
 }
 
+std::string note_from_outside(const Container& container) {
+    return fmt::format("/proc/{}/root{}", container.keeper, note_path(container));
+}
+
 }  // namespace
 
 std::string key_of(const parallax::Image& image, const std::string& file) {
@@ -55,9 +59,13 @@ void note_bytecode_cache(const BytecodeCache& cache, const Container& container,
 }
 
 std::optional<BytecodeCache> noted_bytecode_cache(const Container& container) {
-    const auto note = read_file_if_exists(
-        fmt::format("/proc/{}/root{}", container.keeper, note_path(container)), 1 << 20);
-    return note ? std::optional(join::from_bytes<BytecodeCache>(*note)) : std::nullopt;
+    const Fd note(open(note_from_outside(container).c_str(), O_RDONLY | O_CLOEXEC));
+    return note ? std::optional(join::from_bytes<BytecodeCache>(read_tail(note.get(), 64 << 10)))
+                : std::nullopt;
+}
+
+void withdraw_bytecode_note(const Container& container) {
+    unlink(note_from_outside(container).c_str());
 }
 
 CachedInodes::CachedInodes(const std::string& mount_point) {

@@ -26,7 +26,10 @@ BytecodeCache choose_bytecode_cache(const std::string& directory, const parallax
 /// In the keeper, once it has. Leaves a note for the supervisor of the step's first node.
 void note_bytecode_cache(const BytecodeCache& cache, const Container& container,
                          const join::Step& step);
+/// Nothing if there is no note, or it cannot be read.
 std::optional<BytecodeCache> noted_bytecode_cache(const Container& container);
+/// No more of this container's bytecode will be kept.
+void withdraw_bytecode_note(const Container& container);
 
 /// The `parallax::image_file_key` of `image`, whose bytes `file` opens.
 std::string key_of(const parallax::Image& image, const std::string& file);

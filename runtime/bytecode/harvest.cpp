@@ -133,6 +133,10 @@ private:
 
     /// Visits the directories that both the layer and the image have.
     void search(const std::string& directory, Deadline deadline) {
+        // fuse-overlayfs marks a directory that was made anew, but can still find the old files.
+        if (examined(upper_, directory + "/.wh..wh..opq").st_mode != 0) {
+            return;
+        }
         for (const std::string& name : names_of(directory, fs::file_type::directory)) {
             if (deadline.passed()) {
                 return;
@@ -185,7 +189,9 @@ private:
     /// Whatever a step does to a file leaves something in the layer, even if it is undone. The
     /// removal of a directory above it shows in the overlay.
     bool is_images_own(const std::string& source) const {
-        return S_ISREG(examined(image_, source).st_mode) &&
+        const std::string whiteout = std::string(source).insert(source.rfind('/') + 1, ".wh.");
+        return examined(upper_, whiteout).st_mode == 0 &&
+               S_ISREG(examined(image_, source).st_mode) &&
                S_ISREG(examined(root_, source).st_mode) && examined(upper_, source).st_mode == 0 &&
                errno == ENOENT && covered_.find(as_in_mount_table(source)) == std::string::npos;
     }
@@ -246,14 +252,20 @@ bool may_have_new_bytecode(const Container& container) {
     return error == std::errc::permission_denied;
 }
 
-void note_covered_sources(const Container& container, pid_t process) {
+void note_covered_sources(const Container& container, pid_t process) try {
     if (const std::string lines = mounts_on_sources(process); !lines.empty()) {
         write_all(open_file(covered_list(container), O_WRONLY | O_CREAT | O_APPEND).get(), lines,
                   "the container's list of covered sources");
     }
+} catch (const Error&) {
+    // The list shares its memory with the layer, which may be full.
+    withdraw_bytecode_note(container);
 }
 
 size_t harvest_bytecode(const Container& container, const BytecodeCache& cache) {
+    if (!noted_bytecode_cache(container)) {
+        return 0;
+    }
     const std::string key = key_of(container.image, read_baseline(container).image_file);
     if (!cache.image_key.empty() && key != cache.image_key) {
         throw Error("the image's file has changed");

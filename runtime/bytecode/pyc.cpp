@@ -114,12 +114,12 @@ std::vector<std::string> recorded_sources(std::string_view pyc, const PycName& n
     for (size_t last = pyc.find(ending, pyc_header_size); last != std::string_view::npos;
          last = pyc.find(ending, last + 1)) {
         const size_t end = last + ending.size();
-        // A string follows its length, which takes one byte or four.
+        // A string follows its length, which takes one byte or four. A byte within a path may
+        // look like that too.
         for (size_t start = last; start > pyc_header_size && end - start < PATH_MAX; --start) {
             if (pyc[start] == '/' && (static_cast<uint8_t>(pyc[start - 1]) == end - start ||
                                       read_as<uint32_t>(pyc.substr(start - 4)) == end - start)) {
                 paths.emplace_back(pyc.substr(start, end - start));
-                break;
             }
         }
     }

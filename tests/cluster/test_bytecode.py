@@ -103,6 +103,14 @@ def test_later_steps_compile_only_what_is_new(cluster, python, kind):
     assert python.run("PYTHONDONTWRITEBYTECODE=1 import two") == "two"
 
 
+def test_a_path_that_seems_to_hold_a_length_or_leads_through_a_link_is_recognised(python):
+    # Python writes a string's length before it, and "3" is the byte 51.
+    name = "m" * (51 - len("/.py"))
+    python.use(python.pull({f"app/v3/{name}.py": "VALUE = 'm'", "app/link": oci.symlink("deep")}))
+    assert python.run(f"import v3.{name} link.three") == "m* three*"
+    assert python.run(f"import v3.{name} deep.three") == "m three"
+
+
 def test_perfmon_says_what_was_used_and_added_on_one_node(cluster, python):
     python.use(python.image, annotations={"com.sarus.perfmon": "true"})
     first, second = (cluster.run(["srun", "-N2", python.option, "import", "one", "two"])
@@ -112,7 +120,14 @@ def test_perfmon_says_what_was_used_and_added_on_one_node(cluster, python):
     assert sorted(second.stdout.split()) == ["one", "one", "two", "two"]
 
 
-def test_only_bytecode_of_the_images_own_sources_is_kept(cluster, python):
+@pytest.mark.parametrize("overlay", ["kernel", "fuse-overlayfs"])
+def test_only_bytecode_of_the_images_own_sources_is_kept(cluster, python, overlay):
+    if overlay != "kernel":
+        # ramfs has no user attributes, like tmpfs before Linux 6.6.
+        layers = cluster.mkdir("layers")
+        cluster.run(["mount", "-n", "-t", "ramfs", "-o", "mode=1777", "ram", layers], user="root")
+        cluster.callback(cluster.run, ["umount", "-nl", layers], user="root")
+        cluster.site(f'[runtime]\nwritable_dir = "{layers}"\n')
     other = cluster.write("other/one.py", "VALUE = 'new'\n")
     os.utime(other, (0, 0))
     pyc = "/app/__pycache__/one.cpython-*.pyc"
@@ -122,8 +137,8 @@ def test_only_bytecode_of_the_images_own_sources_is_kept(cluster, python):
         "rm -r /app && mkdir /app && cp -p other/one.py /app && import one && rm /app/one.py":
             "new*",
         "cp -p other/one.py /app/added.py && import added": "new*",
-        "cp -a other /tmp/app && python3 -c 'import py_compile as c; c.compile(\"/tmp/app/one.py\")'"
-        " && cp -a /tmp/app/__pycache__ /app": "",
+        "cp -a other /tmp/app && python3 -m compileall -q /tmp/app && cp -a /tmp/app/__py* /app":
+            "",
         f"import one && mv {pyc} /app/__pycache__/one.cpython-311-pytest-7.2.1.pyc": "one*",
         f"import one && mv {pyc} /app/__pycache__/one.f-1.py311.1.nbc": "one*",
         "import large && truncate -s 8192 /app/__pycache__/large.*": "large*",
@@ -133,6 +148,7 @@ def test_only_bytecode_of_the_images_own_sources_is_kept(cluster, python):
         assert python.run(script) == output and not python.caches(), script
     assert python.run("import one", f"--mount={other}:/app/one.py") == "new*"
     assert not python.caches()
+    assert (python.run("import one"), python.run("import one")) == ("one*", "one")
 
 
 def test_a_later_steps_change_to_a_source_beats_its_cached_bytecode(cluster, python):
