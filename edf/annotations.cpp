@@ -116,7 +116,8 @@ std::optional<std::string> annotation_of_variable(std::string_view name) {
 const std::vector<std::string>& known_annotations() {
     static const std::vector<std::string> keys = [] {
         std::vector<std::string> all{"com.pyxis.entrypoint_log", "com.sarus.perfmon",
-                                     disposable_annotation};
+                                     disposable_annotation,      remember_annotation,
+                                     broadcast_annotation,       reuse_annotation};
         for (const Feature& feature : features()) {
             for (const std::string& option : feature.options) {
                 const std::vector<std::string> each = spellings(feature.names[0] + "." + option);
@@ -126,6 +127,11 @@ const std::vector<std::string>& known_annotations() {
         return all;
     }();
     return keys;
+}
+
+bool is_switched_off(const Environment& environment, std::string_view annotation) {
+    const auto found = environment.annotations.find(annotation);
+    return found != environment.annotations.end() && found->second.value == "false";
 }
 
 std::optional<Slip> annotation_slip(std::string_view key) {

@@ -11,6 +11,12 @@ namespace brolga::edf {
 
 /// Declares that nothing which a step leaves in its container's own files is a result.
 inline constexpr const char* disposable_annotation = "com.brolga.disposable";
+/// The ways in which a start is made faster, each of which "false" turns off.
+inline constexpr const char* remember_annotation = "com.brolga.remember";
+inline constexpr const char* broadcast_annotation = "com.brolga.broadcast";
+inline constexpr const char* reuse_annotation = "com.brolga.reuse_mounts";
+
+bool is_switched_off(const Environment& environment, std::string_view annotation);
 
 /// The keys that mean the same as `key`, itself included: a hook's goes with "com.hooks." before it
 /// or without, and under any of its feature's names.

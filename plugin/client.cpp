@@ -40,6 +40,9 @@ size_t components = 0;
 std::string latest_request;
 bool latest_has_image = false;
 bool any_container = false;
+/// If srun is one step of a job that may have more: its variables, before it adds those of the
+/// step.
+std::optional<Variables> jobs_variables;
 
 std::string variable(const std::string& name) {
     const char* value = std::getenv(name.c_str());
@@ -333,6 +336,11 @@ void submit(spank_t spank, const Settings& settings) {
     }
     if (is_step) {
         prepare_step(settings);
+        const bool is_in_job = !variable("SLURM_JOB_ID").empty() || has_slurm_option("jobid");
+        jobs_variables =
+            latest_has_image && is_in_job && components == 1 && variable("SLURM_HET_SIZE").empty()
+                ? std::optional(current_variables())
+                : std::nullopt;
     }
     if (is_container(latest_request)) {
         pass_on_exports();
@@ -380,6 +388,12 @@ void prepare_launch(spank_t spank, const Settings& settings) {
         spawn_detached(
             {.argv = {installed_path(join::helper_program), "start-holder", std::to_string(job)},
              .env = current_variables()});
+    } else if (jobs_variables) {
+        spawn_detached(
+            {.argv = {installed_path(join::helper_program), "start-shelf", std::to_string(job),
+                      std::to_string(step), std::to_string(getpid()), settings.site_directory},
+             .env = *jobs_variables,
+             .directory = "/"});
     }
 }
 

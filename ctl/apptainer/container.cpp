@@ -192,7 +192,8 @@ int run_container(const CommandLine& line) {
     }
 
     const join::Step step = checked_step(request, context, site);
-    runtime::ForegroundContainer running({.step = step, .request = request});
+    runtime::ForegroundContainer running(
+        {.step = step, .request = request, .command = line.command});
     const runtime::Container& container = running.container();
     const std::vector<std::string> command = command_for(line, container.image.config);
     const join::Ticket entrance = entrance_from_here(container, environment, context);

@@ -150,7 +150,8 @@ int run_environment() {
         // The history shows this name.
         request.job_options = {"environment=" + given.edf};
     }
-    runtime::ForegroundContainer running({.step = step, .request = request});
+    runtime::ForegroundContainer running(
+        {.step = step, .request = request, .command = given.command});
     const int status = running.run(given.command);
     if (!given.save.empty()) {
         save(running.container(), step, status == 0);

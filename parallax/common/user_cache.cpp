@@ -7,6 +7,7 @@
 
 #include <filesystem>
 
+#include "base/atomic_file.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "parallax/common/file_io.hpp"
@@ -49,6 +50,19 @@ Fd open_cached(const std::string& path) {
     struct stat status {};
     return file && fstat(file.get(), &status) == 0 && is_private(status, S_IFREG) ? std::move(file)
                                                                                   : Fd();
+}
+
+void write_cached(const std::string& path, std::string_view contents) {
+    const std::string draft = path + ".tmp-" + random_token();
+    try {
+        write_file(draft, contents, S_IRUSR | S_IWUSR);
+        if (rename(draft.c_str(), path.c_str()) != 0) {
+            throw SystemError("cannot write " + quote(path));
+        }
+    } catch (const Error&) {
+        unlink(draft.c_str());
+        throw;
+    }
 }
 
 uint64_t clear_user_cache(const std::string& directory, bool dry_run) {

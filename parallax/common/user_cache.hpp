@@ -18,6 +18,9 @@ void make_user_cache(const std::string& directory);
 /// An empty Fd unless the file is a regular one that only the caller can have written.
 Fd open_cached(const std::string& path);
 
+/// Replaces a small file in one step. It is not synced, so its reader must notice damage.
+void write_cached(const std::string& path, std::string_view contents);
+
 /// Gives the size of what it has removed, or would.
 uint64_t clear_user_cache(const std::string& directory, bool dry_run);
 

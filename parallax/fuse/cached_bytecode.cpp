@@ -11,12 +11,16 @@
 
 namespace brolga::parallax::fuse {
 
-AttachedBytecode attach_bytecode(Volume& volume, const std::string& path) {
-    BytecodeFile file = path.empty() ? BytecodeFile() : BytecodeFile::open(path);
+AttachedBytecode attach_bytecode(Volume& volume, BytecodeFile file) {
     if (!file.fd || file.image_key != volume.key()) {
         return {};
     }
-    return {std::move(file.index), volume.attach(std::move(file.fd), quote(path))};
+    AttachedBytecode attached{std::move(file.index)};
+    attached.address = volume.attach(std::move(file.fd), "with cached bytecode",
+                                     {.fingerprint = checksum(identity_of(attached)),
+                                      .size = file.frames_end,
+                                      .is_all_needed = true});
+    return attached;
 }
 
 std::string identity_of(const AttachedBytecode& bytecode) {

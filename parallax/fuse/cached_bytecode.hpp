@@ -18,8 +18,8 @@ struct AttachedBytecode {
 /// Two servers give out the same node ids and contents only if this is the same for both.
 std::string identity_of(const AttachedBytecode& bytecode);
 
-/// Empty unless `path` holds bytecode of the volume's image.
-AttachedBytecode attach_bytecode(Volume& volume, const std::string& path);
+/// Empty unless `file` holds bytecode of the volume's image.
+AttachedBytecode attach_bytecode(Volume& volume, BytecodeFile file);
 
 /// Shows cached .pyc files, and the folders that they need, among an image's own files. Their
 /// inodes are numbered after the image's, so that `statfs` tells which they are.

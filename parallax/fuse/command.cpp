@@ -15,8 +15,12 @@ std::string server_program(const std::string& configured) {
     return configured == own_server ? installed_path("libexec/brolga/" + configured) : configured;
 }
 
+bool is_own_server(const std::vector<std::string>& command) {
+    return command.at(0).ends_with(own_server);
+}
+
 std::vector<std::string> mount_command(const std::string& configured, const Image& image,
-                                       const std::string& target, const std::string& bytecode) {
+                                       const std::string& target) {
     std::string program = server_program(configured);
     if (!program.ends_with(own_server) && is_thin_file(image.path)) {
         program = server_program(std::string(own_server));
@@ -26,9 +30,6 @@ std::vector<std::string> mount_command(const std::string& configured, const Imag
         std::vector<std::string> command{program, image.path, target, offset};
         if (!image.digest.empty()) {
             command.emplace_back("--stored");
-        }
-        if (!bytecode.empty()) {
-            command.push_back("--bytecode=" + bytecode);
         }
         return command;
     }

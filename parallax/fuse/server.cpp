@@ -3,31 +3,23 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mount.h>
-#include <sys/uio.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
-#include <array>
-#include <cstring>
-#include <set>
-#include <system_error>
-#include <thread>
+#include <future>
 
 #include "base/text.hpp"
-#include "parallax/common/errors.hpp"
 #include "parallax/common/resources.hpp"
-#include "parallax/fuse/filesystem.hpp"
-#include "parallax/layers/entry.hpp"
+#include "parallax/fuse/session.hpp"
+#include "parallax/fuse/shelf.hpp"
 
 namespace brolga::parallax::fuse {
 
 namespace {
 
-constexpr size_t max_reports = 3;
-
-Error damage(const std::string& image, const BadInput& fault) {
-    return Error(fmt::format("the image {} is damaged: {}", quote(image), fault.what()),
-                 "copy or pull it again; \"brolga verify\" checks a store");
-}
+// From linux/mount.h, which clashes with older releases' sys/mount.h.
+constexpr unsigned clone_tree = 1;
+constexpr unsigned move_from_descriptor = 4;
 
 struct Allowance {
     unsigned cpus = 1;
@@ -42,112 +34,107 @@ Allowance find_allowance() {
             std::clamp<uint64_t>(limits.memory / 16, 4 << 20, 32 << 20)};
 }
 
-/// Takes requests from the kernel, on threads that start as they are needed.
-class Session {
+Fd mount_afresh(const std::string& target) {
+    Fd device = open_file("/dev/fuse", O_RDWR);
+    const std::string options = fmt::format("fd={},rootmode=40000,user_id={},group_id={}",
+                                            device.get(), getuid(), getgid());
+    if (mount("brolga", target.c_str(), "fuse.brolga", MS_RDONLY | MS_NOSUID | MS_NODEV,
+              options.c_str()) != 0) {
+        throw SystemError("cannot mount on " + quote(target));
+    }
+    return device;
+}
+
+class Server {
 public:
-    Session(Filesystem& filesystem, std::string image, unsigned max_threads)
-        : filesystem_(filesystem), image_(std::move(image)), max_threads_(max_threads) {}
+    Server(const std::string& image, uint64_t offset, bool is_stored, const Assignment& assignment)
+        : image_(image),
+          assignment_(assignment),
+          // Each of these three waits for the store.
+          recollection_(std::async(prefetch::recall, assignment.prefetch)),
+          bytecode_(std::async(BytecodeFile::open, assignment.bytecode)),
+          volume_(image, offset, is_stored) {}
 
     void run(const std::string& target) {
-        const std::string options = fmt::format("fd={},rootmode=40000,user_id={},group_id={}",
-                                                device_.get(), getuid(), getgid());
-        if (mount("brolga", target.c_str(), "fuse.brolga", MS_RDONLY | MS_NOSUID | MS_NODEV,
-                  options.c_str()) != 0) {
-            throw SystemError("cannot mount on " + quote(target));
+        AttachedBytecode bytecode = attach_bytecode(volume_, bytecode_.get());
+        prepare(volume_.key() + identity_of(bytecode));
+        const Allowance allowance = find_allowance();
+        Filesystem filesystem(volume_, allowance.cache_bytes, allowance.cpus, std::move(bytecode));
+        is_resumed_ = mount_.tree && syscall(SYS_move_mount, mount_.tree.get(), "", AT_FDCWD,
+                                             target.c_str(), move_from_descriptor) == 0;
+        if (!is_resumed_) {
+            mount_ = {.key = mount_.key,
+                      .commands = {assignment_.command},
+                      .device = mount_afresh(target)};
         }
-        work();
-        std::unique_lock lock(mutex_);
-        ending_ = true;
-        lock.unlock();
-        for (std::thread& thread : threads_) {
-            thread.join();
+        // Threads also wait for the store, so there are more of them than CPUs.
+        auto session = std::make_unique<Session>(filesystem, image_, mount_.device.get(),
+                                                 2 * allowance.cpus + 2);
+        if (!wait_for_hand_over(*session)) {
+            return;
         }
+        mount_.tree = Fd(static_cast<int>(
+            syscall(SYS_open_tree, AT_FDCWD, target.c_str(), clone_tree | O_CLOEXEC)));
+        session.reset();
+        put_on_shelf(assignment_.control, mount_);
+        mount_ = {};
+        shutdown(assignment_.control, SHUT_WR);
+        // To end now would look like a crash.
+        wait_readable({assignment_.control}, Deadline::never());
     }
 
 private:
-    void work() noexcept {
-        std::array<char, 2 * FUSE_MIN_READ_BUFFER> request{};
-        const auto room = std::make_unique_for_overwrite<char[]>(max_read_size);
-        fuse_in_header header{};
-        std::vector<iovec> pieces;
-        const Answer answer = [&](int error, std::span<const std::string_view> parts) {
-            fuse_out_header out{.len = sizeof out, .error = -error, .unique = header.unique};
-            pieces.assign({{&out, sizeof out}});
-            for (const std::string_view part : parts) {
-                pieces.push_back({const_cast<char*>(part.data()), part.size()});
-                out.len += part.size();
+    void prepare(const std::string& key) {
+        auto earlier = take_from_shelf(Fd(assignment_.shelf).get(), key);
+        const bool is_cached = earlier && std::erase(earlier->commands, assignment_.command) > 0;
+        mount_ = earlier ? std::move(*earlier) : IdleMount{.key = key};
+        mount_.commands.push_back(assignment_.command);
+        prefetch::Settings settings = assignment_.prefetch;
+        settings.keeps_records = settings.keeps_records && !is_cached;
+        volume_.read_through(prefetcher_.emplace(
+            volume_.source(), settings, is_cached ? prefetch::Recollection() : recollection_.get(),
+            !earlier));
+    }
+
+    /// False if it is unmounted first.
+    bool wait_for_hand_over(const Session& session) {
+        for (int control = assignment_.control;;) {
+            const auto event = wait_readable({session.end_fd(), control}, prefetcher_->next_save());
+            if (event == 0) {
+                return false;
             }
-            // It fails if the request has been withdrawn, and then nobody waits for it.
-            [[maybe_unused]] const ssize_t sent =
-                writev(device_.get(), pieces.data(), static_cast<int>(pieces.size()));
-        };
-        while (true) {
-            ++listening_;
-            const ssize_t size = read(device_.get(), request.data(), request.size());
-            const bool was_last = --listening_ == 0;
-            if (size < static_cast<ssize_t>(sizeof header)) {
-                if (errno == EINTR || errno == ENOENT) {
-                    continue;
+            if (!event) {
+                prefetcher_->save();
+            } else if (const auto order = wire::receive(control, Deadline::never())) {
+                prefetcher_->finish();
+                wire::send(control,
+                           {(is_resumed_ ? "took over an earlier step's mount, and " : "") +
+                            prefetcher_->report()});
+                if (order->words[0] == hand_over_word) {
+                    return true;
                 }
-                return;
-            }
-            std::memcpy(&header, request.data(), sizeof header);
-            if (was_last) {
-                add_thread();
-            }
-            try {
-                filesystem_.handle(header, {request.data() + sizeof header, size - sizeof header},
-                                   {room.get(), max_read_size}, answer);
-            } catch (const BadInput& fault) {
-                report(damage(image_, fault));
-                answer(EIO, {});
-            } catch (const std::exception& fault) {
-                report(fault);
-                answer(EIO, {});
+            } else {
+                control = -1;
             }
         }
     }
 
-    void add_thread() {
-        const std::lock_guard lock(mutex_);
-        try {
-            if (!ending_ && threads_.size() + 1 < max_threads_) {
-                threads_.emplace_back([this] { work(); });
-            }
-        } catch (const std::system_error&) {
-            max_threads_ = 0;  // the job may have no more; those that exist will do
-        }
-    }
-
-    void report(const std::exception& fault) {
-        const std::lock_guard lock(mutex_);
-        if (reported_.size() < max_reports && reported_.insert(fault.what()).second) {
-            dprintf(STDOUT_FILENO, "%s", describe(fault).c_str());
-        }
-    }
-
-    Filesystem& filesystem_;
-    const std::string image_;
-    const Fd device_ = open_file("/dev/fuse", O_RDWR);
-    std::atomic<unsigned> listening_ = 0;
-    std::mutex mutex_;
-    unsigned max_threads_;
-    std::vector<std::thread> threads_;
-    bool ending_ = false;
-    std::set<std::string> reported_;
+    const std::string& image_;
+    const Assignment& assignment_;
+    std::future<prefetch::Recollection> recollection_;
+    std::future<BytecodeFile> bytecode_;
+    Volume volume_;
+    std::optional<prefetch::Prefetcher> prefetcher_;
+    IdleMount mount_;
+    bool is_resumed_ = false;
 };
 
 }  // namespace
 
 void serve(const std::string& image, uint64_t offset, const std::string& target, bool is_stored,
-           const std::string& bytecode) {
+           const Assignment& assignment) {
     try {
-        const Allowance allowance = find_allowance();
-        Volume volume(image, offset, is_stored);
-        Filesystem filesystem(volume, allowance.cache_bytes, allowance.cpus,
-                              attach_bytecode(volume, bytecode));
-        // Threads also wait for the store, so there are more of them than CPUs.
-        Session(filesystem, image, 2 * allowance.cpus + 2).run(target);
+        Server(image, offset, is_stored, assignment).run(target);
     } catch (const BadInput& fault) {
         throw damage(image, fault);
     }

@@ -12,6 +12,7 @@
 #include "parallax/common/file_io.hpp"
 #include "parallax/common/user_cache.hpp"
 #include "parallax/layers/entry.hpp"
+#include "parallax/prefetch/prefetcher.hpp"
 #include "parallax/squashfs/compressor.hpp"
 #include "parallax/squashfs/library.hpp"
 
@@ -53,12 +54,11 @@ private:
 };
 
 Volume::Volume(const std::string& path, uint64_t offset, bool is_stored)
-    : path_(path),
-      is_stored_(is_stored),
-      name_(quote(path)),
+    : name_(quote(path)),
       fd_(open_file(path, O_RDONLY)),
       offset_(offset),
-      guard_(fd_.get(), name_, offset, is_stored) {
+      guard_(fd_.get(), name_, offset, is_stored),
+      key_(image_file_key(fd_.get(), path, offset, is_stored)) {
     const uint64_t size = guard_.file_size() - std::min(offset, guard_.file_size());
     SqfsFile file(fd_.get(), name_, offset, size);
     super_ = read_superblock(file);
@@ -68,8 +68,9 @@ Volume::Volume(const std::string& path, uint64_t offset, bool is_stored)
 
 Volume::~Volume() = default;
 
-std::string Volume::key() const {
-    return image_file_key(fd_.get(), path_, offset_, is_stored_);
+uint64_t Volume::attach(Fd file, std::string name, prefetch::Source::File facts) {
+    attached_.push_back(facts);
+    return bases_.add(std::move(file), std::move(name));
 }
 
 bool Volume::contains(uint64_t address) const {
@@ -77,7 +78,34 @@ bool Volume::contains(uint64_t address) const {
                                      : file_number(address) <= bases_.size();
 }
 
+prefetch::Source Volume::source() const {
+    prefetch::Source source{
+        .key = key_,
+        .read = [this](uint64_t start, std::span<char> out) { read_stored(start, out); },
+        .expect = [this](uint64_t start, uint64_t size) { expect_stored(start, size); }};
+    for (uint64_t number = 0; number <= bases_.size() - attached_.size(); ++number) {
+        sqfs_super_t super{};
+        const std::span bytes(reinterpret_cast<char*>(&super), sizeof super);
+        read_stored(number << file_number_shift, bytes);
+        source.files.push_back({checksum({bytes.data(), bytes.size()}), super.bytes_used});
+    }
+    source.files.insert(source.files.end(), attached_.begin(), attached_.end());
+    return source;
+}
+
 void Volume::read(uint64_t start, std::span<char> out) const {
+    // An address that is not in the image is for `read_stored` to refuse.
+    if (prefetcher_ != nullptr && contains(start) && contains(start + out.size())) {
+        return prefetcher_->read(start, out);
+    }
+    read_stored(start, out);
+}
+
+void Volume::expect(uint64_t start, uint64_t size) const {
+    return prefetcher_ != nullptr ? prefetcher_->expect(start, size) : expect_stored(start, size);
+}
+
+void Volume::read_stored(uint64_t start, std::span<char> out) const {
     if (file_number(start) != 0) {
         return bases_.read(start, out);
     }
@@ -92,7 +120,7 @@ void Volume::read(uint64_t start, std::span<char> out) const {
     }
 }
 
-void Volume::expect(uint64_t start, uint64_t size) const {
+void Volume::expect_stored(uint64_t start, uint64_t size) const {
     if (file_number(start) != 0) {
         return bases_.expect(start, size);
     }

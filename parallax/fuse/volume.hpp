@@ -13,7 +13,12 @@
 #include "base/fd.hpp"
 #include "parallax/fuse/cache.hpp"
 #include "parallax/fuse/change_guard.hpp"
+#include "parallax/prefetch/source.hpp"
 #include "parallax/squashfs/thin.hpp"
+
+namespace brolga::parallax::prefetch {
+class Prefetcher;
+}
 
 // Serving a SquashFS image through FUSE. libsquashfs's readers belong to one thread, keep one block
 // and search from the start, so only its structures and decompressors are used here.
@@ -31,11 +36,13 @@ public:
     const sqfs_super_t& super() const { return super_; }
 
     /// Its `image_file_key`.
-    std::string key() const;
+    const std::string& key() const { return key_; }
     /// As `BaseFiles::add`, before any thread reads.
-    uint64_t attach(Fd file, std::string name) {
-        return bases_.add(std::move(file), std::move(name));
-    }
+    uint64_t attach(Fd file, std::string name, prefetch::Source::File facts);
+    /// The bytes in the store, past any prefetcher. It refers to this object.
+    prefetch::Source source() const;
+    /// Before any other thread reads.
+    void read_through(prefetch::Prefetcher& prefetcher) { prefetcher_ = &prefetcher; }
 
     bool contains(uint64_t address) const;
     void read(uint64_t start, std::span<char> out) const;
@@ -54,15 +61,18 @@ private:
     };
 
     std::shared_ptr<MetadataBlock> metadata(uint64_t start) const;
+    void read_stored(uint64_t start, std::span<char> out) const;
+    void expect_stored(uint64_t start, uint64_t size) const;
 
-    std::string path_;
-    bool is_stored_;
     std::string name_;
     Fd fd_;
     uint64_t offset_;
     mutable ChangeGuard guard_;
+    std::string key_;
+    prefetch::Prefetcher* prefetcher_ = nullptr;
     sqfs_super_t super_{};
     BaseFiles bases_;
+    std::vector<prefetch::Source::File> attached_;
     mutable Cache<MetadataBlock> metadata_{8 << 20};
     mutable std::mutex mutex_;
     mutable std::vector<std::unique_ptr<Unpacker>> idle_unpackers_;

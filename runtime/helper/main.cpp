@@ -12,7 +12,9 @@
 #include "runtime/command/foreground.hpp"
 #include "runtime/common/image_options.hpp"
 #include "runtime/holder/holder.hpp"
+#include "runtime/holder/shelf.hpp"
 #include "runtime/jobs/running_containers.hpp"
+#include "runtime/keeper/mounts/server_assignment.hpp"
 #include "runtime/results/output_file.hpp"
 #include "runtime/results/save.hpp"
 #include "runtime/results/to_store.hpp"
@@ -89,6 +91,7 @@ void sweep(const std::string& site_directory, uint32_t job, uint32_t step) {
     if (const std::string path = read_all(STDIN_FILENO, PATH_MAX, "a path"); !path.empty()) {
         sweep_partial_files(path, save_label(job, step));
     }
+    sweep_layers(inbox_parent);
     sweep_layers(edf::load_site(site_directory).runtime.writable_dir);
 }
 
@@ -133,6 +136,11 @@ int dispatch(const Words& words) {
         print_local_containers(parse_job_id(words.at(1)));
     } else if (verb == "start-holder") {
         return launch_holder(parse_job_id(words.at(1)));
+    } else if (verb == "start-shelf") {
+        return launch_shelf(parse_job_id(words.at(1)), step_number(words.at(2)),
+                            parse_number<pid_t>(words.at(3)).value_or(0), words.at(4));
+    } else if (verb == "shelf") {
+        return keep_shelf(parse_job_id(words.at(1)));
     } else if (verb == "hold") {
         return hold(parse_job_id(words.at(1)), {words.begin() + 2, words.end()});
     } else if (verb == "attach" || verb == "save" || verb == "tag") {

@@ -24,13 +24,6 @@ using State = HolderAnswer::State;
 /// Each takes one of the job's step numbers.
 constexpr int most_launches = 10;
 
-/// Empty if an older process has the role. Those who look for one also take the oldest.
-Fd claim(uint32_t job, const char* label) {
-    Fd listener = advertise(job, holder_kind, label);
-    const Fd oldest = connect_to_own(job, holder_kind, label);
-    return wire::peer_of(oldest.get()).pid == getpid() ? std::move(listener) : Fd();
-}
-
 /// Slurm's notice of pre-emption comes with the very signals that end a job, so only the controller
 /// can tell them apart. If it does not answer, the containers stay until Slurm kills them.
 bool job_has_ended(uint32_t job) {
@@ -169,7 +162,7 @@ void run_holder_step(const RunningJob& job, int role, std::set<std::string>& sta
 }  // namespace
 
 int launch_holder(uint32_t job) {
-    const Fd role = claim(job, holder_launcher_label);
+    const Fd role = claim_role(job, holder_launcher_label);
     if (!role) {
         return 0;
     }
@@ -188,7 +181,7 @@ int launch_holder(uint32_t job) {
 }
 
 int hold(uint32_t job, const std::vector<std::string>& lost) {
-    if (Fd listener = claim(job, holder_task_label)) {
+    if (Fd listener = claim_role(job, holder_task_label)) {
         Holder(job, std::move(listener), lost).run();
     }
     return 0;

@@ -93,6 +93,13 @@ Fd connect_to_own(uint32_t job, const std::string& kind, const std::string& labe
     return {};
 }
 
+Fd claim_role(uint32_t job, const std::string& label) {
+    Fd listener = advertise(job, holder_kind, label);
+    // Those who look for one also take the oldest.
+    const Fd oldest = connect_to_own(job, holder_kind, label);
+    return wire::peer_of(oldest.get()).pid == getpid() ? std::move(listener) : Fd();
+}
+
 std::optional<Container> read_description(int connection, Deadline deadline) {
     const auto answer = wire::receive(connection, deadline);
     return answer ? std::optional(join::decode<Container>(answer->words)) : std::nullopt;

@@ -35,6 +35,9 @@ std::vector<Advert> adverts(uint32_t job);
 Fd connect_to_own(const Advert& advert);
 Fd connect_to_own(uint32_t job, const std::string& kind, const std::string& label);
 
+/// Advertises a role that only one process may have. Empty if an older one has it.
+Fd claim_role(uint32_t job, const std::string& label);
+
 /// Reads a supervisor's answer, which comes once its container has started. Nothing if it has gone
 /// or the deadline passes; throws its failure.
 std::optional<Container> read_description(int connection, Deadline deadline);

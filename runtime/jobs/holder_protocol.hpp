@@ -11,6 +11,9 @@ namespace brolga::runtime {
 /// The labels under which the holder's task, and the process that runs its step, listen.
 inline constexpr const char* holder_task_label = "task";
 inline constexpr const char* holder_launcher_label = "launcher";
+/// The same for the process that holds the job's idle mounts (parallax/fuse/shelf.hpp).
+inline constexpr const char* shelf_label = "shelf";
+inline constexpr const char* shelf_launcher_label = "shelf-launcher";
 
 /// From a step's keeper, with the descriptor of its stderr.
 struct ContainerWanted {

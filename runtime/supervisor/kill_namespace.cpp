@@ -34,7 +34,7 @@ bool is_below(const std::string& pid, ino_t wanted, ino_t ours) {
 
 }  // namespace
 
-void kill_namespace(int user_namespace, Deadline deadline) {
+bool kill_namespace(int user_namespace, Deadline deadline) {
     const ino_t wanted = identity(user_namespace);
     const ino_t ours = identity(open_namespace(getpid(), "user").get());
     // Again until a pass finds nobody, as a process may fork while the others are being killed.
@@ -55,12 +55,13 @@ void kill_namespace(int user_namespace, Deadline deadline) {
             }
         }
         if (killed.empty()) {
-            return;
+            return true;
         }
         for (const Fd& process : killed) {
             wait_readable({process.get()}, deadline);
         }
     }
+    return false;
 }
 
 }  // namespace brolga::runtime

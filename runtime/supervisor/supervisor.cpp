@@ -25,6 +25,7 @@
 #include "runtime/results/worker.hpp"
 #include "runtime/submit/options.hpp"
 #include "runtime/supervisor/crash_report.hpp"
+#include "runtime/supervisor/image_server.hpp"
 #include "runtime/supervisor/kill_namespace.hpp"
 #include "runtime/supervisor/launch_record.hpp"
 #include "runtime/supervisor/layer_directory.hpp"
@@ -56,7 +57,8 @@ public:
           site_(site),
           record_(record),
           layer_(site.runtime.writable_dir),
-          host_socket_(wire::make_socket()) {}
+          host_socket_(wire::make_socket()),
+          image_server_(supervision.step) {}
     Supervisor(const Supervisor&) = delete;
     Supervisor& operator=(const Supervisor&) = delete;
 
@@ -119,6 +121,7 @@ public:
             if (historian_.pid() > 0) {
                 historian_.wait(Deadline::after({}));
             }
+            image_server_.reap_sender();
             reap_orphans();
         }
         keep_results();
@@ -127,6 +130,8 @@ public:
             save_->finish(false);
         }
         bytecode_.finish();
+        image_server_.finish(ready_.needs_graceful_stop);
+        has_ended_well_ = pause_ == 0ms;
         if (ready_.needs_graceful_stop) {
             shutdown(channel_.get(), SHUT_WR);
             keeper_.wait(Deadline::after(site_.timeouts.stop));
@@ -146,6 +151,12 @@ private:
         retired_images_.push_back(std::move(event.retired_path));
     }
     void note(Isolated, wire::Message& message) { user_namespace_ = std::move(message.fds.at(0)); }
+    void note(const InboxMade& event, wire::Message& message) {
+        image_server_.note(event, std::move(message.fds));
+    }
+    void note(const ServerStarted& event, wire::Message& message) {
+        image_server_.note(event, std::move(message.fds));
+    }
     void note(const RecordField& event, wire::Message&) { record_.add(event.key, event.value); }
     void note(Ready event, wire::Message&) {
         ready_ = std::move(event);
@@ -227,12 +238,15 @@ private:
         }
     }
 
+    void ask_for_time() {
+        if (!std::exchange(has_asked_for_time_, true)) {
+            join::ask_for_time(supervision_.lifeline.get());
+        }
+    }
+
     void archive() {
-        keep_leftovers(supervision_.step, ready_.container, ready_.ticket.directory, [&] {
-            if (!std::exchange(has_asked_for_time_, true)) {
-                join::ask_for_time(supervision_.lifeline.get());
-            }
-        });
+        keep_leftovers(supervision_.step, ready_.container, ready_.ticket.directory,
+                       [&] { ask_for_time(); });
     }
 
     /// The SIGKILL that ends a step's grace time ends us too.
@@ -291,7 +305,9 @@ private:
                 const SupervisorChannel channel(sockets.theirs.get());
                 channel.record("edf", named_edf(request.job_options).value_or(""));
                 supervision_.keeper({supervision_.step, request, site_, supervision_.outlasts_step,
-                                     layer_.path(), host_socket_.get(), channel});
+                                     layer_.path(), host_socket_.get(), channel,
+                                     supervision_.command.empty() ? supervision_.step.arguments
+                                                                  : supervision_.command});
             } catch (const std::exception& error) {
                 wire::send(sockets.theirs.get(), join::failure(error));
             }
@@ -308,11 +324,12 @@ private:
         return std::move(*message);
     }
 
-    /// Leaves the keeper and the historian to their own owners.
+    /// Leaves the keeper, the historian and the sender to their own owners.
     void reap_orphans() const {
         siginfo_t child{};
         while (waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0 && child.si_pid != 0 &&
-               child.si_pid != keeper_.pid() && child.si_pid != historian_.pid()) {
+               child.si_pid != keeper_.pid() && child.si_pid != historian_.pid() &&
+               child.si_pid != image_server_.sender()) {
             waitpid(std::exchange(child.si_pid, 0), nullptr, 0);
         }
     }
@@ -328,7 +345,12 @@ private:
         if (keeper_.pid() > 0 && !ready_.needs_graceful_stop) {
             kill(-keeper_.pid(), SIGKILL);
         }
-        if (user_namespace_) {
+        // A process that waits for the unserved mount may be unable to die until that is dropped.
+        if (image_server_.has_mount() &&
+            kill_namespace(user_namespace_.get(), Deadline::after(1s))) {
+            image_server_.shelve_mount();
+        } else if (user_namespace_) {
+            image_server_.drop_mount();
             kill_namespace(user_namespace_.get(), Deadline::after(site_.timeouts.stop));
         }
         keeper_.stop();
@@ -342,6 +364,9 @@ private:
         if (historian_.pid() > 0) {
             historian_.wait(Deadline::after(2s));
         }
+        if (has_ended_well_) {
+            image_server_.await_broadcast([&] { ask_for_time(); });
+        }
         reap_orphans();
     }
 
@@ -350,6 +375,7 @@ private:
     LaunchRecord& record_;
     LayerDirectory layer_;
     Fd host_socket_;
+    ImageServer image_server_;
     Process keeper_;
     Process historian_;
     Fd channel_;
@@ -364,6 +390,8 @@ private:
     Deadline next_keeping_ = Deadline::never();
     std::chrono::milliseconds pause_{};
     bool has_asked_for_time_ = false;
+    /// Its tasks have ended, and not because Slurm is ending the step.
+    bool has_ended_well_ = false;
     bool importing_ = false;
     bool is_ready_ = false;
     bool has_lost_files_ = false;

@@ -29,6 +29,8 @@ struct Supervision {
     bool describes = false;
     /// False keeps Slurm's commands from the container, whatever the site allows.
     bool serves_slurm_commands = true;
+    /// What will run in the container, if the step does not say.
+    std::vector<std::string> command;
 };
 
 /// Runs a keeper under the site's time-outs, serves its container, and at the end leaves no process

@@ -30,9 +30,9 @@ SUBFOLDERS: dict[str, list[str]] = {
     "runtime": ["common", "jobs", "submit", "relay", "layer", "bytecode", "results", "history",
                 "keeper", "supervisor", "holder", "builder", "command", "setup", "helper"],
     "runtime/keeper": ["process", "mounts", "container", "pod", "named"],
-    "parallax": ["common", "oci", "layers", "squashfs", "convert", "sarus", "image_file", "fuse",
-                 "source", "registry", "trust", "store", "import", "derive", "upkeep", "pull",
-                 "podman", "push"],
+    "parallax": ["common", "oci", "layers", "squashfs", "convert", "sarus", "image_file",
+                 "prefetch", "fuse", "source", "registry", "trust", "store", "import", "derive",
+                 "upkeep", "pull", "podman", "push"],
 }
 
 # These run inside containers, without Brolga's libraries.

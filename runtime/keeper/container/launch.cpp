@@ -79,6 +79,7 @@ Launch::Launch(const KeeperInput& input, const Plan& plan, Filesystems& filesyst
                  .unshared = plan.request.unshared} {
     if (role == Role::main) {
         make_temporary_directory(step_);
+        assignment_.emplace(input, plan.environment, plan.image(), plan.cache);
     }
     choose_mounts(role == Role::main && !plan.is_sealed
                       ? unasked_mounts(step_, plan.environment.mounts, site_)
@@ -178,11 +179,9 @@ void Launch::start() {
     if (run_.writable) {
         spawn_podman();
     }
-    const BytecodeCache bytecode =
-        choose_bytecode_cache(plan_.cache, plan_.image(), input_.step, site_);
-    if (filesystems_.mount_root(plan_.image(), container_.paths, bytecode.path) &&
-        role_ == Role::main) {
-        note_bytecode_cache(bytecode, container_, step_);
+    filesystems_.mount_root(plan_.image(), container_.paths, assignment_ ? &*assignment_ : nullptr);
+    if (const BytecodeCache* bytecode = assignment_ ? assignment_->bytecode() : nullptr) {
+        note_bytecode_cache(*bytecode, container_, step_);
     }
     if (!unasked_.empty()) {
         spare_images_files();

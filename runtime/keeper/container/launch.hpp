@@ -68,6 +68,8 @@ private:
     const Plan& plan_;
     Filesystems& filesystems_;
     Role role_;
+    /// Only for the main container.
+    std::optional<ServerAssignment> assignment_;
     Mounts unasked_;
     Mounts mounts_;
     /// The mounts made ready, by target. `run_` has only the bindings that are no such mounts.

@@ -1,5 +1,6 @@
 #include "runtime/keeper/container/plan.hpp"
 
+#include "edf/annotations.hpp"
 #include "parallax/common/user_cache.hpp"
 #include "runtime/common/account.hpp"
 #include "runtime/common/container.hpp"
@@ -78,6 +79,9 @@ Plan make_plan(const Request& request, const join::Step& step, const edf::Site& 
     }
     plan.environment =
         resolve_and_check(std::move(environment), step, site, plan.image().config.env);
+    if (edf::is_switched_off(plan.environment, edf::remember_annotation)) {
+        plan.cache.clear();
+    }
     if (request.remap_root && plan.environment.image) {
         use_roots_home(plan.environment);
     }

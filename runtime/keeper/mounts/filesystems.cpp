@@ -50,7 +50,7 @@ bool mount_kernel_overlay(const ContainerPaths& paths) {
 }
 
 void Filesystems::serve(std::vector<std::string> argv, const std::string& target,
-                        const std::string& subject) {
+                        const std::string& subject, const ServerAssignment* assignment) {
     const std::string program = argv[0];
     // A self-contained installation brings its own.
     const auto found = find_program(program, installed_path("libexec/brolga:").append(system_path));
@@ -59,16 +59,19 @@ void Filesystems::serve(std::vector<std::string> argv, const std::string& target
                     "an admin must install it; \"brolga doctor\" checks a node");
     }
     argv[0] = *found;
-    log::debug(shell_words(argv));
     const Fd output = make_memory_file();
     const Fd mounts = open_file("/proc/self/mounts", O_RDONLY);
     // Signals that Slurm sends to a whole step must not take its files away.
-    Process process =
-        spawn({.argv = std::move(argv),
-               .fds = {{1, shows_damage_ ? STDERR_FILENO : output.get()}, {2, output.get()}},
-               .directory = "/",
-               .die_with_parent = true,
-               .prepare = block_signals});
+    Command command{.argv = std::move(argv),
+                    .fds = {{1, shows_damage_ ? STDERR_FILENO : output.get()}, {2, output.get()}},
+                    .directory = "/",
+                    .die_with_parent = true,
+                    .prepare = block_signals};
+    if (assignment != nullptr) {
+        assignment->add_to(command);
+    }
+    log::debug(shell_words(command.argv));
+    Process process = spawn(command);
     const Deadline deadline = Deadline::after(site_.timeouts.start);
     while (!is_mount_point(target)) {
         std::array<pollfd, 2> watched{{{mounts.get(), POLLPRI, 0}, {process.fd(), POLLIN, 0}}};
@@ -87,30 +90,31 @@ void Filesystems::serve(std::vector<std::string> argv, const std::string& target
     servers_.push_back({std::move(process), subject});
 }
 
-bool Filesystems::mount_image(const parallax::Image& image, const std::string& target,
-                              const std::string& bytecode) {
+void Filesystems::mount_image(const parallax::Image& image, const std::string& target,
+                              ServerAssignment* assignment) {
     std::filesystem::create_directories(target);
     if (step_ != nullptr && mount_through_kernel(image, target, *step_, site_)) {
-        return false;
+        return;
     }
-    const auto argv =
-        parallax::fuse::mount_command(site_.runtime.squashfuse, image, target, bytecode);
-    serve(argv, target, quote(image.name));
-    return argv.back().starts_with("--bytecode=");
+    const auto command = parallax::fuse::mount_command(site_.runtime.squashfuse, image, target);
+    assignment = parallax::fuse::is_own_server(command) ? assignment : nullptr;
+    serve(command, target, quote(image.name), assignment);
+    if (assignment != nullptr) {
+        assignment->hand_to_supervisor(image);
+    }
 }
 
-bool Filesystems::mount_root(const parallax::Image& image, const ContainerPaths& paths,
-                             const std::string& bytecode) {
+void Filesystems::mount_root(const parallax::Image& image, const ContainerPaths& paths,
+                             ServerAssignment* assignment) {
     for (const std::string& path : {paths.root, paths.upper, paths.work}) {
         std::filesystem::create_directories(path);
     }
-    const bool shows_bytecode = mount_image(image, paths.image, bytecode);
+    mount_image(image, paths.image, assignment);
 
     if (!mount_kernel_overlay(paths)) {
         serve({"fuse-overlayfs", "-f", "-o", overlay_options(paths), paths.root}, paths.root,
               "the writable layer");
     }
-    return shows_bytecode;
 }
 
 }  // namespace brolga::runtime

@@ -6,6 +6,7 @@
 #include "base/process.hpp"
 #include "edf/site.hpp"
 #include "runtime/common/container.hpp"
+#include "runtime/keeper/mounts/server_assignment.hpp"
 
 namespace brolga::runtime {
 
@@ -29,20 +30,19 @@ public:
     /// outlasts the step, which cannot end while its stderr is open.
     void show_damage(bool shown) { shows_damage_ = shown; }
 
-    /// Mounts a SquashFS on the new directory `target`, with every file the user's. Gives
-    /// whether its server takes the path of cached `bytecode`.
-    bool mount_image(const parallax::Image& image, const std::string& target,
-                     const std::string& bytecode = {});
+    /// Mounts a SquashFS on the new directory `target`, with every file the user's.
+    void mount_image(const parallax::Image& image, const std::string& target,
+                     ServerAssignment* assignment = nullptr);
 
-    /// Mounts the image under a writable layer, and gives the same.
-    bool mount_root(const parallax::Image& image, const ContainerPaths& paths,
-                    const std::string& bytecode = {});
+    /// Mounts the image under a writable layer.
+    void mount_root(const parallax::Image& image, const ContainerPaths& paths,
+                    ServerAssignment* assignment = nullptr);
 
     std::vector<FuseServer>& servers() { return servers_; }
 
 private:
-    void serve(std::vector<std::string> argv, const std::string& target,
-               const std::string& subject);
+    void serve(std::vector<std::string> argv, const std::string& target, const std::string& subject,
+               const ServerAssignment* assignment = nullptr);
 
     const edf::Site& site_;
     const join::Step* step_;

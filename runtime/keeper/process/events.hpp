@@ -36,6 +36,25 @@ BROLGA_MESSAGE(ImageFileOpened, retired_path);
 struct Isolated {};
 BROLGA_MESSAGE(Isolated);
 
+/// The directory for the step's broadcast on this node. Comes with its descriptor, which is locked.
+struct InboxMade {
+    std::string path;
+};
+BROLGA_MESSAGE(InboxMade, path);
+
+/// brolga-fuse serves the main container's image. Comes with its control socket, and on the node
+/// that broadcasts also with the pipe on which it tells the sender when to.
+struct ServerStarted {
+    parallax::Image image;
+    std::string bytecode;
+    std::vector<std::string> records;
+    unsigned nodes = 0;
+    uint64_t memory = 0;
+    bool reuses_mounts = false;
+    bool is_verbose = false;
+};
+BROLGA_MESSAGE(ServerStarted, image, bytecode, records, nodes, memory, reuses_mounts, is_verbose);
+
 /// For the launch's line in the system's log.
 struct RecordField {
     std::string key;
@@ -52,6 +71,6 @@ struct Ready {
 BROLGA_MESSAGE(Ready, ticket, container, needs_graceful_stop);
 
 using KeeperEvent = std::variant<ActivityBegan, ImportBegan, ImageMarked, ImageFileOpened, Isolated,
-                                 RecordField, Ready>;
+                                 InboxMade, ServerStarted, RecordField, Ready>;
 
 }  // namespace brolga::runtime

@@ -23,6 +23,8 @@ struct KeeperInput {
     /// Listened on for the container's host commands, by the supervisor.
     int host_socket = -1;
     SupervisorChannel supervisor;
+    /// What will run in the container, as far as that is known.
+    std::vector<std::string> command;
 };
 
 }  // namespace brolga::runtime

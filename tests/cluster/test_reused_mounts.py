@@ -1,0 +1,81 @@
+"""A job's later steps take over the mount of an earlier one, with the kernel's cache of it."""
+
+import pytest
+
+from .reading import Reading, reports
+from .sandbox.linux import wait_until
+from .steps import appears, finish, process
+
+
+@pytest.fixture
+def reading(cluster):
+    return Reading(cluster)
+
+
+def allocate(cluster, reading, *options):
+    """Gives the option for a job whose shelves have started."""
+    granted = cluster.run(["salloc", "--no-shell", *options]).stderr
+    job = "--jobid=" + granted.split("allocation ")[-1].split()[0]
+    first = cluster.start(["srun", job, reading.option, "cat"])
+    nodes = 2 if "-N2" in options else 1
+    wait_until(lambda: sum("shelf" in each.argv[1:2] for each in cluster.processes()) == nodes,
+               "the shelves")
+    assert finish(first)[0] == 0
+    return job
+
+
+def test_a_script_on_one_node_needs_no_further_step(cluster, reading):
+    step = f"srun {reading.option} sh -c"
+    job = cluster.sbatch(f"""
+        {step} 'md5sum /a; echo changed > /a; rm /b; touch /new'
+        {step} 'md5sum /a; ls /b /new; echo step $SLURM_STEP_ID'
+        srun {reading.environment("off.toml", reuse_mounts="false")} md5sum /a""")
+    first, second, third = reports(job.output)
+    assert not first.took_over and first.from_store > 20
+    assert second.took_over and second.from_store < 1
+    assert not third.took_over and third.from_store > 20
+    assert job.output.count(reading.sum("a")) == 3
+    assert {"/b", "ls: /new: No such file or directory", "step 1"} <= set(job.output.splitlines())
+    cluster.assert_clean()
+
+
+def test_a_script_with_one_step_on_several_nodes_gets_no_further_step(cluster, reading):
+    job = cluster.sbatch(f"""srun {reading.option} sleep 0.7; squeue -s -h -o %j
+                             echo later; srun {reading.option} sleep 0.7; squeue -s -h -o %j""", "-N2")
+    before, after = job.output.split("later")
+    assert "brolga-mounts" not in before and "brolga-mounts" in after
+    cluster.assert_clean()
+
+
+def test_each_node_of_an_allocation_keeps_its_mount(cluster, reading):
+    job = allocate(cluster, reading, "-N2")
+    reading.read("a", job)
+    again = reports(reading.read("a", job))
+    assert [(each.took_over, each.from_store < 1, each.from_broadcast) for each in again] \
+        == [(True, True, None)] * 2
+    cluster.run(["scancel", job.split("=")[1]])
+    cluster.assert_clean()
+
+
+def test_a_replaced_image_file_is_mounted_afresh(cluster, reading):
+    job = allocate(cluster, reading)
+    reading.read("a", job)
+    reading.files["a"], reading.files["b"] = reading.files["b"], reading.files["a"]
+    reading.replace_image()
+    assert not reading.report("a", job).took_over
+
+
+def test_steps_do_not_fail_because_of_each_other(cluster, reading):
+    job = allocate(cluster, reading, "-n2")
+    one = [job, "-n1", "--overlap"]
+    busy = "while :; do cat /a /b; ls -R /bin; done >/dev/null 2>&1"
+    cluster.run(["srun", *one, reading.option, "sh", "-c", f"({busy}) >/dev/null 2>&1 &"])
+    assert reading.report("b", *one).took_over
+
+    doomed = cluster.start(["srun", *one, reading.option, "sh", "-c", f"touch started; {busy}"])
+    appears(cluster.dir / "started")
+    server = process(cluster, lambda each: each.name == "brolga-fuse")
+    assert not reading.report("a", *one).took_over
+    cluster.run(["kill", "-KILL", server.pid])
+    assert finish(doomed)[0] != 0
+    assert reading.report("a", *one).took_over
