@@ -33,12 +33,12 @@ def with_ballast(cluster: Cluster, megabytes: int) -> oci.Image:
     return cluster.load_image("busybox").extend(oci.layer({"ballast": noise(megabytes * MB)}))
 
 
-def job_cgroup(job: str) -> str:
-    return f"/system.slice/slurmstepd.scope/job_{job}"
+def job_cgroup(node: str, job: str) -> str:
+    return f"/system.slice/{node}_slurmstepd.scope/job_{job}"
 
 
 def job_memory(node: str, job: str) -> dict[str, int]:
-    stat = remote.shell(node, f"cat /sys/fs/cgroup{job_cgroup(job)}/memory.stat")
+    stat = remote.shell(node, f"cat /sys/fs/cgroup{job_cgroup(node, job)}/memory.stat")
     return {name: int(value) for name, value in re.findall(r"(\w+) (\d+)", stat)}
 
 
@@ -49,7 +49,7 @@ def assert_all_in_job(node: str, job: str) -> set[str]:
     members = [(name, cgroup)
                for uid, cgroup, name in (line.split(None, 2) for line in listing.splitlines())
                if uid in uids or name in BROLGAS or name.startswith(("brolga", "fuse-"))]
-    outside = [each for each in members if f"::{job_cgroup(job)}/" not in each[1]]
+    outside = [each for each in members if f"::{job_cgroup(node, job)}/" not in each[1]]
     assert not outside, outside
     return {name for name, _ in members}
 

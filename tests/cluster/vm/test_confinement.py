@@ -36,10 +36,11 @@ def test_every_process_and_byte_of_a_thin_image_is_charged_to_the_job(cluster, s
     thin = cluster.push(base.extend(oci.layer({"says": "thin\n"})), "thin")
     stores.brolga("pull", thin)
     assert stores.inspect(thin)["bases"]
+    edf = cluster.edf(image=thin, annotations={"nvidia.enabled": "false"})
     step, said = waiting_step(cluster, """cat /says; nproc; cat /ballast > /dev/null
         dd if=/dev/zero of=/written bs=1M count=48 2> /dev/null
         cat /dev/card0 /dev/card1 2>&1 | cut -d : -f 3""",
-                              f"--container-image={thin}", "--gres=gpu:1", nodes=2)
+                              f"--environment={edf}", "--gres=gpu:1", nodes=2)
     assert sorted(said) == sorted(
         ["thin", "1", " No such device or address", " Operation not permitted"] * 2)
 

@@ -43,7 +43,7 @@ def test_disks_that_would_trap_a_job_are_passed_over_and_named(cluster):
     mount_on(cluster, "/tmp", "mount --bind -o noexec /tmp /tmp")
     findings = doctor(cluster)
     expect(findings, "container", "ok")
-    for reason in ('"/var/tmp/brolga" has only 100', '"/var/tmp" is not on a local disk',
+    for reason in ('"/var/tmp/brolga" has only 105 MB', '"/var/tmp" is not on a local disk',
                    '"/tmp" is mounted noexec'):
         expect(findings, "writable layer", "warning", reason, "runtime.writable_dir")
 
