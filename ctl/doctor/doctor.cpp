@@ -50,6 +50,7 @@ Findings examine_node() {
     });
     can_start &= Check::run(findings, "Podman", [&](Check& check) { check_podman(check, site); });
     Check::run(findings, "stores", [&](Check& check) { check_stores(check, site); });
+    Check::run(findings, "broadcast", [&](Check& check) { check_broadcast(check, site); });
     Check::run(findings, "hooks", [&](Check& check) { check_hooks(check, site); });
 
     std::optional<Probe> probe;

@@ -95,6 +95,7 @@ private:
 // doctor_site.cpp
 
 void check_stores(Check& check, const edf::Site& site);
+void check_broadcast(Check& check, const edf::Site& site);
 void check_hooks(Check& check, const edf::Site& site);
 /// With a `probe`, each kind of device is also given to a container.
 void check_cdi(Check& check, const edf::Site& site, const Probe* probe);

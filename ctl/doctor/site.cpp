@@ -14,9 +14,12 @@
 #include "hooks/keeper/setup.hpp"
 #include "hooks/selection/cdi.hpp"
 #include "hooks/selection/host_parts.hpp"
+#include "parallax/common/user_cache.hpp"
+#include "parallax/prefetch/inbox.hpp"
 #include "parallax/sarus/sarus_store.hpp"
 #include "parallax/store/store.hpp"
 #include "runtime/common/image_options.hpp"
+#include "runtime/keeper/mounts/server_assignment.hpp"
 
 namespace brolga::ctl::doctor {
 
@@ -143,6 +146,26 @@ void check_stores(Check& check, const edf::Site& site) {
         });
     }
     check.pass(options.stores.empty() ? "the site has none" : joined(options.stores, ", "));
+}
+
+void check_broadcast(Check& check, const edf::Site& site) {
+    const std::string cost = ", so every node of a step reads the store";
+    const std::string cache = parallax::user_cache_directory(
+        runtime::image_options(site, current_variables()).import_store);
+    const std::string sbcast = find_tool("sbcast");
+    if (find_tool("srun").empty()) {
+        check.skip("only steps of Slurm's have one");
+    } else if (sbcast.empty()) {
+        check.warn("sbcast is not installed" + cost, "install it on the compute nodes");
+    } else if (access(runtime::inbox_parent, W_OK | X_OK) != 0) {
+        check.warn("this user cannot write to " + quote(runtime::inbox_parent) + cost,
+                   "mount a tmpfs of mode 1777 there");
+    } else if (!cache.empty() && parallax::prefetch::has_broadcast_failed(cache)) {
+        check.warn("one of this user's broadcasts has failed within the last hour" + cost,
+                   "in a job, see whether sbcast can write to " + quote(runtime::inbox_parent));
+    } else {
+        check.pass(fmt::format("{} and {}", sbcast, runtime::inbox_parent));
+    }
 }
 
 void check_hooks(Check& check, const edf::Site& site) {

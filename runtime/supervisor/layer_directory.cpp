@@ -49,11 +49,12 @@ Fd lock_own_directory(const std::string& path) {
     return locked ? std::move(directory) : Fd();
 }
 
-/// The parent may be /tmp, where the user has files of their own.
+/// A layer, or a broadcast's inbox. The parent may be /tmp, where the user has files of their own.
 bool is_own_layer(const std::string& name) {
     const std::string prefix = own_prefix();
-    return name.starts_with(prefix) && name.size() == prefix.size() + random_token().size() &&
-           name.find_first_not_of("0123456789abcdef", prefix.size()) == std::string::npos;
+    return name.starts_with(prefix + "inbox-") ||
+           (name.starts_with(prefix) && name.size() == prefix.size() + random_token().size() &&
+            name.find_first_not_of("0123456789abcdef", prefix.size()) == std::string::npos);
 }
 
 void sweep(const std::string& parent) {

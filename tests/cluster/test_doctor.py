@@ -2,14 +2,15 @@
 
 import json
 import os
+import shutil
 import stat
 
 import pytest
 
-from .sandbox.layout import BUILD, PLUGIN, PLUGSTACK
+from .sandbox.layout import BUILD, PLUGIN, PLUGSTACK, USERS
 
 CHECKS = ["kernel", "user namespaces", "installation", "plugstack.conf", "plugin", "configuration",
-          "FUSE", "writable layer", "Podman", "stores", "hooks", "container", "CDI"]
+          "FUSE", "writable layer", "Podman", "stores", "broadcast", "hooks", "container", "CDI"]
 
 
 def doctor(cluster, *options, wrapper=(), node="node1", **how):
@@ -96,6 +97,15 @@ def test_a_store_that_anyone_can_write_to(cluster):
     cluster.run(["brolga", "pull", cluster.image("static")])
     store.chmod(0o777)
     expect(doctor(cluster), "stores", "error", "not trusted", "only you")
+
+
+def test_what_stops_the_broadcast(cluster):
+    store = cluster.env["EDF_IMAGESTORE"] = cluster.mkdir("store")
+    mark = cluster.write(store / f"cache-{USERS['bob'].uid}/no-broadcast", "")
+    shutil.chown(mark, "bob")
+    expect(doctor(cluster), "broadcast", "warning", "has failed", "sbcast")
+    cluster.cover("/usr/bin/sbcast", cluster.write("empty", ""), "node1")
+    expect(doctor(cluster), "broadcast", "warning", "not installed")
 
 
 def test_broken_hooks_and_features(cluster):

@@ -176,6 +176,8 @@ Command podman_command(const PodmanRun& run, const edf::Site& site) {
                    {"CONTAINERS_CONF", configuration_file},
                    // With a bus, Podman would leave Slurm's cgroup for a scope of systemd's.
                    {"DBUS_SESSION_BUS_ADDRESS", "unix:path=" + run.directory + "/no-bus"},
+                   // It would ask logind about the user's session, and wait for the answer.
+                   {"DBUS_SYSTEM_BUS_ADDRESS", "unix:path=" + run.directory + "/no-bus"},
                    // Go would collect garbage while starting, and set up for every CPU.
                    {"GOGC", "1000"},
                    {"GOMAXPROCS", "2"},

@@ -37,9 +37,13 @@ def job_cgroup(node: str, job: str) -> str:
     return f"/system.slice/{node}_slurmstepd.scope/job_{job}"
 
 
-def job_memory(node: str, job: str) -> dict[str, int]:
-    stat = remote.shell(node, f"cat /sys/fs/cgroup{job_cgroup(node, job)}/memory.stat")
+def memory_of(node: str, cgroup: str) -> dict[str, int]:
+    stat = remote.shell(node, f"cat /sys/fs/cgroup{cgroup}/memory.stat")
     return {name: int(value) for name, value in re.findall(r"(\w+) (\d+)", stat)}
+
+
+def job_memory(node: str, job: str) -> dict[str, int]:
+    return memory_of(node, job_cgroup(node, job))
 
 
 def assert_all_in_job(node: str, job: str) -> set[str]:

@@ -52,9 +52,12 @@ def test_disks_that_would_trap_a_job_are_passed_over_and_named(cluster):
 def test_a_layer_on_disk_is_swept_after_a_kill(cluster, victim):
     step, _ = waiting_step(cluster, "mkdir -m 0 /closed", "-wnode1", busybox(cluster))
     assert len(layers()) == 1
+    own = cluster.run(["mktemp", "-d", "/var/tmp/brolga/brolga-42002-XXXXXX"], node="node1").stdout
     if victim == "helper":
         kill(cluster, is_helper)
     else:
         cluster.run(["scancel", "--signal=KILL", only_job(cluster)])
     finish(step)
+    cluster.wait_for_idle()
+    cluster.run(["rmdir", own.strip()], node="node1")
     cluster.assert_clean()
