@@ -92,7 +92,8 @@ std::string image_file_key(int fd, const std::string& path, uint64_t offset, boo
     std::string facts(sizeof(sqfs_super_t), '\0');
     read_up_to(fd, offset, facts.data(), facts.size(), quote(path));
     facts += fmt::format(" {} {} ", offset, status.st_size);
-    facts += is_stored ? fs::path(path).filename().string()
+    // A copy that is in no store has no name of its own, only a descriptor's.
+    facts += is_stored && !path.starts_with("/proc/") ? fs::path(path).filename().string()
                        : fmt::format("{} {}.{} {}.{}", status.st_ino, status.st_mtim.tv_sec,
                                      status.st_mtim.tv_nsec, status.st_ctim.tv_sec,
                                      status.st_ctim.tv_nsec);

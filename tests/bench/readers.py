@@ -15,10 +15,11 @@ from . import peers
 from .harness import Bench, Contender, Sample
 
 LOCAL = "Local disk"
-PERSONAL = "Brolga, personal store"
+PERSONAL = "Brolga, job's first step"
+LATER = "Brolga, later step"
 SITE_FIRST = "Brolga, site store, job's first step"
 SITE_LATER = "Brolga, site store, later step"
-SQUASHFUSE = "Brolga, personal store, squashfuse"
+SQUASHFUSE = "Brolga, with squashfuse"
 UNCOMPRESSED = "Brolga, on Enroot's file"
 ENROOT = "Enroot with squashfuse"
 APPTAINER = "Apptainer"
@@ -26,6 +27,9 @@ APPTAINER_UNCOMPRESSED = "Apptainer, on Enroot's file"
 
 PYTHON = "/usr/bin/python3"
 PYNAMIC = [PYTHON, "/opt/pynamic/driver.py"]
+#: Small enough for the sandbox's memory to hold it once for each of 32 nodes.
+QUARTER = [*PYNAMIC, "124"]
+TORCH = [PYTHON, "-c", "import torch; print(torch.__version__)"]
 SCIPY = [PYTHON, "-c", "import numpy, scipy.integrate, scipy.linalg, scipy.optimize, "
          "scipy.signal, scipy.sparse, scipy.stats; print(scipy.__version__)"]
 
@@ -144,16 +148,16 @@ class Steps:
             self._bench.note("Left out: the site store, as this kernel did not mount it.")
         return "the kernel mounts" in said
 
-    def from_site_store(self, argv: Argv, steps: int = 2) -> list[Contender]:
+    def in_one_job(self, argv: Argv, steps: int = 2, site: bool = False, **how: Any) -> list[Contender]:
         """A contender for each of a job's steps; the later find the first one's pages."""
         waiting: list[list[Sample]] = [[] for _ in range(steps)]
 
         def contender(samples: list[Sample]) -> Contender:
             def take() -> Sample:
                 if not samples:
-                    with self._with_site_store(), self._job() as job:
+                    with self._with_site_store() if site else self._configured(""), self._job() as job:
                         for each in waiting:
-                            each.append(self._step(job, argv))
+                            each.append(self._step(job, argv, **how))
                 return samples.pop()
             return take
         return [contender(samples) for samples in waiting]
@@ -184,9 +188,9 @@ class Steps:
         stored = [forms.option(), *command]
         found = {LOCAL: self.plain([*forms.on_local_disk(), *command])}
         if site:
-            found[SITE_FIRST], found[SITE_LATER] = self.from_site_store(stored)
-        found[PERSONAL] = self.plain(stored, env=forms.variables)
-        if other := self.through_squashfuse(found[PERSONAL]):
+            found[SITE_FIRST], found[SITE_LATER] = self.in_one_job(stored, site=True)
+        found[PERSONAL], found[LATER] = self.in_one_job(stored, env=forms.variables)
+        if other := self.through_squashfuse(self.plain(stored, env=forms.variables)):
             found[SQUASHFUSE] = other
         found[UNCOMPRESSED] = self.plain([forms.option(forms.enroot_file), *command])
         if enroot := self.enroot(forms.enroot_file, command):

@@ -1,24 +1,45 @@
-// A stand-in for a parallel filesystem: shows a directory through FUSE, adds 1 ms to each request
+// A stand-in for a parallel filesystem: shows a directory through FUSE, delays each request
 // that the kernel's caches do not absorb, and prints a line "OPERATION BYTES" for it.
-// Usage, as root: slow_filesystem DIRECTORY MOUNT-POINT
+// Usage, as root: slow_filesystem DIRECTORY MICROSECONDS [MB-PER-SECOND LINK-FILE]
+// All that are given the same LINK-FILE, of eight bytes, share that bandwidth.
 #define _GNU_SOURCE
 #define FUSE_USE_VERSION 312
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fuse.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
+#include <time.h>
 #include <unistd.h>
 
 typedef struct fuse_file_info File;
 
+static long latency;
+static long bytes_per_microsecond;
+// When the shared link is next free, in microseconds.
+static atomic_long* link_free;
+
+// Gives the time until these bytes have passed the link.
+static long queue_for_link(long bytes) {
+    struct timespec clock;
+    clock_gettime(CLOCK_MONOTONIC, &clock);
+    const long now = clock.tv_sec * 1000000 + clock.tv_nsec / 1000;
+    long start = *link_free, end;
+    do {
+        end = (start > now ? start : now) + bytes / bytes_per_microsecond;
+    } while (!atomic_compare_exchange_weak(link_free, &start, end));
+    return end - now;
+}
+
 // Pays for one request, and gives its result as FUSE wants it.
 static int transferred(const char* operation, long result, long bytes) {
     const int answer = result < 0 ? -errno : (int)result;
-    usleep(1000);
+    usleep(latency + (link_free != NULL && bytes > 0 ? queue_for_link(bytes) : 0));
     dprintf(STDOUT_FILENO, "%s %ld\n", operation, bytes < 0 ? 0 : bytes);
     return answer;
 }
@@ -168,15 +189,21 @@ static const struct fuse_operations operations = {
 };
 
 int main(int argc, char** argv) {
-    if (argc != 3 || chdir(argv[1]) != 0) {
-        fprintf(stderr, "usage: slow_filesystem DIRECTORY MOUNT-POINT\n");
+    if ((argc != 3 && argc != 5) || chdir(argv[1]) != 0) {
+        fprintf(stderr, "usage: slow_filesystem DIRECTORY MICROSECONDS [MB-PER-SECOND FILE]\n");
         return 2;
+    }
+    latency = atol(argv[2]);
+    if (argc == 5) {
+        bytes_per_microsecond = atol(argv[3]);
+        link_free = mmap(NULL, sizeof *link_free, PROT_READ | PROT_WRITE, MAP_SHARED,
+                         open(argv[4], O_RDWR), 0);
     }
     umask(0);
     char* words[] = {argv[0], "-oallow_other,default_permissions"};
     struct fuse_args arguments = FUSE_ARGS_INIT(2, words);
     struct fuse* fuse = fuse_new(&arguments, &operations, sizeof operations, NULL);
-    if (fuse == NULL || fuse_mount(fuse, argv[2]) != 0) {
+    if (fuse == NULL || fuse_mount(fuse, argv[1]) != 0) {
         return 1;
     }
     struct fuse_loop_config* threads = fuse_loop_cfg_create();

@@ -1,4 +1,4 @@
-"""A stand-in for a parallel filesystem, which adds 1 ms to each operation and counts them."""
+"""A stand-in for a parallel filesystem, which delays each operation and counts them."""
 
 import os
 import resource
@@ -44,21 +44,26 @@ class Meter:
 
 
 @contextmanager
-def slowed(cluster: Cluster, directory: Path, node: str = LOGIN) -> Iterator[Meter]:
+def slowed(cluster: Cluster, directory: Path, node: str = LOGIN, milliseconds: float = 1,
+           shared_mb_per_second: int = 0) -> Iterator[Meter]:
     """Covers `directory` with a slow view of itself, whose caches start cold.
 
     A mount on the login node shows on every machine, and they share its caches. To count what each
-    node costs, slow the directory on each.
+    node costs, slow the directory on each. All views that have a bandwidth share it.
     """
     program = cluster.dir / ".slow_filesystem"
     if not program.exists():
         flags = subprocess.check_output(["pkgconf", "--cflags", "--libs", "fuse3"], text=True)
         subprocess.run(["gcc", "-O2", Path(__file__).with_suffix(".c"), *flags.split(), "-o",
                         program], check=True)
+    link = cluster.dir / ".link"
+    if not link.exists():
+        link.write_bytes(bytes(8))
+    delays = [int(milliseconds * 1000), *([shared_mb_per_second, link] if shared_mb_per_second else [])]
     seen_there = directory if node == LOGIN else machines.path_on(node, directory)
     uncovered = directory.stat().st_dev
     with tempfile.NamedTemporaryFile("r") as log, open(log.name, "a") as output:
-        server = cluster.start([program, directory, directory], user="root", node=node,
+        server = cluster.start([program, directory, *delays], user="root", node=node,
                                stdout=output, stderr=None)
         # It holds a descriptor for every file that any task has open or mapped.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)

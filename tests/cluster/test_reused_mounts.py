@@ -1,10 +1,15 @@
 """A job's later steps take over the mount of an earlier one, with the kernel's cache of it."""
 
+import hashlib
+
 import pytest
+
+from tests.support import oci
 
 from .reading import Reading, reports
 from .sandbox.linux import wait_until
 from .steps import appears, finish, process
+from .stores import noise
 
 
 @pytest.fixture
@@ -63,6 +68,15 @@ def test_a_replaced_image_file_is_mounted_afresh(cluster, reading):
     reading.files["a"], reading.files["b"] = reading.files["b"], reading.files["a"]
     reading.replace_image()
     assert not reading.report("a", job).took_over
+
+
+def test_images_that_are_in_no_store_are_told_apart(cluster, reading):
+    job = allocate(cluster, reading)
+    for text in (noise(200_000, 1), noise(200_000, 2)):
+        image = cluster.push(cluster.load_image("busybox").extend(oci.layer({"c": text})))
+        done = cluster.run(["srun", job, f"--container-image={image}", "md5sum", "/c"],
+                           env={"EDF_IMAGESTORE": "void"})
+        assert done.stdout.split()[0] == hashlib.md5(text).hexdigest()
 
 
 def test_steps_do_not_fail_because_of_each_other(cluster, reading):
