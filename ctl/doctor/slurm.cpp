@@ -89,7 +89,7 @@ std::vector<Line> lines_loading(const fs::path& plugstack, std::string_view name
     std::vector<Line> lines = read_lines(plugstack);
     std::erase_if(lines, [&](const Line& line) {
         const std::string file = line.words.size() < 2 ? "" : fs::path(line.words[1]).filename();
-        return !file.starts_with(name) || file.starts_with("spank_brolga_mount");
+        return !file.starts_with(std::string(name) + ".");
     });
     return lines;
 }

@@ -40,7 +40,6 @@ def libraries_of(program: Path) -> list[Path]:
 def add_programs(build: Path, tree: Path) -> None:
     for directory in ("bin", "libexec", "share/brolga"):
         shutil.copytree(build / directory, tree / directory, symlinks=True)
-    (tree / "libexec/brolga/brolga-mounter").unlink(missing_ok=True)  # for root, under Slurm
     for name in BORROWED:
         copy(on_path(name), tree / "libexec/brolga" / name)
     programs = [path for path in (*tree.glob("bin/*"), *tree.glob("libexec/brolga/*"))

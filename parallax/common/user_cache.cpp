@@ -93,10 +93,11 @@ std::string image_file_key(int fd, const std::string& path, uint64_t offset, boo
     read_up_to(fd, offset, facts.data(), facts.size(), quote(path));
     facts += fmt::format(" {} {} ", offset, status.st_size);
     // A copy that is in no store has no name of its own, only a descriptor's.
-    facts += is_stored && !path.starts_with("/proc/") ? fs::path(path).filename().string()
-                       : fmt::format("{} {}.{} {}.{}", status.st_ino, status.st_mtim.tv_sec,
-                                     status.st_mtim.tv_nsec, status.st_ctim.tv_sec,
-                                     status.st_ctim.tv_nsec);
+    facts +=
+        is_stored && !path.starts_with("/proc/")
+            ? fs::path(path).filename().string()
+            : fmt::format("{} {}.{} {}.{}", status.st_ino, status.st_mtim.tv_sec,
+                          status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
     // Not SHA-256, as loading OpenSSL would slow down every start of the FUSE server.
     const auto* bytes = reinterpret_cast<const unsigned char*>(facts.data());
     return fmt::format("{:016x}{:016x}", crc64_ecma_refl(0, bytes, facts.size()),

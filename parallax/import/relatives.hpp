@@ -11,8 +11,8 @@
 
 namespace brolga::parallax {
 
-/// True for a site store, under any spelling of its directory. What is pulled into one is flat, as
-/// the kernel cannot mount a thin image, and nodes with release 0.2.0 cannot read it.
+/// True for a site store, under any spelling of its directory. What is pulled into one is flat, so
+/// that each node of a wide job has only one file to open and mark.
 bool wants_flat_images(const Store& store, const Options& options);
 
 /// The stored images that start with the same layer as a new one, have its compressor, and whose

@@ -35,12 +35,11 @@ def reading_alone(contender: Contender, checks: set[str]) -> Contender:
 def run(bench: Bench) -> None:
     steps = Steps(bench, tasks=1)
     forms = Forms(bench, "large_files")
-    site = steps.fill_site_store(forms)
     note_formats(bench)
     bench.note("Times are of the reads alone. Image files and local files are in the page cache.")
     for title, (name, size, count) in PATTERNS.items():
         command = [PYTHON, "-c", READER, f"/opt/data/{name}", size, count]
-        contenders = steps.contenders(forms, command, site)
+        contenders = steps.contenders(forms, command)
         checks: set[str] = set()
         results = bench.compare(title, {label: reading_alone(each, checks)
                                         for label, each in contenders.items()}, 5, warm_up=0)

@@ -6,10 +6,9 @@ import subprocess
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ContextManager, Iterator, Optional
+from typing import Any, Iterator, Optional
 
 from tests.cluster.harness import Argv
-from tests.cluster.sandbox.layout import MOUNT_PLUGIN, PLUGIN
 
 from . import peers
 from .harness import Bench, Contender, Sample
@@ -17,8 +16,6 @@ from .harness import Bench, Contender, Sample
 LOCAL = "Local disk"
 PERSONAL = "Brolga, job's first step"
 LATER = "Brolga, later step"
-SITE_FIRST = "Brolga, site store, job's first step"
-SITE_LATER = "Brolga, site store, later step"
 SQUASHFUSE = "Brolga, with squashfuse"
 UNCOMPRESSED = "Brolga, on Enroot's file"
 ENROOT = "Enroot with squashfuse"
@@ -89,19 +86,14 @@ class Forms:
 
 
 class Steps:
-    """Times steps of a running job. Each mounts its image anew, so the image file is in the page
-    cache, but nothing that was decompressed is."""
+    """Times steps of a running job. The image file is in the page cache, but for a job's first step
+    nothing that was decompressed is."""
 
     def __init__(self, bench: Bench, tasks: int):
         self._bench = bench
         self._tasks = tasks
         self._pyxis = peers.find(bench, peers.Pyxis)
-        self.site_store = bench.mkdir("site", "root")
         self._site_configuration = bench.site("")
-        # The kernel mounts nothing that lies below a directory of a user's.
-        os.chown(bench.dir, 0, 0)
-        bench.dir.chmod(0o1777)
-        bench.plugstack(f"required {PLUGIN}\noptional {MOUNT_PLUGIN} {self.site_store}\n")
         bench.env["OPENBLAS_NUM_THREADS"] = 1
 
     @contextmanager
@@ -133,29 +125,14 @@ class Steps:
         finally:
             self._site_configuration.write_text("")
 
-    def _with_site_store(self) -> ContextManager[None]:
-        return self._configured(f'[images]\nsite_stores = ["{self.site_store}"]\n')
-
-    def fill_site_store(self, forms: Forms) -> bool:
-        """False if the kernel will not mount it."""
-        watched = forms.option(annotations={"com.sarus.perfmon": "true"})
-        with self._with_site_store():
-            self._bench.run(["brolga", "pull", "--store", self.site_store,
-                             forms.reference], user="root", timeout=900)
-            said = self._bench.run(["srun", watched, "true"]).stderr
-        self._bench.wait_for_idle()
-        if "the kernel mounts" not in said:
-            self._bench.note("Left out: the site store, as this kernel did not mount it.")
-        return "the kernel mounts" in said
-
-    def in_one_job(self, argv: Argv, steps: int = 2, site: bool = False, **how: Any) -> list[Contender]:
+    def in_one_job(self, argv: Argv, steps: int = 2, **how: Any) -> list[Contender]:
         """A contender for each of a job's steps; the later find the first one's pages."""
         waiting: list[list[Sample]] = [[] for _ in range(steps)]
 
         def contender(samples: list[Sample]) -> Contender:
             def take() -> Sample:
                 if not samples:
-                    with self._with_site_store() if site else self._configured(""), self._job() as job:
+                    with self._job() as job:
                         for each in waiting:
                             each.append(self._step(job, argv, **how))
                 return samples.pop()
@@ -184,11 +161,9 @@ class Steps:
                 return contender()
         return configured
 
-    def contenders(self, forms: Forms, command: Argv, site: bool) -> dict[str, Contender]:
+    def contenders(self, forms: Forms, command: Argv) -> dict[str, Contender]:
         stored = [forms.option(), *command]
         found = {LOCAL: self.plain([*forms.on_local_disk(), *command])}
-        if site:
-            found[SITE_FIRST], found[SITE_LATER] = self.in_one_job(stored, site=True)
         found[PERSONAL], found[LATER] = self.in_one_job(stored, env=forms.variables)
         if other := self.through_squashfuse(self.plain(stored, env=forms.variables)):
             found[SQUASHFUSE] = other

@@ -59,12 +59,12 @@ def slowed(cluster: Cluster, directory: Path, node: str = LOGIN, milliseconds: f
     link = cluster.dir / ".link"
     if not link.exists():
         link.write_bytes(bytes(8))
-    delays = [int(milliseconds * 1000), *([shared_mb_per_second, link] if shared_mb_per_second else [])]
+    cap = [shared_mb_per_second, link] if shared_mb_per_second else []
     seen_there = directory if node == LOGIN else machines.path_on(node, directory)
     uncovered = directory.stat().st_dev
     with tempfile.NamedTemporaryFile("r") as log, open(log.name, "a") as output:
-        server = cluster.start([program, directory, *delays], user="root", node=node,
-                               stdout=output, stderr=None)
+        server = cluster.start([program, directory, int(milliseconds * 1000), *cap], user="root",
+                               node=node, stdout=output, stderr=None)
         # It holds a descriptor for every file that any task has open or mapped.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (most, most))

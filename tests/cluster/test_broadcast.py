@@ -93,7 +93,8 @@ def test_a_node_that_stops_answering_holds_nobody_up(cluster, reading):
 
 
 def test_a_step_that_is_killed_leaves_no_parcel(cluster, reading):
-    replace_sbcast(cluster, f'#!/bin/sh\n/usr/bin/sbcast "$@"; touch {cluster.dir}/sent; sleep 60\n')
+    replace_sbcast(cluster,
+                   f'#!/bin/sh\n/usr/bin/sbcast "$@"; touch {cluster.dir}/sent; sleep 60\n')
     step = cluster.start(["srun", "-N2", reading.option, "md5sum", "/a", "-"])
     appears(cluster.dir / "sent")
     assert list(machines.path_on("node1", "/dev/shm").glob("brolga-*/*"))

@@ -45,8 +45,8 @@ def test_a_script_on_one_node_needs_no_further_step(cluster, reading):
 
 
 def test_a_script_with_one_step_on_several_nodes_gets_no_further_step(cluster, reading):
-    job = cluster.sbatch(f"""srun {reading.option} sleep 0.7; squeue -s -h -o %j
-                             echo later; srun {reading.option} sleep 0.7; squeue -s -h -o %j""", "-N2")
+    step = f"srun {reading.option} sleep 1; squeue --steps --noheader --format=%j"
+    job = cluster.sbatch(f"{step}; echo later; {step}", "-N2")
     before, after = job.output.split("later")
     assert "brolga-mounts" not in before and "brolga-mounts" in after
     cluster.assert_clean()

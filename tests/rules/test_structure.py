@@ -18,7 +18,6 @@ MAY_INCLUDE = {
     "guest": ["base/wire.hpp", "base/text.hpp"],
     "runtime": ["base/", "edf/", "pod/", "parallax/", "hooks/", "join/", "guest/guest.hpp"],
     "plugin": ["base/", "join/"],
-    "mounter": ["base/", "join/"],
     # "brolga doctor" reads plugstack.conf with the plugin's own parser, which knows no Slurm.
     "ctl": ["base/", "edf/", "pod/", "parallax/", "hooks/", "join/", "guest/guest.hpp", "runtime/",
             "plugin/command_line/settings.hpp"],

@@ -12,7 +12,7 @@ else()
   target_compile_options(unit_main PRIVATE ${unoptimised})
 endif()
 
-foreach(library base edf pod parallax hooks join runtime plugin mounter apptainer)
+foreach(library base edf pod parallax hooks join runtime plugin apptainer)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${library}/*.cpp)
   if(sources AND TARGET brolga_${library})
     add_executable(unit_${library} ${sources})

@@ -17,7 +17,6 @@
 #include "base/text.hpp"
 #include "join/ending.hpp"
 #include "parallax/fuse/command.hpp"
-#include "runtime/keeper/mounts/kernel_mount.hpp"
 
 namespace brolga::runtime {
 
@@ -93,9 +92,6 @@ void Filesystems::serve(std::vector<std::string> argv, const std::string& target
 void Filesystems::mount_image(const parallax::Image& image, const std::string& target,
                               ServerAssignment* assignment) {
     std::filesystem::create_directories(target);
-    if (step_ != nullptr && mount_through_kernel(image, target, *step_, site_)) {
-        return;
-    }
     const auto command = parallax::fuse::mount_command(site_.runtime.squashfuse, image, target);
     assignment = parallax::fuse::is_own_server(command) ? assignment : nullptr;
     serve(command, target, quote(image.name), assignment);

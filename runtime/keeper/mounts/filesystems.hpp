@@ -22,9 +22,7 @@ bool mount_kernel_overlay(const ContainerPaths& paths);
 /// The mounts of one container. For use after `isolate`; they end with this object.
 class Filesystems {
 public:
-    /// With a `step`, the kernel may mount an image in place of FUSE.
-    explicit Filesystems(const edf::Site& site, const join::Step* step = nullptr)
-        : site_(site), step_(step) {}
+    explicit Filesystems(const edf::Site& site) : site_(site) {}
 
     /// Lets the servers keep our stderr, to say why a file cannot be read. Not for a container that
     /// outlasts the step, which cannot end while its stderr is open.
@@ -45,7 +43,6 @@ private:
                const ServerAssignment* assignment = nullptr);
 
     const edf::Site& site_;
-    const join::Step* step_;
     bool shows_damage_ = false;
     std::vector<FuseServer> servers_;
 };

@@ -48,7 +48,7 @@ public:
           pod_(main.request.pod.value_or(pod::Pod())),
           plan_(main),
           timer_(timer),
-          filesystems_(input.site, &input.step),
+          filesystems_(input.site),
           sidecars_(input, pod_) {}
 
     void plan() {

@@ -8,7 +8,6 @@ from typing import NamedTuple
 PROJECT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("BROLGA_BUILD_DIR", PROJECT / "build")).resolve()
 PLUGIN = BUILD / "lib/slurm/spank_brolga.so"
-MOUNT_PLUGIN = BUILD / "lib/slurm/spank_brolga_mount.so"
 FUSE_SERVER = BUILD / "libexec/brolga/brolga-fuse"
 
 # On the host. Each build tree has a sandbox of its own, and another for each name given here.

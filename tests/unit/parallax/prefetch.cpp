@@ -23,10 +23,11 @@ const std::string& image() {
 }
 
 Source source() {
-    return {.key = std::string(32, 'k'),
-            .files = {{.fingerprint = 1, .size = image().size()}},
-            .read = [](uint64_t at, std::span<char> out) { image().copy(out.data(), out.size(), at); },
-            .expect = [](uint64_t, uint64_t) {}};
+    return {
+        .key = std::string(32, 'k'),
+        .files = {{.fingerprint = 1, .size = image().size()}},
+        .read = [](uint64_t at, std::span<char> out) { image().copy(out.data(), out.size(), at); },
+        .expect = [](uint64_t, uint64_t) {}};
 }
 
 Record chunks(uint64_t first, uint64_t end) {
