@@ -107,7 +107,8 @@ def _add_entries(database: str, entries: list[str]) -> None:
 
 def _write_accounts() -> None:
     members = ",".join(name for name, user in USERS.items() if PROJECT_GID in user.groups)
-    _add_entries("/etc/passwd", [f"{name}:x:{user.uid}:{user.uid}::/home/{name}:/bin/bash"
+    # With "x", su would want an entry in /etc/shadow. Slurm runs su for sbatch --export=NONE.
+    _add_entries("/etc/passwd", [f"{name}:*:{user.uid}:{user.uid}::/home/{name}:/bin/bash"
                                  for name, user in USERS.items()])
     _add_entries("/etc/group", [f"{name}:x:{user.uid}:" for name, user in USERS.items()]
                  + [f"{PROJECT_GROUP}:x:{PROJECT_GID}:{members}"])
