@@ -1,5 +1,6 @@
 #include "parallax/fuse/change_guard.hpp"
 
+#include <fcntl.h>
 #include <sqfs/super.h>
 
 #include "base/error.hpp"
@@ -19,6 +20,17 @@ bool was_touched(const struct stat& status) {
     return is_ctime(status.st_atim) && is_ctime(status.st_mtim);
 }
 
+/// Not fstat: each read outdates the time of access, for which a network filesystem would then ask
+/// its server. A failure looks like a change.
+struct stat size_and_time(int fd) {
+    struct statx found {};
+    statx(fd, "", AT_EMPTY_PATH, STATX_SIZE | STATX_MTIME, &found);
+    struct stat status {};
+    status.st_size = static_cast<off_t>(found.stx_size);
+    status.st_mtim = {found.stx_mtime.tv_sec, found.stx_mtime.tv_nsec};
+    return status;
+}
+
 }  // namespace
 
 ChangeGuard::ChangeGuard(int fd, std::string name, uint64_t offset, bool is_stored)
@@ -36,7 +48,7 @@ std::string ChangeGuard::superblock() const {
 }
 
 void ChangeGuard::check() {
-    struct stat now = examine(fd_, name_);
+    struct stat now = size_and_time(fd_);
     const std::lock_guard lock(mutex_);
     if (looks_modified(status_, now)) {
         // Another thread may have accepted a touch since.
