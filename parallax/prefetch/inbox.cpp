@@ -37,11 +37,11 @@ std::chrono::milliseconds patience(unsigned nodes) {
     return 1400ms + 600ms * std::bit_width(nodes);
 }
 
-std::chrono::milliseconds time_earned(uint64_t bytes, unsigned nodes) {
-    // Any shared filesystem gives a job's nodes this much in all, so a slower broadcast is not
-    // worth waiting for.
-    constexpr uint64_t least_store_bytes_per_ms = 200'000;
-    return std::chrono::milliseconds(bytes * nodes / least_store_bytes_per_ms);
+std::chrono::milliseconds time_allowed(uint64_t bytes, unsigned nodes) {
+    // Even a busy shared filesystem gives a job's nodes this much in all.
+    constexpr uint64_t least_store_bytes_per_ms = 50'000;
+    return 2 * patience(nodes) +
+           std::chrono::milliseconds(bytes * nodes / least_store_bytes_per_ms);
 }
 
 void note_failed_broadcast(const std::string& cache) {

@@ -15,8 +15,8 @@ void remove_inbox(const std::string& inbox);
 /// steps take longer to start, and have more to lose.
 std::chrono::milliseconds patience(unsigned nodes);
 
-/// How much longer than that a broadcast may take to bring each node this many bytes.
-std::chrono::milliseconds time_earned(uint64_t bytes, unsigned nodes);
+/// How long a broadcast may take to bring each node this many bytes, and still be waited for.
+std::chrono::milliseconds time_allowed(uint64_t bytes, unsigned nodes);
 
 /// For some time after a user's broadcast has reached no node at all, none is tried or waited for.
 void note_failed_broadcast(const std::string& cache);

@@ -38,7 +38,8 @@ Prefetcher::Prefetcher(Source source, Settings settings, const Recollection& rec
     : source_(std::move(source)),
       settings_(std::move(settings)),
       record_(Record::decode(recollection.record, source_)),
-      sees_all_(sees_all) {
+      sees_all_(sees_all),
+      has_reached_(record_.regions().size()) {
     const bool has_broadcast = recollection.expects_broadcast && !record_.empty();
     tell_sender(has_broadcast ? start_sending : stop_sending);
     if (has_broadcast && !settings_.inbox.empty()) {
@@ -68,15 +69,17 @@ void Prefetcher::note(uint64_t address, uint64_t size) {
     const std::lock_guard lock(mutex_);
     const uint64_t before = seen_.size();
     for (uint64_t chunk = address / chunk_size; chunk * chunk_size < address + size; ++chunk) {
-        if (seen_.add_chunk(chunk) && record_.find(chunk)) {
+        if (const auto place = seen_.add_chunk(chunk) ? record_.find(chunk) : std::nullopt) {
             foreseen_ += chunk_size;
+            reached_ += has_reached_[*place] ? 0 : record_.regions()[*place].size();
+            has_reached_[*place] = true;
         }
     }
     if (seen_.size() == before) {
         return;
     }
-    // Each byte that was foreseen earns more of the same, and each that was not takes that back.
-    const uint64_t earned = first_lead + 2 * foreseen_;
+    // Each region that the job reaches earns more, and each byte beside the record takes that back.
+    const uint64_t earned = first_lead + 2 * reached_;
     const uint64_t allowed = earned - std::min(earned, 2 * (seen_.size() - foreseen_));
     if (read_ahead_) {
         read_ahead_->allow(allowed);

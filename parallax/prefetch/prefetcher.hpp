@@ -85,6 +85,9 @@ private:
     Record seen_;
     /// How much of that `record_` has.
     uint64_t foreseen_ = 0;
+    /// The record's regions of which anything has been read, and their size.
+    std::vector<bool> has_reached_;
+    uint64_t reached_ = 0;
     uint64_t seen_when_saved_ = 0;
     bool is_sending_ = false;
     std::string outcome_of_save_;

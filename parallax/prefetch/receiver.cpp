@@ -158,8 +158,8 @@ std::optional<Receiver::Held> Receiver::await(uint64_t chunk) {
             last_use_ = now;
             return held->second;
         }
-        const auto earned = time_earned(received_, nodes_);
-        const auto limit = std::min(last_arrival_, start_ + earned) + patience(nodes_);
+        const auto limit =
+            std::min(last_arrival_ + patience(nodes_), start_ + time_allowed(received_, nodes_));
         if (!place || !is_due_[*place] || now >= limit) {
             return std::nullopt;
         }

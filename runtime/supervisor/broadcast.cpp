@@ -29,9 +29,6 @@ constexpr size_t parcels_in_flight = 2;
 constexpr uint64_t first_parcel_size = 2 << 20;
 /// Room for a parcel's list of chunks.
 constexpr uint64_t list_size = 16 << 10;
-/// A node with no inbox refuses a parcel at once. A failure that takes longer means a dead node,
-/// which would hold up every further parcel too.
-constexpr auto slow_failure = 2s;
 
 Source source_with_bytecode(parallax::fuse::Volume& volume, const std::string& bytecode) {
     attach_bytecode(volume, parallax::fuse::BytecodeFile::open(bytecode));
@@ -55,9 +52,9 @@ public:
     uint64_t run() {
         send_first();
         // sbcast holds a copy for each node that it sends to, which counts against the job.
-        const uint64_t size = std::min(settings_.memory / 256, max_parcel_size - list_size);
+        const uint64_t most = std::min(settings_.memory / 256, max_parcel_size - list_size);
         while (next_ < record_.regions().size() && sent_ < settings_.budget() && is_wanted()) {
-            const ParcelLabel label = next_label(size);
+            const ParcelLabel label = next_label(std::min(parcel_size_, most));
             const Fd parcel = pack(label);
             if (in_flight_.size() == parcels_in_flight) {
                 await_oldest();
@@ -86,12 +83,12 @@ private:
     void send_first() {
         const ParcelLabel label = next_label(first_parcel_size);
         const Fd parcel = pack(label);
-        const Deadline deadline = Deadline::after(patience_ / 2);
+        const Deadline deadline = Deadline::after(patience_);
         try {
             for (auto pause = 10ms; !deadline.passed(); pause *= 2) {
                 start(parcel, label.end);
                 if (await_oldest()) {
-                    has_failures_ = false;
+                    has_failures_ = has_dead_node_ = false;
                     return;
                 }
                 if (!has_arrived_here_) {
@@ -112,7 +109,7 @@ private:
         const bool is_called_off = wait_readable({orders_}, Deadline::after({})) &&
                                    read(orders_, &order, 1) == 1 && order == stop_sending;
         return !is_called_off && !has_dead_node_ &&
-               Clock::now() < start_ + patience_ + time_earned(sent_, settings_.nodes);
+               Clock::now() < start_ + time_allowed(sent_, settings_.nodes);
     }
 
     ParcelLabel next_label(uint64_t size) {
@@ -163,10 +160,18 @@ private:
             throw Error("sbcast took too long");
         }
         settled_ = flight.end;
+        // Large parcels cost less, but each must arrive well within the nodes' patience.
+        const auto time = Clock::now() - flight.start;
+        if (time < patience_ / 4) {
+            parcel_size_ = std::min(2 * parcel_size_, max_parcel_size);
+        } else if (time > patience_ / 2) {
+            parcel_size_ = std::max(parcel_size_ / 2, first_parcel_size / 2);
+        }
         if (status != 0) {
             complaint_ = trim(read_tail(flight.output.get(), 500));
             has_failures_ = true;
-            has_dead_node_ = has_dead_node_ || Clock::now() - flight.start > slow_failure;
+            // A node with no inbox refuses at once. A dead one would hold up every further parcel.
+            has_dead_node_ = has_dead_node_ || time > patience_ / 2;
         }
         return status == 0;
     }
@@ -185,6 +190,7 @@ private:
     uint32_t next_ = 0;
     uint32_t settled_ = 0;
     uint64_t sent_ = 0;
+    uint64_t parcel_size_ = first_parcel_size;
     unsigned started_ = 0;
     bool has_arrived_here_ = false;
     bool has_failures_ = false;

@@ -63,7 +63,8 @@ def run(bench: Bench) -> None:
     bench.run(["srun", forms.option(), *QUARTER], env=forms.variables)
 
     def contenders(nodes: int, bandwidth: int = 0) -> dict[str, Contender]:
-        found = {OURS: cold(bench, forms.store, nodes, [forms.option()], outputs,
+        notes = {"com.brolga.broadcast": "true"} if nodes == 2 else {}
+        found = {OURS: cold(bench, forms.store, nodes, [forms.option(annotations=notes)], outputs,
                             bandwidth=bandwidth, env=forms.variables)}
         if pyxis:
             load = pyxis.loaded
@@ -72,7 +73,8 @@ def run(bench: Bench) -> None:
                                  lambda: load(squashfuse=True), bandwidth, env=pyxis.enroot.FASTEST)
         return found
 
-    bench.note("All nodes share this machine's CPUs, so times grow with their number.")
+    bench.note("All nodes share this machine's CPUs, so times grow with their number. Two nodes "
+               "get a broadcast only because an annotation asks for one.")
     counted = {nodes: bench.compare(f"On {nodes} nodes", contenders(nodes), 3, warm_up=0)
                for nodes in (1, *WIDTHS)}
     one, widest = counted[1][OURS], counted[max(WIDTHS)]

@@ -64,7 +64,8 @@ class Reading:
         self.cluster.run(["brolga", "convert", "--force", f"oci:{archive}", self.image])
 
     def environment(self, name: str = "env.toml", **switches: str) -> str:
-        notes = {f"com.brolga.{key}": value for key, value in switches.items()}
+        notes = {f"com.brolga.{key}": value
+                 for key, value in {"broadcast": "true", **switches}.items() if value}
         edf = self.cluster.edf(name=name, image=self.image, mounts=[str(self.cluster.dir)],
                                annotations={"com.sarus.perfmon": "true", **notes})
         return f"--environment={edf}"

@@ -45,8 +45,10 @@ def test_only_the_first_node_reads_the_store(cluster, reading):
     assert report.from_broadcast > 20 and report.from_store < 0.2
     cluster.assert_clean()
     assert second_node(reading, name="b").from_store > 19
-    off = reading.environment("off.toml", broadcast="false")
-    assert second_node(reading, off).from_broadcast is None
+    # Two nodes are too few to get one unasked.
+    for setting in ("false", ""):
+        other = reading.environment("other.toml", broadcast=setting)
+        assert second_node(reading, other).from_broadcast is None
     cluster.assert_clean()
 
 

@@ -24,6 +24,10 @@ enum Descriptor { control_fd = 3, shelf_fd, sender_fd };
 /// Bounds the number of files, whatever a user's arguments are.
 constexpr uint32_t records_per_program = 64;
 
+/// Slurm hashes and copies each parcel several times, which costs fewer nodes more than reading the
+/// store does.
+constexpr uint64_t wide_step = 8;
+
 uint64_t number(const Variables& variables, const char* name) {
     return parse_number<uint64_t>(value_or(variables, name)).value_or(0);
 }
@@ -89,9 +93,10 @@ ServerAssignment::ServerAssignment(const KeeperInput& input, const edf::Environm
     }
     assignment_.prefetch.records = records;
     assignment_.prefetch.keeps_records = number(step.variables, "SLURM_NODEID") == 0;
+    const uint64_t least_nodes = environment.switched_on(edf::broadcast_annotation) ? 2 : wide_step;
     // The components of a heterogeneous step share their nodes' numbers, but not their images.
     if (step.job != 0 && step.step < join::interactive_step &&
-        number(step.variables, "SLURM_STEP_NUM_NODES") > 1 &&
+        number(step.variables, "SLURM_STEP_NUM_NODES") >= least_nodes &&
         !step.variables.contains("SLURM_HET_SIZE") &&
         !edf::is_switched_off(environment, edf::broadcast_annotation)) {
         join_broadcast();
