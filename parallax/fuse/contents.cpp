@@ -209,6 +209,7 @@ void Contents::read_ahead(Reading reading) noexcept {
         for (size_t index = reading.ahead_; may && index < reading.ahead_end_; ++index) {
             auto fresh = File::untouched;
             if (is_compressed(file.stored_sizes[index]) &&
+                volume_.may_guess(file.starts[index], size_on_disk(file.stored_sizes[index])) &&
                 file.states[index].compare_exchange_strong(fresh, File::unpacked)) {
                 block(file.starts[index], file.stored_sizes[index]);
             }

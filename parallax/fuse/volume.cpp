@@ -105,6 +105,10 @@ void Volume::expect(uint64_t start, uint64_t size) const {
     return prefetcher_ != nullptr ? prefetcher_->expect(start, size) : expect_stored(start, size);
 }
 
+bool Volume::may_guess(uint64_t start, uint64_t size) const {
+    return prefetcher_ == nullptr || prefetcher_->may_guess(start, size);
+}
+
 void Volume::read_stored(uint64_t start, std::span<char> out) const {
     if (file_number(start) != 0) {
         return bases_.read(start, out);

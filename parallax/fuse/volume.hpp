@@ -48,6 +48,8 @@ public:
     void read(uint64_t start, std::span<char> out) const;
     /// Asks the store for these bytes now, in one request, without waiting for them.
     void expect(uint64_t start, uint64_t size) const;
+    /// Whether they are cheap enough to be read before anyone asks.
+    bool may_guess(uint64_t start, uint64_t size) const;
     /// Decompresses the `size` bytes at `start`, and gives the length of the result.
     size_t unpack(uint64_t start, size_t size, std::span<char> out) const;
 

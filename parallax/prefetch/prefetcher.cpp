@@ -19,6 +19,8 @@ constexpr auto length_of_start = 60s;
 constexpr auto first_save = 10s;
 /// How far reading may run ahead of a job that has not yet shown that it follows the record.
 constexpr uint64_t first_lead = 12 << 20;
+/// A job that has read this much beside the record is on a way of its own.
+constexpr uint64_t straying = 4 << 20;
 
 }  // namespace
 
@@ -84,6 +86,7 @@ void Prefetcher::note(uint64_t address, uint64_t size) {
     if (read_ahead_) {
         read_ahead_->allow(allowed);
     }
+    follows_record_ = seen_.size() - foreseen_ < straying;
     if (allowed == 0 && is_sending_) {
         tell_sender(stop_sending);
     }
@@ -115,9 +118,16 @@ void Prefetcher::read(uint64_t address, std::span<char> out) {
 
 void Prefetcher::expect(uint64_t address, uint64_t size) const {
     // The record knows better which of these bytes will be needed.
-    if (!record_.find(address / chunk_size) || Clock::now() - start_ > length_of_start) {
+    const bool is_foreseen =
+        record_.find(address / chunk_size) && Clock::now() - start_ < length_of_start;
+    if (!is_foreseen && may_guess(address, size)) {
         source_.expect(address, size);
     }
+}
+
+bool Prefetcher::may_guess(uint64_t address, uint64_t size) const {
+    return !receiver_ || !follows_record_ || Clock::now() - start_ > length_of_start ||
+           (record_.find(address / chunk_size) && record_.find((address + size - 1) / chunk_size));
 }
 
 Deadline Prefetcher::next_save() const {

@@ -50,9 +50,12 @@ public:
     /// With `sees_all` false, the kernel has some of the image cached already.
     Prefetcher(Source source, Settings settings, const Recollection& recollection, bool sees_all);
 
-    /// Both are for any thread.
+    /// These three are for any thread.
     void read(uint64_t address, std::span<char> out);
     void expect(uint64_t address, uint64_t size) const;
+    /// Whether bytes that the job has not asked for may be read on a guess. A node that follows a
+    /// broadcast does not go to the store for that.
+    bool may_guess(uint64_t address, uint64_t size) const;
 
     /// When `save` should next be called, as the step may be killed at any time.
     Deadline next_save() const;
@@ -78,6 +81,7 @@ private:
     const Record record_;
     const bool sees_all_;
     const Clock::time_point start_ = Clock::now();
+    std::atomic<bool> follows_record_ = true;
     Tally from_store_;
     Tally from_broadcast_;
 
