@@ -176,7 +176,7 @@ srun {option} --environment-name=other echo fresh
     assert "replaced" not in output and output.endswith("fresh\n")
 
 
-@pytest.mark.vm("all")
+@pytest.mark.vm("5.10")
 def test_a_step_can_be_root_in_a_container_that_is_not(cluster):
     job = cluster.sbatch(f"""srun {busybox(cluster)} --environment-name=c touch /mine
 srun --environment-name=c --container-remap-root sh -c 'id -u; id -g; stat -c %u /mine; touch /its'

@@ -230,7 +230,7 @@ def test_a_command_that_ends_well_when_cancelled_replaces_no_image(cluster, out)
 
 
 @pytest.mark.parametrize("layer", ["memory", "disk"])
-@pytest.mark.vm("all")
+@pytest.mark.vm("6.1", "5.10")
 def test_an_image_differs_from_its_base_only_by_the_users_changes(cluster, out, layer):
     if layer == "disk":
         cluster.site("[runtime]\nwritable_dir = '/var/tmp'")

@@ -51,6 +51,8 @@ def environment(user: str, machine: str = LOGIN) -> dict[str, str]:
                  "HOME": account.pw_dir, "LOGNAME": user, "SHELL": "/bin/bash", "LANG": "C.UTF-8"}
     if user in USERS:
         variables["SCRATCH"] = str(SCRATCH / user)
+    if VIRTUAL:  # On Soft-RoCE, UCX hangs with the GID for IPv4, in a container or not.
+        variables["UCX_IB_GID_INDEX"] = "0"
     if machine == WORKSTATION:
         variables["CONTAINERS_CONF"] = WORKSTATION_CONF
         variables["PODMAN_IGNORE_CGROUPSV1_WARNING"] = "1"

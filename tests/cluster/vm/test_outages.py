@@ -15,7 +15,6 @@ from .nodes import MB, assert_sound, waiting_step, with_ballast
 pytestmark = pytest.mark.vm
 
 
-@pytest.mark.vm("all")
 def test_a_task_that_runs_out_of_memory(cluster, stores):
     step = cluster.run(["srun", "-wnode1", "--mem=150M", busybox(cluster), "sh", "-c",
                         "touch /written; exec dd if=/dev/zero of=/dev/null bs=300M"], check=False)

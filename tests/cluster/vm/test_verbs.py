@@ -15,10 +15,9 @@ def packets_received():
 
 
 def test_an_image_without_verbs_gets_the_hosts_mpi_and_uses_no_tcp(cluster):
-    # UCX has no other transport to fall back on. With Soft-RoCE it hangs on the GID for IPv4, with
-    # or without a container.
+    # UCX has no other transport to fall back on.
     edf = cluster.edf(image=stored(cluster, cluster.image("debian11")),
-                      env={"UCX_TLS": "rc_verbs,ud_verbs,self", "UCX_IB_GID_INDEX": "0"},
+                      env={"UCX_TLS": "rc_verbs,ud_verbs,self"},
                       annotations={"mpi.enabled": "true", "glibc.enabled": "true"})
     inode = remote.shell("node1", "stat -Lc %i /usr/lib/*/libmpich.so.12").strip()
     before = packets_received()

@@ -1,7 +1,6 @@
 """Boots the guests, cuts their power and installs Brolga on them, from the login machine."""
 
 import json
-import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -91,8 +90,8 @@ def install(package: Path, login_package: Path) -> None:
     script = (f"mkdir -p /root/package; cd /root/package; rm -f ./*; cat > {package.name}\n"
               + admin_guide("Installing")[0])
     remote.on_each(lambda node: remote.shell(node, script, package.read_bytes()))
-    for directory in ("/usr/libexec/brolga", "/usr/share/brolga"):
-        shutil.rmtree(directory, ignore_errors=True)
+    subprocess.run(["rm", "-rf", "/usr/libexec/brolga", "/usr/share/brolga",
+                    *Path("/usr/lib/slurm").glob("spank_brolga*")], check=True)
     subprocess.run(["dpkg-deb", "--extract", login_package, "/"], check=True)
 
 
