@@ -28,7 +28,7 @@ EXPORT_DEFAULTS { Access_Type = RW; Squash = root_squash; Anonymous_Uid = 65534;
 
 
 def start() -> None:
-    for directory in (SHARED, "/var/lib/nfs/sm", "/var/lib/nfs/sm.bak", "/run/rpcbind"):
+    for directory in (str(SHARED), "/var/lib/nfs/sm", "/var/lib/nfs/sm.bak", "/run/rpcbind"):
         Path(directory).mkdir(parents=True)
     configuration.write(CONFIGURATION, SETTINGS + "".join(
         f"EXPORT {{ Export_Id = {number}; Path = {path}; Pseudo = {path};"
