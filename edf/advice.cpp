@@ -91,6 +91,10 @@ void advise_annotation(const std::string& key, const Text& setting, Faults& warn
                std::count(known_annotations().begin(), known_annotations().end(), key) > 0) {
         warnings.add(setting.origin, fmt::format("the switch {} is {}", brief(key), brief(*value)),
                      R"(write "true", "false" or "auto")");
+    } else if (key.starts_with("com.brolga.") && value && value != "true" && value != "false" &&
+               std::count(known_annotations().begin(), known_annotations().end(), key) > 0) {
+        warnings.add(setting.origin, fmt::format("the switch {} is {}", brief(key), brief(*value)),
+                     R"(write "true" or "false")");
     } else if (key.starts_with("com.sarus.") && key != "com.sarus.perfmon") {
         warnings.add(setting.origin, fmt::format("the annotation {} has no effect", brief(key)),
                      "an EDF cannot override the site's configuration");

@@ -89,11 +89,12 @@ private:
         const bool is_cached = earlier && std::erase(earlier->commands, assignment_.command) > 0;
         mount_ = earlier ? std::move(*earlier) : IdleMount{.key = key};
         mount_.commands.push_back(assignment_.command);
-        prefetch::Settings settings = assignment_.prefetch;
-        settings.keeps_records = settings.keeps_records && !is_cached;
-        volume_.read_through(prefetcher_.emplace(
-            volume_.source(), settings, is_cached ? prefetch::Recollection() : recollection_.get(),
-            !earlier));
+        using prefetch::Cached;
+        const Cached cached = is_cached ? Cached::this_start
+                              : earlier ? Cached::something
+                                        : Cached::nothing;
+        volume_.read_through(prefetcher_.emplace(volume_.source(), assignment_.prefetch,
+                                                 recollection_.get(), cached));
     }
 
     /// False if it is unmounted first.

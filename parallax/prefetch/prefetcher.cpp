@@ -36,14 +36,16 @@ Recollection recall(const Settings& settings) {
 }
 
 Prefetcher::Prefetcher(Source source, Settings settings, const Recollection& recollection,
-                       bool sees_all)
+                       Cached cached)
     : source_(std::move(source)),
       settings_(std::move(settings)),
       record_(Record::decode(recollection.record, source_)),
-      sees_all_(sees_all),
+      cached_(cached),
       has_reached_(record_.regions().size()) {
     const bool has_broadcast = recollection.expects_broadcast && !record_.empty();
-    tell_sender(has_broadcast ? start_sending : stop_sending);
+    const bool has_all = cached == Cached::this_start;
+    // Another node may have lost its mount, and must not wait in vain.
+    tell_sender(!has_broadcast ? stop_sending : has_all ? say_nothing_comes : start_sending);
     if (has_broadcast && !settings_.inbox.empty()) {
         try {
             receiver_.emplace(settings_.inbox, source_.key, record_, settings_.nodes,
@@ -56,14 +58,14 @@ Prefetcher::Prefetcher(Source source, Settings settings, const Recollection& rec
     if (!settings_.inbox.empty()) {
         remove_inbox(settings_.inbox);
     }
-    if (!record_.empty()) {
+    if (!record_.empty() && !has_all) {
         read_ahead_.emplace(source_, record_).allow(first_lead);
     }
 }
 
 void Prefetcher::tell_sender(char word) {
     if (settings_.sender >= 0) {
-        is_sending_ = write(settings_.sender, &word, 1) == 1 && word == start_sending;
+        is_sending_ = write(settings_.sender, &word, 1) == 1 && word != stop_sending;
     }
 }
 
@@ -139,11 +141,12 @@ Deadline Prefetcher::next_save() const {
 
 void Prefetcher::save() {
     std::unique_lock lock(mutex_);
-    if (!settings_.keeps_records || settings_.records.empty() || seen_.size() == seen_when_saved_) {
+    if (!settings_.keeps_records || cached_ == Cached::this_start || settings_.records.empty() ||
+        seen_.size() == seen_when_saved_) {
         return;
     }
     seen_when_saved_ = seen_.size();
-    const std::optional<Record> revised = revise(record_, seen_, sees_all_);
+    const std::optional<Record> revised = revise(record_, seen_, cached_ == Cached::nothing);
     lock.unlock();
     if (!revised) {
         return;
@@ -178,7 +181,8 @@ std::string Prefetcher::report() {
     };
     std::string text = "read " + describe(from_store_, "the store");
     if (receiver_) {
-        text += " and " + describe(from_broadcast_, "the broadcast");
+        text += " and " + describe(from_broadcast_, "the broadcast") +
+                (receiver_->has_given_up() ? ", for which it gave up waiting" : "");
     }
     if (read_ahead_) {
         text += fmt::format("; {} was read ahead", human_size(read_ahead_->size_read()));

@@ -13,6 +13,7 @@ namespace brolga::parallax::prefetch {
 
 /// What the node that broadcasts is told by its own FUSE server: one byte each.
 inline constexpr char start_sending = '+';
+inline constexpr char say_nothing_comes = '0';
 inline constexpr char stop_sending = '-';
 
 struct Settings {
@@ -43,12 +44,14 @@ struct Recollection {
 /// It needs nothing of the image, so it can be done while that is being opened.
 Recollection recall(const Settings& settings);
 
+/// What the kernel already has of the image when a step takes over a mount.
+enum class Cached { nothing, something, this_start };
+
 /// Stands between a FUSE server and the store. It follows the record of an earlier start, as long
 /// as this one reads the same, and makes the record for the next.
 class Prefetcher {
 public:
-    /// With `sees_all` false, the kernel has some of the image cached already.
-    Prefetcher(Source source, Settings settings, const Recollection& recollection, bool sees_all);
+    Prefetcher(Source source, Settings settings, const Recollection& recollection, Cached cached);
 
     /// These three are for any thread.
     void read(uint64_t address, std::span<char> out);
@@ -79,7 +82,7 @@ private:
     const Source source_;
     const Settings settings_;
     const Record record_;
-    const bool sees_all_;
+    const Cached cached_;
     const Clock::time_point start_ = Clock::now();
     std::atomic<bool> follows_record_ = true;
     Tally from_store_;

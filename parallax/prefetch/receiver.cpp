@@ -22,7 +22,7 @@ namespace {
 
 /// How long parcels stay unread, before and after the job has used them up.
 constexpr auto longest_wait_for_use = 60s;
-constexpr auto longest_wait_for_reuse = 2s;
+constexpr auto longest_wait_for_reuse = 5s;
 
 std::shared_ptr<char> map_memory(size_t size) {
     void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE,
@@ -82,15 +82,17 @@ Receiver::~Receiver() {
 
 void Receiver::listen() {
     for (const std::string& name : list_directory(inbox_)) {
-        take(name, false);
+        // Slurm gives a file its final mode when it has written all of it.
+        const auto status = status_of(inbox_ + "/" + name);
+        take(name, status && (status->st_mode & S_IXUSR) == 0);
     }
     while (true) {
         std::unique_lock lock(mutex_);
         const auto idle = Clock::now() - std::max(last_arrival_, last_use_);
-        if (idle > (is_used_up_ ? longest_wait_for_reuse : longest_wait_for_use)) {
+        const bool is_over = std::find(is_due_.begin(), is_due_.end(), true) == is_due_.end();
+        if (idle > (is_over && is_used_up_ ? longest_wait_for_reuse : longest_wait_for_use)) {
             return;
         }
-        const bool is_over = std::find(is_due_.begin(), is_due_.end(), true) == is_due_.end();
         lock.unlock();
         if (is_over && arrivals_) {
             remove_inbox(inbox_);
@@ -118,10 +120,14 @@ void Receiver::take(const std::string& name, bool is_complete) {
         parcel = unpack_parcel({memory.get(), read_up_to(file.get(), 0, memory.get(), size, path)},
                                key_);
     }
-    if (parcel || is_complete) {
-        unlink(path.c_str());
+    if (!parcel && !is_complete) {
+        return;
     }
-    if (!parcel) {
+    unlink(path.c_str());
+    if (!parcel && size > 0) {
+        // The sender has another file, such as a copy on its own disk, and so will its next parcel.
+        parcel = Parcel{.label = {.settled = UINT32_MAX}};
+    } else if (!parcel) {
         return;
     }
     madvise(memory.get(), size, MADV_FREE);
@@ -160,7 +166,11 @@ std::optional<Receiver::Held> Receiver::await(uint64_t chunk) {
         }
         const auto limit =
             std::min(last_arrival_ + patience(nodes_), start_ + time_allowed(received_, nodes_));
-        if (!place || !is_due_[*place] || now >= limit) {
+        if (!place || !is_due_[*place]) {
+            return std::nullopt;
+        }
+        if (now >= limit) {
+            has_given_up_ = true;
             return std::nullopt;
         }
         changed_.wait_until(lock, limit);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
@@ -29,6 +30,8 @@ public:
     bool read(uint64_t address, std::span<char> out);
     /// The job has now read nearly all that the record foresees, so the parcels can go soon.
     void note_used_up();
+    /// Whether a reader has waited until its patience ended.
+    bool has_given_up() const { return has_given_up_; }
 
 private:
     using Clock = std::chrono::steady_clock;
@@ -49,6 +52,8 @@ private:
     const Clock::time_point start_ = Clock::now();
     Fd arrivals_;
     Pipe stop_ = make_pipe();
+
+    std::atomic<bool> has_given_up_ = false;
 
     std::mutex mutex_;
     std::condition_variable changed_;

@@ -50,7 +50,7 @@ public:
 
     /// Gives the number of bytes sent.
     uint64_t run() {
-        send_first();
+        send_first(next_label(first_parcel_size));
         // sbcast holds a copy for each node that it sends to, which counts against the job.
         const uint64_t most = std::min(settings_.memory / 256, max_parcel_size - list_size);
         while (next_ < record_.regions().size() && sent_ < settings_.budget() && is_wanted()) {
@@ -71,6 +71,8 @@ public:
         return sent_;
     }
 
+    void say_nothing_comes() { send_first({.settled = UINT32_MAX}); }
+
 private:
     struct Flight {
         Process sbcast;
@@ -80,12 +82,11 @@ private:
     };
 
     /// Until every node has made its inbox, if that does not take too long.
-    void send_first() {
-        const ParcelLabel label = next_label(first_parcel_size);
+    void send_first(const ParcelLabel& label) {
         const Fd parcel = pack(label);
         const Deadline deadline = Deadline::after(patience_);
         try {
-            for (auto pause = 10ms; !deadline.passed(); pause *= 2) {
+            for (auto pause = 10ms; !deadline.passed() && !is_called_off(); pause *= 2) {
                 start(parcel, label.end);
                 if (await_oldest()) {
                     has_failures_ = has_dead_node_ = false;
@@ -104,11 +105,15 @@ private:
         }
     }
 
-    bool is_wanted() {
+    bool is_called_off() {
         char order = 0;
-        const bool is_called_off = wait_readable({orders_}, Deadline::after({})) &&
-                                   read(orders_, &order, 1) == 1 && order == stop_sending;
-        return !is_called_off && !has_dead_node_ &&
+        is_called_off_ = is_called_off_ || (wait_readable({orders_}, Deadline::after({})) &&
+                                            read(orders_, &order, 1) == 1 && order == stop_sending);
+        return is_called_off_;
+    }
+
+    bool is_wanted() {
+        return !is_called_off() && !has_dead_node_ &&
                Clock::now() < start_ + time_allowed(sent_, settings_.nodes);
     }
 
@@ -192,6 +197,7 @@ private:
     uint64_t sent_ = 0;
     uint64_t parcel_size_ = first_parcel_size;
     unsigned started_ = 0;
+    bool is_called_off_ = false;
     bool has_arrived_here_ = false;
     bool has_failures_ = false;
     bool has_dead_node_ = false;
@@ -203,7 +209,10 @@ private:
 void send_broadcast(const join::Step& step, const ServerStarted& server, const std::string& inbox,
                     int orders) {
     try {
-        if (char order = 0; read(orders, &order, 1) == 1 && order == start_sending) {
+        char order = 0;
+        if (read(orders, &order, 1) == 1 && order == say_nothing_comes) {
+            Sender(step, server, inbox, orders).say_nothing_comes();
+        } else if (order == start_sending) {
             const auto began = Clock::now();
             const uint64_t sent = Sender(step, server, inbox, orders).run();
             log::debug(fmt::format("broadcast {} to {} nodes in {} ms", human_size(sent),

@@ -34,6 +34,11 @@ class Report:
         return self._size("from the broadcast")
 
     @property
+    def has_given_up(self) -> bool:
+        """Whether it waited for the broadcast until its patience ended."""
+        return "gave up" in self.text
+
+    @property
     def read_ahead(self) -> Optional[float]:
         return self._size("was read ahead")
 

@@ -63,7 +63,7 @@ def test_a_site_that_forbids_sbcast_is_waited_for_only_once(cluster, reading):
     replace_sbcast(cluster, "#!/bin/sh\necho not allowed here >&2; exit 1\n")
     said = reading.read("a", "-N2")
     assert "each node reads the store: not allowed here" in said
-    assert reports(said, "node2")[0].from_broadcast == 0
+    assert reports(said, "node2")[0].has_given_up
     assert second_node(reading).from_broadcast is None
     cluster.assert_clean()
 
@@ -74,7 +74,18 @@ def test_a_parcel_that_is_not_right_is_not_used(cluster, reading, place, least, 
     replace_sbcast(cluster, SPOIL.format(place=place))
     report = second_node(reading)
     assert least <= report.from_broadcast <= most and report.from_store > 0.03
+    assert not report.has_given_up
     cluster.assert_clean()
+
+
+def test_nobody_waits_for_a_node_with_its_own_copy_of_the_image(cluster, reading):
+    cluster.run(["srun", "-N2", "cp", reading.image, "/tmp/copy.sqsh"])
+    cluster.callback(cluster.run, ["srun", "-N2", "rm", "/tmp/copy.sqsh"])
+    reading.image = "/tmp/copy.sqsh"
+    reading.option = reading.environment()
+    reading.read("a")
+    report = second_node(reading)
+    assert report.from_broadcast == 0 and not report.has_given_up
 
 
 def test_a_node_that_stops_answering_holds_nobody_up(cluster, reading):

@@ -56,8 +56,16 @@ def test_each_node_of_an_allocation_keeps_its_mount(cluster, reading):
     job = allocate(cluster, reading, "-N2")
     reading.read("a", job)
     again = reports(reading.read("a", job))
-    assert [(each.took_over, each.from_store < 1, each.from_broadcast) for each in again] \
-        == [(True, True, None)] * 2
+    assert [(each.took_over, each.from_store < 1, not each.from_broadcast) for each in again] \
+        == [(True, True, True)] * 2
+
+    # While another step has node2's mount, that node is told that no broadcast comes.
+    other = cluster.start(["srun", job, "-N1", "-n1", "-wnode2", "--overlap", reading.option,
+                           "sh", "-c", "touch started; cat"])
+    appears(cluster.dir / "started")
+    cold, = reports(reading.read("a", job, "--overlap"), "node2")
+    assert not cold.took_over and not cold.has_given_up
+    finish(other)
     cluster.run(["scancel", job.split("=")[1]])
     cluster.assert_clean()
 

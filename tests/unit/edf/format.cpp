@@ -151,8 +151,9 @@ TEST_CASE_METHOD(Fixture, "Doubtful annotations and variables get a warning") {
         com.sarus.perfmon = true
         com.hooks.test1.enabled = true
         com.hooks.ssh.enabled = "yes"
+        com.brolga.remember = "no"
         org.example.anything = 1)");
-    CHECK(advise(environment).size() == 4);
+    CHECK(advise(environment).size() == 5);
     CHECK_THAT(text_of(advise(environment)), Contains("\"com.hooks.cxi.enabled\"?") &&
                                                  Contains("no effect") && Contains("\"<user>\""));
     CHECK_THAT(text_of(advise(read("mounts = '/l/$SLURM_JBO_ID'"))), Contains("${SLURM_JOB_ID}?"));

@@ -140,3 +140,15 @@ TEST_CASE("a receiver gives what has come, and not what is settled or the kernel
     reclaim(2 << 20);
     CHECK_FALSE(receiver.read(1'000'000, out));
 }
+
+TEST_CASE("a receiver takes the last parcel, however long after the job has used up the others") {
+    const TemporaryDirectory inbox;
+    const Record record = mebibytes(0, 3);
+    write_file(inbox.path() + "/0", pack_parcel({0, 2, 0}, record, source()), 0600);
+    Receiver receiver(inbox.path(), source().key, record, 1000, max_record_size);
+    receiver.note_used_up();
+    std::this_thread::sleep_for(std::chrono::milliseconds(6500));
+    write_file(inbox.path() + "/1", pack_parcel({2, 3, 2}, record, source()), 0600);
+    std::string out(1000, '\0');
+    CHECK(receiver.read(2 << 20, out));
+}
