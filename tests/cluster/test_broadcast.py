@@ -8,7 +8,7 @@ import pytest
 
 from .reading import Reading, reports
 from .sandbox import machines
-from .sandbox.layout import CONTROL, SYSTEM_PATH, USERS
+from .sandbox.layout import CONTROL, LOGIN, NODES, SYSTEM_PATH, USERS
 from .steps import appears, finish, only_job
 
 # Runs the real sbcast on a copy of the parcel with one byte changed.
@@ -79,8 +79,9 @@ def test_a_parcel_that_is_not_right_is_not_used(cluster, reading, place, least, 
 
 
 def test_nobody_waits_for_a_node_with_its_own_copy_of_the_image(cluster, reading):
-    cluster.run(["srun", "-N2", "cp", reading.image, "/tmp/copy.sqsh"])
-    cluster.callback(cluster.run, ["srun", "-N2", "rm", "/tmp/copy.sqsh"])
+    for machine in (LOGIN, *NODES):
+        cluster.run(["cp", reading.image, "/tmp/copy.sqsh"], node=machine)
+        cluster.callback(cluster.run, ["rm", "/tmp/copy.sqsh"], node=machine)
     reading.image = "/tmp/copy.sqsh"
     reading.option = reading.environment()
     reading.read("a")
