@@ -8,10 +8,28 @@ import tarfile
 from pathlib import Path
 
 from . import oci
-from .images import BuildError, call
+from .images import call
+from .packages import debian_mirror
 
+HOST_RELEASE = platform.freedesktop_os_release().get("VERSION_CODENAME", "")
+APT_SETTINGS = "etc/apt/apt.conf.d/00proxy"
 # The host's, so that apt reaches the mirror; they stay out of the layers.
-BORROWED = ("etc/resolv.conf", "etc/hosts", "etc/apt/apt.conf.d/00proxy")
+BORROWED = ("etc/resolv.conf", "etc/hosts", APT_SETTINGS)
+
+
+def bootstrap(release: str, root: Path) -> None:
+    """Installs a minimal system whose apt uses the host's mirror as the host's does."""
+    # debootstrap mounts /proc, which must not outlive an interruption.
+    call("unshare", "--mount", "debootstrap", "--variant=minbase", release, root, debian_mirror())
+    (root / APT_SETTINGS).write_text(call("apt-config", "dump", "Acquire::http", "Acquire::https",
+                                          "Acquire::Check-Valid-Until"))
+    (root / "etc/dpkg/dpkg.cfg.d/unsafe-io").write_text("force-unsafe-io\n")
+
+
+def borrow_name_service(root: Path) -> None:
+    for name in ("etc/resolv.conf", "etc/hosts"):
+        (root / name).unlink(missing_ok=True)
+        shutil.copy(Path("/", name), root / name)
 
 
 class Debian:
@@ -22,20 +40,8 @@ class Debian:
         self.layers: list[oci.Layer] = []
         self._work = work
         self._seen: dict[str, tuple[int, int]] = {}
-        release = platform.freedesktop_os_release()["VERSION_CODENAME"]
-        mirrors = call("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian",
-                       f"Codename: {release}").split()
-        if not mirrors:
-            raise BuildError(f"apt knows no mirror of Debian {release}; run apt-get update")
-        # debootstrap mounts /proc, which must not outlive an interrupted build.
-        call("unshare", "--mount", "debootstrap", "--variant=minbase", release, self.root,
-             mirrors[0])
-        for name in ("etc/resolv.conf", "etc/hosts"):
-            (self.root / name).unlink(missing_ok=True)
-            shutil.copy(Path("/", name), self.root / name)
-        (self.root / BORROWED[2]).write_text(
-            call("apt-config", "dump", "Acquire::http", "Acquire::https"))
-        (self.root / "etc/dpkg/dpkg.cfg.d/unsafe-io").write_text("force-unsafe-io\n")
+        bootstrap(HOST_RELEASE, self.root)
+        borrow_name_service(self.root)
         self.run("apt-get", "update")
         self.run("apt-get", "clean")
 

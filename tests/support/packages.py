@@ -18,8 +18,11 @@ def pack(build: Path, kind: str, directory: Path, *options: str) -> Path:
 
 def debian_mirror() -> str:
     own = platform.freedesktop_os_release()["VERSION_CODENAME"]
-    return call("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian",
-                f"Codename: {own}").split()[0]
+    mirrors = call("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian",
+                   f"Codename: {own}").split()
+    if not mirrors:
+        raise BuildError(f"apt knows no mirror of Debian {own}; run apt-get update")
+    return mirrors[0]
 
 
 def download_debian(work: Path, release: str, components: str, *packages: str,

@@ -37,9 +37,9 @@ def on_host(options: argparse.Namespace, *variant: object) -> None:
     cluster_suite([DEV], variant, options.pytest)
 
 
-def debian13(options: argparse.Namespace) -> None:
-    show_and_run(DEV, "root", "create", "debian13", "--release", "trixie")
-    dev = [DEV, "root", "run", "debian13", DEV]
+def in_root(options: argparse.Namespace, name: str, release: str) -> None:
+    show_and_run(DEV, "root", "create", name, "--release", release)
+    dev = [DEV, "root", "run", name, DEV]
     show_and_run(*dev, "test", "--label-regex", "unit")
     cluster_suite(dev, [], options.pytest)
 
@@ -62,7 +62,8 @@ def cgroups(options: argparse.Namespace) -> None:
 
 
 CONFIGURATIONS: dict[str, Callable[[argparse.Namespace], None]] = {
-    "debian13": debian13,
+    "debian13": lambda options: in_root(options, "debian13", "trixie"),
+    "testing": lambda options: in_root(options, "testing", "testing"),
     f"podman{PODMAN}": newer_podman,
     "runc": lambda options: on_host(options, "--runc"),
     "cgroups": cgroups,

@@ -2,20 +2,18 @@
 
 import argparse
 import os
-import platform
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 from typing import NoReturn, Sequence
 
-from tests.support.images import BuildError, call
+from tests.support import debian
+from tests.support.images import BuildError
 
 from . import filesystem, linux
 from .layout import PROJECT, STATE, SYSTEM_PATH, SandboxError
 
 ROOTS = Path("/var/lib/brolga-roots")
-HOST_RELEASE = platform.freedesktop_os_release().get("VERSION_CODENAME", "")
 PASSED_ON = ("TERM", "NO_COLOR", "http_proxy", "https_proxy")
 
 
@@ -29,19 +27,11 @@ def create(name: str, release: str) -> None:
     """A minimal system from the host's mirror. One that exists is left as it is."""
     if location(name).exists():
         return
-    mirrors = call("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian",
-                   f"Codename: {HOST_RELEASE}").split()
-    if not mirrors:
-        raise SandboxError("apt knows no mirror of Debian; run apt-get update")
     print(f"Installing Debian {release} in {location(name)}", file=sys.stderr, flush=True)
     ROOTS.mkdir(0o700, exist_ok=True)
     partial = ROOTS / f"{name}.partial"
     _delete(partial)
-    # debootstrap mounts /proc, which must not outlive an interruption.
-    call("unshare", "--mount", "debootstrap", "--variant=minbase", release, partial, mirrors[0])
-    (partial / "etc/apt/apt.conf.d/00proxy").write_text(
-        call("apt-config", "dump", "Acquire::http", "Acquire::https"))
-    (partial / "etc/dpkg/dpkg.cfg.d/unsafe-io").write_text("force-unsafe-io\n")
+    debian.bootstrap(release, partial)
     no_services = partial / "usr/sbin/policy-rc.d"
     no_services.write_text("#!/bin/sh\nexit 101\n")
     no_services.chmod(0o755)
@@ -53,9 +43,7 @@ def enter(name: str, argv: Sequence[str], shared: Sequence[Path] = ()) -> NoRetu
     root = location(name)
     if not root.exists():
         raise SandboxError(f"there is no root named {name}; make it: ./dev root create {name}")
-    for file in ("etc/resolv.conf", "etc/hosts"):
-        (root / file).unlink(missing_ok=True)
-        shutil.copy(Path("/", file), root / file)
+    debian.borrow_name_service(root)
     linux.unshare(linux.NEWNS)
     linux.mount("", "/", flags=linux.REC | linux.SLAVE)
     linux.bind(root, root)
@@ -85,7 +73,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev root")
     verbs = parser.add_subparsers(dest="verb", required=True)
     make = verbs.add_parser("create", help="install a minimal Debian, unless it is there")
-    make.add_argument("--release", default=HOST_RELEASE, help="such as trixie (default: this one)")
+    make.add_argument("--release", default=debian.HOST_RELEASE,
+                      help="such as trixie or testing (default: this one)")
     run = verbs.add_parser("run", help="run a command, or a shell, in it, in the checkout")
     run.add_argument("--share", action="append", default=[], type=Path, metavar="PATH",
                      help="show this path of the host's too")

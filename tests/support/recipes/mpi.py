@@ -24,10 +24,15 @@ def build(work: Path) -> oci.Image:
     programs.mkdir()
     for name, headers, soname in (("allreduce", "libopenmpi-dev", "libmpi.so.40"),
                                   ("allreduce-mpich", "libmpich-dev", "libmpich.so.12")):
-        header = next(path for path in system.unpack(headers).rglob("mpi.h") if path.is_file())
+        files = system.unpack(headers)
+        # Newer releases have a second mpi.h, for MPI's standard ABI.
+        header = next(path for path in files.rglob("mpi.h")
+                      if path.is_file() and "_abi" not in str(path.relative_to(files)))
         library, = system.root.glob(f"usr/lib/*/{soname}")
-        call("gcc", "-O2", f"-I{header.parent}", SOURCE, library, "-Wl,--allow-shlib-undefined",
-             "-o", programs / name)
+        # Open MPI 6 has its constants in a library of their own.
+        constants = library.parent.glob("libopen_mpi.so.40") if name == "allreduce" else ()
+        call("gcc", "-O2", f"-I{header.parent}", SOURCE, library, *constants,
+             "-Wl,--allow-shlib-undefined", "-o", programs / name)
     system.commit()
 
     for unwanted in ("usr/share/doc", "usr/share/man", "usr/share/locale", "var/lib/apt/lists"):
