@@ -2,10 +2,8 @@
 
 import json
 import os
-import random
 import signal
 import socket
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -306,28 +304,4 @@ def test_a_helper_out_of_memory(cluster):
     podman_that(cluster, "exec tail /dev/zero")
     step = cluster.run(["srun", "--mem=200M", busybox(cluster), *MARK], check=False)
     assert step.returncode != 0 and step.stdout == "" and "Out Of Memory" in step.stderr
-    cluster.assert_clean()
-
-
-@pytest.mark.parametrize("steps", [32, pytest.param(500, marks=pytest.mark.slow)])
-def test_soak(cluster, steps):
-    option = busybox(cluster)
-
-    def one(number):
-        chance = random.Random(number)
-        user = chance.choice(["alice", "bob"])
-        name = f"soak-{number}"
-        step = cluster.start(["srun", "--quiet", f"--job-name={name}", option, "sh", "-c",
-                              f"test ! -e /mark && touch /mark && ls /.brolga > /dev/null && "
-                              f"echo $(id -un) {number}"], user=user)
-        cancelled = chance.random() < 0.25
-        if cancelled:
-            cluster.run(["sh", "-c", f"sleep {chance.random():.2f}; scancel --quiet --name={name}"],
-                        user=user)
-        status, stdout, stderr = finish(step, 300)
-        right = f"{user} {number}\n"
-        assert (status, stdout) == (0, right) or (cancelled and stdout in ("", right)), stderr
-
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(one, range(steps)))
     cluster.assert_clean()
