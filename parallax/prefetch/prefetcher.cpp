@@ -49,7 +49,7 @@ Prefetcher::Prefetcher(Source source, Settings settings, const Recollection& rec
     if (has_broadcast && !settings_.inbox.empty()) {
         try {
             receiver_.emplace(settings_.inbox, source_.key, record_, settings_.nodes,
-                              settings_.budget());
+                              settings_.memory);
             return;
         } catch (const std::exception&) {
             // Then this node reads for itself.

@@ -31,8 +31,6 @@ struct Settings {
     uint64_t memory = UINT64_MAX;
 
     std::string cache() const;
-    /// The most that a node holds of a broadcast.
-    uint64_t budget() const { return std::min(memory / 4, max_record_size); }
 };
 
 /// What the user's cache says about a start.

@@ -50,12 +50,12 @@ std::vector<std::string> names_in_events(int watch) {
 }  // namespace
 
 Receiver::Receiver(std::string inbox, std::string key, const Record& record, unsigned nodes,
-                   uint64_t budget)
+                   uint64_t memory)
     : inbox_(std::move(inbox)),
       key_(std::move(key)),
       record_(record),
       nodes_(nodes),
-      budget_(budget),
+      memory_(memory),
       arrivals_(inotify_init1(IN_CLOEXEC)),
       is_due_(record.regions().size(), true) {
     if (inotify_add_watch(arrivals_.get(), inbox_.c_str(), IN_CLOSE_WRITE) < 0) {
@@ -130,9 +130,12 @@ void Receiver::take(const std::string& name, bool is_complete) {
     } else if (!parcel) {
         return;
     }
-    madvise(memory.get(), size, MADV_FREE);
 
     const std::lock_guard lock(mutex_);
+    // Not all of them, as the kernel also takes such memory when it merely trims its caches.
+    if (received_ + size > memory_ / 16) {
+        madvise(memory.get(), size, MADV_FREE);
+    }
     const auto settle = [&](size_t first, size_t end) {
         for (size_t place = first; place < std::min(end, is_due_.size()); ++place) {
             is_due_[place] = false;
@@ -149,7 +152,7 @@ void Receiver::take(const std::string& name, bool is_complete) {
         }
         bytes += chunk.size;
     }
-    if (received_ >= budget_) {
+    if (received_ >= broadcast_budget(memory_)) {
         settle(0, is_due_.size());
     }
     changed_.notify_all();

@@ -12,16 +12,21 @@
 
 namespace brolga::parallax::prefetch {
 
+/// The most of a broadcast that a node holds, for a job with this limit.
+inline uint64_t broadcast_budget(uint64_t memory) {
+    return std::min(memory / 4, max_record_size);
+}
+
 /// Takes a broadcast's parcels out of this node's inbox, and holds them until they have been used.
 ///
-/// Slurm's files would count against slurmd, so they are copied at once. The copies are in memory
-/// that the kernel may take back whenever the job needs it. A chunk is therefore checked each time
-/// that it is given out.
+/// Slurm's files would count against slurmd, so they are copied at once. Beyond a small part of the
+/// job's limit, the copies are in memory that the kernel may take back whenever the job needs it. A
+/// chunk is therefore checked each time that it is given out.
 class Receiver {
 public:
-    /// Holds at most `budget` bytes. Removes the inbox when no more can come.
+    /// `memory` is the job's limit. Removes the inbox when no more can come.
     Receiver(std::string inbox, std::string key, const Record& record, unsigned nodes,
-             uint64_t budget);
+             uint64_t memory);
     Receiver(const Receiver&) = delete;
     Receiver& operator=(const Receiver&) = delete;
     ~Receiver();
@@ -48,7 +53,7 @@ private:
     const std::string key_;
     const Record& record_;
     const unsigned nodes_;
-    const uint64_t budget_;
+    const uint64_t memory_;
     const Clock::time_point start_ = Clock::now();
     Fd arrivals_;
     Pipe stop_ = make_pipe();

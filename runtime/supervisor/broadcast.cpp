@@ -53,7 +53,8 @@ public:
         send_first(next_label(first_parcel_size));
         // sbcast holds a copy for each node that it sends to, which counts against the job.
         const uint64_t most = std::min(settings_.memory / 256, max_parcel_size - list_size);
-        while (next_ < record_.regions().size() && sent_ < settings_.budget() && is_wanted()) {
+        while (next_ < record_.regions().size() && sent_ < broadcast_budget(settings_.memory) &&
+               is_wanted()) {
             const ParcelLabel label = next_label(std::min(parcel_size_, most));
             const Fd parcel = pack(label);
             if (in_flight_.size() == parcels_in_flight) {

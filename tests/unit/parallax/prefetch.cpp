@@ -128,24 +128,25 @@ TEST_CASE("no damage to a parcel yields other bytes than the image's") {
 }
 
 TEST_CASE("a receiver gives what has come, and not what is settled or the kernel has taken back") {
+    const uint64_t memory = GENERATE(uint64_t{16} << 20, UINT64_MAX);
     const TemporaryDirectory inbox;
     const Record record = mebibytes(0, 3);
     write_file(inbox.path() + "/0", pack_parcel({0, 2, 3}, record, source()), 0600);
-    Receiver receiver(inbox.path(), source().key, record, 2, max_record_size);
+    Receiver receiver(inbox.path(), source().key, record, 2, memory);
     std::string out(100'000, '\0');
     REQUIRE(receiver.read(1'000'000, out));
     CHECK(out == image().substr(1'000'000, out.size()));
     CHECK_FALSE(receiver.read(2 << 20, out));
 
     reclaim(2 << 20);
-    CHECK_FALSE(receiver.read(1'000'000, out));
+    CHECK(receiver.read(1'000'000, out) == (memory == UINT64_MAX));
 }
 
 TEST_CASE("a receiver takes the last parcel, however long after the job has used up the others") {
     const TemporaryDirectory inbox;
     const Record record = mebibytes(0, 3);
     write_file(inbox.path() + "/0", pack_parcel({0, 2, 0}, record, source()), 0600);
-    Receiver receiver(inbox.path(), source().key, record, 1000, max_record_size);
+    Receiver receiver(inbox.path(), source().key, record, 1000, UINT64_MAX);
     receiver.note_used_up();
     std::this_thread::sleep_for(std::chrono::milliseconds(6500));
     write_file(inbox.path() + "/1", pack_parcel({2, 3, 2}, record, source()), 0600);
