@@ -23,7 +23,7 @@ def fuzz(tree: Path, name: str, seconds: int) -> bool:
         fuzzer = subprocess.Popen(
             [f"{tree}/tests/fuzz/fuzz_{name}", f"-max_total_time={seconds}", "-timeout=60",
              "-print_final_stats=1", f"-artifact_prefix={folder}/", f"{folder}/corpus"],
-            stdout=log, stderr=log)
+            stdout=log, stderr=log, cwd=folder)
         _, status, usage = os.wait4(fuzzer.pid, 0)
     text = (folder / "log").read_text(errors="replace")
     if status != 0:

@@ -12,11 +12,74 @@ from pathlib import Path
 from typing import Callable, Iterator
 
 Seeds = Iterator[bytes]
+EXAMPLES = Path(__file__).parents[2] / "examples"
 DIGEST = "sha256:" + "0123456789abcdef" * 4
 
 
 def output_of(*argv: object) -> bytes:
     return subprocess.run(list(map(str, argv)), check=True, stdout=subprocess.PIPE).stdout
+
+
+def packed(*words: bytes) -> bytes:
+    return b"".join(struct.pack("<I", len(word)) + word for word in words)
+
+
+def apptainer(scratch: Path) -> Seeds:
+    yield from map(str.encode, [
+        "--quiet|exec|--home|/h:/i|--bind|/a:/b:ro,/c\\,d|--pwd|/w|--nv|a.sif|sh|-c|true\n/e:/f",
+        'run|--contain|--ipc|--cleanenv|--mount|type=bind,"source=/a,b",target=/b,readonly|a.sif',
+        "exec|--net|--network|none|--pid|-B/a|--no-home|docker://a|true",
+        "pull|--force|--name|a.sif|docker://a", "--version"])
+
+
+def bytecode(scratch: Path) -> Seeds:
+    yield (b"\xa7\r\r\n" + struct.pack("<III", 0, 7, 6) + b"code\xfa\x09/lib/b.py"
+           + b"|b.cpython-311.opt-1.pyc")
+    yield b"".join(struct.pack("<IHH6I", 5, 1, len(name), 0, 7, 100, 52, 10, 0) + name
+                   for name in (b"a.pyc", b"b.pyc"))
+
+
+def cdi(scratch: Path) -> Seeds:
+    yield b"""kind: "nvidia.com/gpu"  # all
+containerEdits:
+  mounts:
+  - {hostPath: '/a', options: [ro, bind]}
+  - hostPath: /b
+"""
+    yield b'{"kind": "nvidia.com/gpu", "containerEdits": {"hooks": [{"path": "/a"}]}}'
+    yield b"cuda>=12.4 brand=tesla,driver>=470,driver<471 arch!=8.0"
+
+
+def containerfile(scratch: Path) -> Seeds:
+    yield b"""ARG BASE=c TAG="1"
+FROM --platform=linux/${TARGETARCH} ${BASE:-d} AS first
+RUN --mount=type=bind,from=e:$TAG,target=/e <<-END
+\tFROM nothing
+\tEND
+FROM \\
+  # a comment
+  'f'
+COPY --from=first /a /b
+COPY --from=extra /a /b
+COPY --from=0 /a /b
+"""
+    yield b"\xef\xbb\xbf# escape=`\r\nfrom a`\r\nb as c\r\nONBUILD COPY --from=d . .\r\nFROM c"
+
+
+def edf(scratch: Path) -> Seeds:
+    yield from (path.read_bytes() for path in sorted(EXAMPLES.glob("*.toml")))
+    yield b"""image = "a:${TAG:-1}"
+mounts = ["${HOME}:/h:ro"]
+devices = ["/dev/fuse"]
+workdir = "/w"
+[setup]
+files = ["requirements.txt", "../b:c/d"]
+run = ["pip install -r requirements.txt"]
+[env]
+PATH = "/a:$PATH"
+[annotations]
+com.hooks.cxi.enabled = true
+"""
 
 
 def elf(scratch: Path) -> Seeds:
@@ -50,6 +113,12 @@ def fuse(scratch: Path) -> Seeds:
         yield (scratch / "image").read_bytes()
 
 
+def layer_index(scratch: Path) -> Seeds:
+    """In the code of layer_index.cpp: one layer and one piece, then a file and a directory."""
+    yield (b"\1\xc1k" + bytes([1, 9, 0, 1, 5]) + bytes([2, 0, 9, 0, 5, 1, 0, 1, 0]) + b"\xc1f"
+           + bytes([1, 9, 0, 0, 0, 0, 3, 0]) + b"\xc3d/e")
+
+
 def loader_cache(scratch: Path) -> Seeds:
     native = 0x0a03 if platform.machine() == "aarch64" else 0x0303
     entries = [("libz.so.1", native, 0), ("libmpi.so.12", native, 1 << 62),
@@ -65,7 +134,7 @@ def loader_cache(scratch: Path) -> Seeds:
 
 
 def manifest(scratch: Path) -> Seeds:
-    yield (Path(__file__).parents[2] / "examples/redis-pod.yaml").read_bytes()
+    yield (EXAMPLES / "redis-pod.yaml").read_bytes()
     yield b"""\
 kind: Pod
 spec:
@@ -92,6 +161,14 @@ def mount(scratch: Path) -> Seeds:
         "/data", "/a:/b:ro+nofail", "./in:./out:rbind,x-create=dir", "~/x:/x", "../../a:/b/../c",
         "tmpfs:/tmp", "umount:/sys", "a.sqsh:/a:sqsh", "$EMPTY", "${ODD}:/$$x:$FLAG", "/a:/b/$UP",
         "${NONE:-/a}:/j/${SLURM_JOB_ID}", "$SLURM_SUBMIT_DIR:/${SLURM_UP-${HOME}$}}"])
+
+
+def parcel(scratch: Path) -> Seeds:
+    yield struct.pack("<4IQIIQII", 0, 1, 0, 2, 5, 3, 0, 6, 2, 0) + b"abcde"
+
+
+def record(scratch: Path) -> Seeds:
+    yield struct.pack("<9I", 1, 38, 0xff0f, 2, 2, 0xffffffff, 1, 0, 5)
 
 
 def reference(scratch: Path) -> Seeds:
@@ -152,6 +229,28 @@ def sif(scratch: Path) -> Seeds:
     yield squashfs("ours", {".brolga-image.json": '{"config": {"Cmd": ["a"]}}'}, *plain)
 
 
+def slurm_arguments(scratch: Path) -> Seeds:
+    yield from (b"-Oo|a|--export=ALL,A='b,c'|--excl|-K9|:|--output|b|--|cmd|:|-o",
+                b"#!/bin/sh\n#SBATCH -o 'a b' --export=\"A\" # c\n#SBATCH hetjob\ntrue\n",
+                b"brolga-option output 1 111\n")
+
+
+def stored_records(scratch: Path) -> Seeds:
+    digits = DIGEST.removeprefix("sha256:")
+    for rest in ("running,1,h,t,job:c:7:0", "running,1,h,t,process:0a:7", "named,1,h,t,base:g",
+                 "queued,1,h,t,cluster:c:0a:7", f"queued,1,h,{digits[:32]}"):
+        yield f"{digits},{rest}".encode()
+    texts = "cluster alias step job_name image digest file_version edf_name edf".split()
+    image = {"id": digits, "layer": digits, "digest": DIGEST, "names": ["a/b:1"],
+             "big-data-digests": {"manifest": DIGEST, "manifest-a": DIGEST}}
+    for document in ({"format": 1, "job": 7, "time": 9, **dict.fromkeys(texts, "a%C3%A9")},
+                     [image], {"config": {"digest": DIGEST}}):
+        yield json.dumps(document).encode()
+    changes = packed(b"changes", b"a", DIGEST.encode(), b"/a", b"1", packed(b"/b", b"/c"))
+    yield b"hsqs%sbrolga-changes-1%016d" % (changes, len(changes))
+    yield b"\2" + (bytes(96) + b"base.sqsh\0") * 2
+
+
 def tar(scratch: Path) -> Seeds:
     def unsealed(archive: bytes) -> bytes:
         """tar.cpp fills in a checksum that starts with "?"."""
@@ -200,4 +299,6 @@ def trust(scratch: Path) -> Seeds:
 
 FOR_FUZZER: dict[str, Callable[[Path], Seeds]] = {
     make.__name__: make
-    for make in (elf, fuse, loader_cache, manifest, mount, reference, request, sif, tar, trust)}
+    for make in (apptainer, bytecode, cdi, containerfile, edf, elf, fuse, layer_index, loader_cache,
+                 manifest, mount, parcel, record, reference, request, sif, slurm_arguments,
+                 stored_records, tar, trust)}
