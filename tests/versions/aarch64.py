@@ -1,4 +1,5 @@
-"""Cross-builds everything for AArch64, and runs the unit tests under qemu-user."""
+"""Cross-builds everything for AArch64, runs the unit tests under qemu-user, and starts containers
+on emulated nodes."""
 
 import os
 import platform
@@ -9,9 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterator
 
-from tests.cluster.sandbox import roots
-from tests.cluster.sandbox.layout import PROJECT
+from tests.cluster.sandbox.layout import BUILD as NATIVE_BUILD, PROJECT
+from tests.cluster.sandbox.vm.disk import user_emulator
 from tests.support.images import call
+from tests.support.packages import pack
 
 from .commands import show_and_run
 
@@ -57,17 +59,6 @@ def make_sysroot() -> None:
     contents.write_text("\n".join(libraries()))
 
 
-def provide_emulator() -> Path:
-    """Debian 13's, which is static. Debian 12's lacks the system call openat2."""
-    emulator = roots.location("debian13") / "usr/bin/qemu-aarch64"
-    if not emulator.exists():
-        show_and_run(PROJECT / "dev", "root", "create", "debian13", "--release", "trixie")
-        apt = [PROJECT / "dev", "root", "run", "debian13", "apt-get", "-qq"]
-        show_and_run(*apt, "update")
-        show_and_run(*apt, "install", "--yes", "--no-install-recommends", "qemu-user")
-    return emulator
-
-
 @contextmanager
 def started_through(emulation: list[str], program: Path) -> Iterator[None]:
     """Puts a script in the program's place. qemu-user does not follow exec, and a rule in
@@ -81,9 +72,26 @@ def started_through(emulation: list[str], program: Path) -> Iterator[None]:
         foreign.replace(program)
 
 
+def run_on_nodes() -> None:
+    show_and_run(PROJECT / "dev", "build", "brolga_products")
+    # dpkg-shlibdeps knows only the host's libraries, and both builds need the same packages.
+    native = pack(NATIVE_BUILD, "deb", BUILD / "native-package")
+    package = pack(BUILD, "deb", BUILD / "packages", *(
+        word for setting in ("ARCHITECTURE=arm64", "SHLIBDEPS=OFF",
+                             f"DEPENDS={call('dpkg-deb', '--field', native, 'Depends').strip()}")
+        for word in ("-D", f"CPACK_DEBIAN_PACKAGE_{setting}")))
+    vm = [PROJECT / "dev", "vm"]
+    show_and_run(*vm, "down")
+    try:
+        show_and_run(*vm, "up", "--package", package)
+        show_and_run(*vm, "test", "tests/cluster/vm/test_architecture.py")
+    finally:
+        show_and_run(*vm, "down")
+
+
 def check() -> None:
-    show_and_run(PROJECT / "dev", "packages", f"g++-{TRIPLET}")
-    emulation = [str(provide_emulator()), "-L", str(SYSROOT)]
+    show_and_run(PROJECT / "dev", "packages", f"g++-{TRIPLET}", "qemu-system-arm")
+    emulation = [str(user_emulator()), "-L", str(SYSROOT)]
     make_sysroot()
     pkg_config = ["env", f"PKG_CONFIG_SYSROOT_DIR={SYSROOT}",
                   f"PKG_CONFIG_LIBDIR={SYSROOT}/usr/lib/{TRIPLET}/pkgconfig:"
@@ -100,3 +108,4 @@ def check() -> None:
     with started_through(emulation, BUILD / "libexec/brolga/brolga-yaml"):
         show_and_run("ctest", "--test-dir", BUILD, "--label-regex", "unit", "--verbose",
                      "--no-tests=error")
+    run_on_nodes()

@@ -13,6 +13,8 @@ from typing import Callable
 from tests.support.images import CACHE, call
 from tests.support.packages import debian_mirror, download_debian
 
+from ..layout import PROJECT
+
 #: Each kernel, and the release of Debian that it comes from.
 KERNELS = {"6.1": "bookworm", "6.12": "trixie", "5.10": "bullseye"}
 USUAL_KERNEL = "6.1"
@@ -34,10 +36,24 @@ def provide(architecture: str, package: Path) -> Path:
                   lambda work, result: _build(architecture, wanted, work, result))
 
 
+def is_foreign(architecture: str) -> bool:
+    return architecture != call("dpkg", "--print-architecture").strip()
+
+
+def user_emulator() -> Path:
+    """Debian 13's qemu-aarch64, which is static. Debian 12's lacks the system call openat2."""
+    def unpack(work: Path, result: Path) -> None:
+        download_debian(work, "trixie", "main", "qemu-user")
+        call("dpkg-deb", "--extract", *work.glob("*.deb"), work / "files")
+        shutil.copy(work / "files/usr/bin/qemu-aarch64", result)
+
+    return cached("qemu-user-trixie", unpack) / "qemu-aarch64"
+
+
 def cached(name: str, build: Callable[[Path, Path], object]) -> Path:
     """The first time, calls `build` with a directory to work in and one to fill."""
     CACHE.mkdir(parents=True, exist_ok=True)
-    with open(CACHE / "vm.lock", "w") as lock:
+    with open(CACHE / f"{name}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (CACHE / name).exists():
             print(f"Building {CACHE / name}", file=sys.stderr, flush=True)
@@ -54,10 +70,14 @@ def _build(architecture: str, packages: list[str], work: Path, result: Path) -> 
     work.chmod(0o755)  # apt downloads as a user of its own
     proxies = call("apt-config", "dump", "Acquire::http", "Acquire::https").splitlines()
     # mmdebstrap mounts /proc, which must not outlive an interruption.
-    call("unshare", "--mount", "mmdebstrap", "--variant=apt", f"--architectures={architecture}",
+    apart = ([sys.executable, "-B", "-m", f"{__package__}.foreign", str(user_emulator())]
+             if is_foreign(architecture) else ["unshare", "--mount"])
+    call(*apart, "mmdebstrap", "--variant=apt", f"--architectures={architecture}",
+         "--skip=check/qemu",
          f"--include={','.join(packages)}", "--dpkgopt=force-unsafe-io",
          *(f"--aptopt={line}" for line in proxies),
-         platform.freedesktop_os_release()["VERSION_CODENAME"], root, debian_mirror())
+         platform.freedesktop_os_release()["VERSION_CODENAME"], root, debian_mirror(),
+         cwd=PROJECT)
     shutil.copy(root / "bin/busybox", result)
     for name, release in KERNELS.items():
         _add_kernel(architecture, release, work / name, root, result / name)
@@ -72,7 +92,9 @@ def _add_kernel(architecture: str, release: str, work: Path, root: Path, result:
         download_debian(work / name, release, "main", name, architecture=architecture)
         return next((work / name).glob("*.deb"))
 
-    depends = call("dpkg-deb", "--field", fetch(f"linux-image-{architecture}"), "Depends")
+    # Grace's kernels often have pages larger than 4 KiB, and this is Debian's only such kernel.
+    flavour = "arm64-16k" if (architecture, release) == ("arm64", "trixie") else architecture
+    depends = call("dpkg-deb", "--field", fetch(f"linux-image-{flavour}"), "Depends")
     call("dpkg-deb", "--extract", fetch(re.findall(r"linux-image-\S+", depends)[0]), work / "files")
     modules, = work.glob("files/**/lib/modules/*")
     (root / "lib/modules").mkdir(exist_ok=True)

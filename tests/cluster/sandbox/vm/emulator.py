@@ -18,7 +18,7 @@ class Architecture(NamedTuple):
 
 #: By Debian's names. Debian's ISA-L needs more than Nehalem has, and AVX is slow to emulate.
 ARCHITECTURES = {"amd64": Architecture("x86_64", "pc", "Westmere", "ttyS0"),
-                 "arm64": Architecture("aarch64", "virt", "cortex-a57", "ttyAMA0")}
+                 "arm64": Architecture("aarch64", "virt", "neoverse-n1", "ttyAMA0")}
 
 
 def command(architecture: str, kvm: bool, kernel: Path, arguments: list[str]) -> list[str]:
