@@ -4,6 +4,7 @@
 #include <random>
 
 #include "base/atomic_file.hpp"
+#include "base/text.hpp"
 #include "parallax/prefetch/prefetcher.hpp"
 #include "parallax/squashfs/thin.hpp"
 #include "tests/unit/parallax/convert/fixture.hpp"
