@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(brolga VERSION 0.2.0 LANGUAGES CXX)
+project(brolga VERSION 0.3.0 LANGUAGES CXX)
 
 option(BROLGA_WITH_SLURM "Build the SPANK plugin" ON)
 option(BROLGA_TESTS "Build the tests" ON)
