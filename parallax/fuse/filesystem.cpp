@@ -67,6 +67,10 @@ Filesystem::Filesystem(const Volume& volume, size_t budget, unsigned cpus,
       contents_(volume, budget, cpus),
       bytecode_(volume, std::move(bytecode)),
       listings_(budget) {
+    // No directory entry has the bits for such a reference, but the superblock has.
+    if (CachedBytecode::owns(reference_of(FUSE_ROOT_ID))) {
+        throw BadInput("its root directory lies beyond its end");
+    }
     listing(reference_of(FUSE_ROOT_ID));
 }
 
