@@ -243,8 +243,8 @@ def stored_records(scratch: Path) -> Seeds:
     texts = "cluster alias step job_name image digest file_version edf_name edf".split()
     image = {"id": digits, "layer": digits, "digest": DIGEST, "names": ["a/b:1"],
              "big-data-digests": {"manifest": DIGEST, "manifest-a": DIGEST}}
-    for document in ({"format": 1, "job": 7, "time": 9, **dict.fromkeys(texts, "a%C3%A9")},
-                     [image], {"config": {"digest": DIGEST}}):
+    entry = {"format": 1, "job": 7, "time": 9} | dict.fromkeys(texts, "a%C3%A9")
+    for document in (entry, [image], {"config": {"digest": DIGEST}}):
         yield json.dumps(document).encode()
     changes = packed(b"changes", b"a", DIGEST.encode(), b"/a", b"1", packed(b"/b", b"/c"))
     yield b"hsqs%sbrolga-changes-1%016d" % (changes, len(changes))

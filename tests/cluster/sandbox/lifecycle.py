@@ -196,9 +196,10 @@ def _be_init(variant: Variant, trees: list[Path], announce: int) -> NoReturn:
 def _make_network() -> None:
     """Loopback, and an interface that leads nowhere: Slurm and Open MPI insist on having one.
     Guests are joined to it, and so reach nothing outside the sandbox."""
+    # A bridge with a fixed address has no carrier until it has a port, and UCX then ignores it.
+    fixed = ["address", "52:54:00:00:00:00"] if VIRTUAL else []
     for kind in ("bridge",) if VIRTUAL else ("dummy", "bridge", "veth"):  # whichever the kernel has
-        if not subprocess.run(["ip", "link", "add", "eth0", "address", "52:54:00:00:00:00", "type",
-                               kind]).returncode:
+        if not subprocess.run(["ip", "link", "add", "eth0", *fixed, "type", kind]).returncode:
             break
     subprocess.run(["ip", "-batch", "-"], check=True, text=True, input=(
         f"link set lo up\naddress add {LOGIN_ADDRESS}/24 dev eth0\nlink set eth0 up\n"))

@@ -56,8 +56,8 @@ TEST_CASE("a recorded source is found among any other bytes") {
         const std::string path = "/" + noise(random() % 400) + "/one.py";
         const auto size = static_cast<uint32_t>(path.size());
         const std::string length(reinterpret_cast<const char*>(&size), size < 256 ? 1 : 4);
-        const auto found =
-            recorded_sources(noise(16 + random() % 9) + length + path + noise(9), {"one.py", 11});
+        const std::string pyc = noise(16 + random() % 9).append(length).append(path) + noise(9);
+        const auto found = recorded_sources(pyc, {"one.py", 11});
         REQUIRE(std::count(found.begin(), found.end(), path) == 1);
     }
 }
