@@ -26,7 +26,7 @@ def test_the_nodes_are_like_a_sites(cluster, kernel):
         assert facts[0].startswith(f"{kernel}.")
         assert facts[1:-1] == ["cgroup2fs", "Yes", "squashed", "autofs", "rxe0"]
         versions.add(facts[-1])
-    assert versions == {"vers=3", "vers=4.2"}
+    assert versions == {"vers=3", "vers=4.1" if kernel == "6.12" else "vers=4.2"}
 
 
 @pytest.mark.vm("all")

@@ -24,5 +24,6 @@ if [ ! -e /disk/etc/configured ]; then
   done
   touch /disk/etc/configured
 fi
+cp /each-boot/* /disk/etc
 umount /dev
 exec switch_root /disk /sbin/init

@@ -27,7 +27,7 @@ def write(node: str, disk: Path, kernel: str, archive: Path) -> None:
             (root / "modules" / module.name.removesuffix(".xz")).write_bytes(
                 lzma.decompress(data) if module.suffix == ".xz" else data)
         shutil.copytree(HERE / "node", root / "replace")
-        for name, data in _files(node).items():
+        for name, data in _files(node, kernel).items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_bytes(data)
         with archive.open("wb") as output:
@@ -37,24 +37,26 @@ def write(node: str, disk: Path, kernel: str, archive: Path) -> None:
                            stdout=output)
 
 
-def nfs_version(node: str, export: str) -> str:
+def nfs_version(node: str, export: str, kernel: str) -> str:
     """Each node has its homes and its stores on different versions, and the other the reverse."""
-    return ("4.2", "3")[(NODES.index(node) + (export == "/home")) % 2]
+    # Linux 6.12 reads with 4.2's READ_PLUS, which Debian 12's NFS-Ganesha answers wrongly.
+    return ("4.1" if kernel == "6.12" else "4.2", "3")[(NODES.index(node) + (export == "/home")) % 2]
 
 
-def _files(node: str) -> dict[str, bytes]:
+def _files(node: str, kernel: str) -> dict[str, bytes]:
     def accounts(database: str) -> str:
         return "".join(line for line in Path(database).read_text().splitlines(keepends=True)
                        if line.split(":")[0] in (*USERS, PROJECT_GROUP))
 
-    mounts = [f"{LOGIN}:{path} {path} nfs vers={nfs_version(node, path)} 0 0"
+    mounts = [f"{LOGIN}:{path} {path} nfs vers={nfs_version(node, path, kernel)} 0 0"
               for path in ("/home", "/scratch")]
     mounts.append(f"checkout {PROJECT} 9p ro,trans=virtio,version=9p2000.L,_netdev 0 0")
     texts = {
         "address": ADDRESSES[node],
         "replace/etc/hostname": f"{node}\n",
-        "replace/etc/fstab": "".join(f"{line}\n" for line in mounts),
-        "replace/etc/auto.shared": f"* -vers={nfs_version(node, '/shared')} {LOGIN}:/shared/&\n",
+        "each-boot/fstab": "".join(f"{line}\n" for line in mounts),
+        "each-boot/auto.shared":
+            f"* -vers={nfs_version(node, '/shared', kernel)} {LOGIN}:/shared/&\n",
         "replace/root/.ssh/authorized_keys": Path(f"{remote.KEY}.pub").read_text(),
         "append/etc/passwd": accounts("/etc/passwd"),
         "append/etc/group": accounts("/etc/group"),
