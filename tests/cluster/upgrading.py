@@ -45,7 +45,7 @@ srun --environment-name=later echo later || true
     cluster.run(["scontrol", "release", queued], node=node)
     ended = [cluster.wait(job) for job in (running, queued)]
     assert [job.state for job in ended] == ["COMPLETED", "COMPLETED"], ended
-    assert ended[1].output == "old 2\nold 2\n"
+    assert ended[1].output == "old 2\nold 2\n", ended[1].output
     if same_release:
         assert attached.stdout == "kept\n"
         assert ended[0].output == "kept\nkept\nfresh 2\nfresh 2\nlater\nlater\n"

@@ -64,8 +64,8 @@ void isolate() {
     const Ids outside{geteuid(), getegid()};
     if (unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0) {
         throw SystemError("cannot make a user namespace", errno,
-                          "an admin must allow unprivileged user namespaces; \"brolga doctor\" "
-                          "says how");
+                          "an admin must allow unprivileged user namespaces, in the kernel and in "
+                          "AppArmor; \"brolga doctor\" says how");
     }
     try {
         map_ids({}, outside);

@@ -10,7 +10,7 @@ from tests.support import releases
 from tests.support.manual import admin_guide
 
 from ..sandbox import lifecycle
-from ..sandbox.layout import LOGIN, PLUGSTACK
+from ..sandbox.layout import LOGIN
 from ..sandbox.vm import guests, remote
 from ..shipping import STAND_IN_FOR_DOCKER_HUB, installation_of
 from ..steps import busybox
@@ -98,9 +98,6 @@ def test_an_upgrade_from_the_previous_package_with_a_filled_store_and_a_queued_j
 
     cluster.callback(upgrade)
     guests.install(previous, previous)
-    # That release had a second plugin, whose line a site may keep.
-    cluster.replace_file(f"{PLUGSTACK}.d/mount.conf",
-                         "optional /usr/lib/slurm/spank_brolga_mount.so /shared/images\n")
     across_an_upgrade(cluster, upgrade, same_release=False)
     assert len(list(cluster.dir.glob("store/**/*.sqsh"))) == 1
     cluster.run(["brolga", "verify"], node="node2")

@@ -21,7 +21,8 @@ def test_nodes_run_and_save_the_image_that_an_index_has_for_them(cluster, stores
     settings, ballast = guests.settings(), noise(5 * MB)
     shell = oci.layer({"bin/busybox": oci.program(Path(settings.disk, "busybox")),
                        "ballast": ballast})
-    name = oci.push_index(f"{REGISTRY}/architectures:latest", [
+    name = f"{REGISTRY}/architectures:latest"
+    oci.push_index(name, [
         oci.Image([*cluster.load_image("busybox").layers, shell, oci.layer({"says": each})], each)
         for each in ARCHITECTURES])
     edf = cluster.edf(image=name, annotations={"com.sarus.perfmon": "true"})

@@ -68,6 +68,7 @@ def test_the_file_server_stops_under_a_reading_job_and_comes_back(cluster, store
 def test_a_power_cut_during_an_import(cluster, stores, kernel):
     image = cluster.push(with_ballast(cluster, 12))
     running, _ = waiting_step(cluster, "touch /written", "-wnode2", busybox(cluster))
+    bare, _ = waiting_step(cluster, "true", "-wnode2")
     importing = cluster.start(["srun", "-wnode2", f"--container-image={image}", "true"])
     known = set(stores.files())
     wait_until(lambda: any(path.stat().st_size > MB for path in set(stores.files()) - known),
@@ -79,9 +80,13 @@ def test_a_power_cut_during_an_import(cluster, stores, kernel):
     again = cluster.run(["srun", "-wnode1", f"--container-image={image}", "md5sum", "/ballast"])
     assert again.stdout.split()[0] == hashlib.md5(noise(12 * MB)).hexdigest()
     guests.use_kernel(kernel)
-    assert finish(importing)[0] != 0 and finish(running)[0] != 0
+    # Slurm 22.05's srun exits with 0 when it loses its node, with or without a container.
+    status, _, _ = finish(bare)
+    for ended, _, errors in map(finish, (importing, running)):
+        assert ended == status and "Job step aborted" in errors
     cluster.wait_for_idle()
     wait_until(lambda: daemons.node_states()["node2"] == "idle", "node2 to return")
     assert remote.shell("node2", "ls -A /var/tmp/brolga") == ""
+    remote.shell("node2", "find /var/spool/slurmd -type s -delete")  # of the dead slurmstepds
     cluster.run(["srun", "-wnode2", f"--container-image={image}", "true"])
     assert_sound(stores)
