@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <future>
 
+#include "base/fuse_mount.hpp"
 #include "base/text.hpp"
 #include "parallax/common/resources.hpp"
 #include "parallax/fuse/session.hpp"
@@ -34,17 +35,6 @@ Allowance find_allowance() {
             std::clamp<uint64_t>(limits.memory / 16, 4 << 20, 32 << 20)};
 }
 
-Fd mount_afresh(const std::string& target) {
-    Fd device = open_file("/dev/fuse", O_RDWR);
-    const std::string options = fmt::format("fd={},rootmode=40000,user_id={},group_id={}",
-                                            device.get(), getuid(), getgid());
-    if (mount("brolga", target.c_str(), "fuse.brolga", MS_RDONLY | MS_NOSUID | MS_NODEV,
-              options.c_str()) != 0) {
-        throw SystemError("cannot mount on " + quote(target));
-    }
-    return device;
-}
-
 class Server {
 public:
     Server(const std::string& image, uint64_t offset, bool is_stored, const Assignment& assignment)
@@ -65,7 +55,7 @@ public:
         if (!is_resumed_) {
             mount_ = {.key = mount_.key,
                       .commands = {assignment_.command},
-                      .device = mount_afresh(target)};
+                      .device = mount_fuse("brolga", target, MS_RDONLY)};
         }
         // Threads also wait for the store, so there are more of them than CPUs.
         auto session = std::make_unique<Session>(filesystem, image_, mount_.device.get(),

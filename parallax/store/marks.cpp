@@ -154,7 +154,8 @@ std::optional<Mark> parse_mark(const std::string& file) {
             mark.process = std::max(parse_number<pid_t>(parts[3]).value_or(0), 0);
         }
     } else if (mark.kind == Kind::queued && fields[token].size() > token_process_at) {
-        mark.process = parse_number<pid_t>(fields[token].substr(token_process_at), 16).value_or(0);
+        const std::string process = fields[token].substr(token_process_at);
+        mark.process = std::max(parse_number<pid_t>(process, 16).value_or(0), 0);
         mark.process_space =
             fields[token].substr(token_space_at, token_process_at - token_space_at);
     }

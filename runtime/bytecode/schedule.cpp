@@ -61,8 +61,6 @@ void BytecodeSchedule::start_worker() try {
         syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0);
         log::set_verbose(cache_->is_verbose);
         try {
-            // fuse-overlayfs answers nobody outside them.
-            join::enter_namespaces(container_.keeper);
             prctl(PR_SET_PDEATHSIG, SIGKILL);
             const auto start = std::chrono::steady_clock::now();
             if (const size_t count = harvest_bytecode(container_, *cache_); count > 0) {

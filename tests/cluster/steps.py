@@ -90,3 +90,12 @@ def fake_gpus(cluster: Cluster) -> None:
     cluster.replace_file(SLURM_CONF,
                          re.sub(r"^(NodeName=.*)", r"\1 Gres=gpu:2", conf, flags=re.MULTILINE))
     cluster.slurm_conf(GresTypes="gpu")
+
+
+def without_kernel_overlay(cluster: Cluster) -> Path:
+    """Puts writable layers on ramfs, which has no user attributes, like tmpfs before Linux 6.6."""
+    layers = cluster.mkdir("layers")
+    cluster.run(["mount", "-n", "-t", "ramfs", "-o", "mode=1777", "ram", layers], user="root")
+    cluster.callback(cluster.run, ["umount", "-nl", layers], user="root")
+    cluster.site(f'[runtime]\nwritable_dir = "{layers}"\n')
+    return layers

@@ -10,7 +10,7 @@ import pytest
 from tests.support import oci
 
 from .sandbox.linux import wait_until
-from .steps import appears, finish, only_job
+from .steps import appears, finish, only_job, without_kernel_overlay
 
 # Every file's time is 0, and the edits below keep a source's size, so that neither tells anything.
 SOURCES = {"app/one.py": "VALUE = 'one'\n", "app/two.py": "VALUE = 'two'\n",
@@ -123,11 +123,7 @@ def test_perfmon_says_what_was_used_and_added_on_one_node(cluster, python):
 @pytest.mark.parametrize("overlay", ["kernel", "fuse-overlayfs"])
 def test_only_bytecode_of_the_images_own_sources_is_kept(cluster, python, overlay):
     if overlay != "kernel":
-        # ramfs has no user attributes, like tmpfs before Linux 6.6.
-        layers = cluster.mkdir("layers")
-        cluster.run(["mount", "-n", "-t", "ramfs", "-o", "mode=1777", "ram", layers], user="root")
-        cluster.callback(cluster.run, ["umount", "-nl", layers], user="root")
-        cluster.site(f'[runtime]\nwritable_dir = "{layers}"\n')
+        without_kernel_overlay(cluster)
     other = cluster.write("other/one.py", "VALUE = 'new'\n")
     os.utime(other, (0, 0))
     pyc = "/app/__pycache__/one.cpython-*.pyc"

@@ -10,7 +10,7 @@ from tests.support import oci
 from .harness import wait_until
 from .sandbox.layout import PLUGIN, PROJECT_GID
 from .steps import (WHERE, appears, busybox, fake_gpus, finish, lines, load_installation,
-                    only_job)
+                    only_job, without_kernel_overlay)
 
 
 def test_stdin_and_exit_codes(cluster):
@@ -328,12 +328,7 @@ CHANGE_THE_ROOT = ("echo more >> /etc/os-release && rm /bin/tar && rm -r /usr/bi
 
 
 def test_a_layer_without_user_attributes_gets_fuse_overlayfs(cluster):
-    # ramfs has none, like tmpfs before Linux 6.6.
-    layers = cluster.mkdir("layers")
-    cluster.run(["mount", "-n", "-t", "ramfs", "-o", "mode=1777", "layers", layers], user="root",
-                node="node1")
-    cluster.callback(cluster.run, ["umount", "-nl", layers], user="root", node="node1")
-    cluster.site(f'[runtime]\nwritable_dir = "{layers}"\n')
+    layers = without_kernel_overlay(cluster)
     step = cluster.run(["srun", "-wnode1", busybox(cluster), "sh", "-c", CHANGE_THE_ROOT])
     assert step.stdout.split() == ["/usr/bin:", "fuse.fuse-overlayfs"]
     assert cluster.run(["ls", layers], node="node1").stdout == ""

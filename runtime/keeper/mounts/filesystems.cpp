@@ -5,12 +5,14 @@
 #include <poll.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/xattr.h>
 
 #include <array>
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "base/fuse_mount.hpp"
 #include "base/layout.hpp"
 #include "base/log.hpp"
 #include "base/mount_point.hpp"
@@ -48,24 +50,50 @@ bool mount_kernel_overlay(const ContainerPaths& paths) {
            mount("overlay", paths.root.c_str(), "overlay", 0, options.c_str()) == 0;
 }
 
-void Filesystems::serve(std::vector<std::string> argv, const std::string& target,
-                        const std::string& subject, const ServerAssignment* assignment) {
-    const std::string program = argv[0];
+Command Filesystems::server_command(std::vector<std::string> argv, const std::string& subject,
+                                    int output) const {
     // A self-contained installation brings its own.
-    const auto found = find_program(program, installed_path("libexec/brolga:").append(system_path));
+    const auto found = find_program(argv[0], installed_path("libexec/brolga:").append(system_path));
     if (!found) {
-        throw Error(fmt::format("cannot mount {}: {} is not installed", subject, quote(program)),
+        throw Error(fmt::format("cannot mount {}: {} is not installed", subject, quote(argv[0])),
                     "an admin must install it; \"brolga doctor\" checks a node");
     }
     argv[0] = *found;
+    // Signals that Slurm sends to a whole step must not take its files away.
+    return {.argv = std::move(argv),
+            .fds = {{1, shows_damage_ ? STDERR_FILENO : output}, {2, output}},
+            .directory = "/",
+            .die_with_parent = true,
+            .prepare = block_signals};
+}
+
+void Filesystems::serve_overlay(const ContainerPaths& paths) {
+    const std::string program = "fuse-overlayfs";
+    const std::string subject = "the writable layer";
+    const Fd output = make_memory_file();
+    // Its own mount would have `allow_other`, and the supervisor could not see the container's
+    // root.
+    Command command = server_command({program, "-f", "-o", overlay_options(paths), "/dev/fd/3"},
+                                     subject, output.get());
+    Fd device = mount_fuse(program, paths.root, MS_NOATIME, ",default_permissions");
+    command.fds[3] = device.get();
+    log::debug(shell_words(command.argv));
+    Process process = spawn(command);
+    device.reset();
+    // Returns when the server answers or has ended.
+    if (struct statfs status{}; statfs(paths.root.c_str(), &status) != 0) {
+        throw Error(fmt::format("cannot mount {}: {}", subject, complaint(program, output.get())),
+                    "\"brolga doctor\" checks a node");
+    }
+    servers_.push_back({std::move(process), subject});
+}
+
+void Filesystems::serve(std::vector<std::string> argv, const std::string& target,
+                        const std::string& subject, const ServerAssignment* assignment) {
+    const std::string program = argv[0];
     const Fd output = make_memory_file();
     const Fd mounts = open_file("/proc/self/mounts", O_RDONLY);
-    // Signals that Slurm sends to a whole step must not take its files away.
-    Command command{.argv = std::move(argv),
-                    .fds = {{1, shows_damage_ ? STDERR_FILENO : output.get()}, {2, output.get()}},
-                    .directory = "/",
-                    .die_with_parent = true,
-                    .prepare = block_signals};
+    Command command = server_command(std::move(argv), subject, output.get());
     if (assignment != nullptr) {
         assignment->add_to(command);
     }
@@ -108,8 +136,7 @@ void Filesystems::mount_root(const parallax::Image& image, const ContainerPaths&
     mount_image(image, paths.image, assignment);
 
     if (!mount_kernel_overlay(paths)) {
-        serve({"fuse-overlayfs", "-f", "-o", overlay_options(paths), paths.root}, paths.root,
-              "the writable layer");
+        serve_overlay(paths);
     }
 }
 

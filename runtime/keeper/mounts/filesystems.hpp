@@ -39,8 +39,11 @@ public:
     std::vector<FuseServer>& servers() { return servers_; }
 
 private:
+    Command server_command(std::vector<std::string> argv, const std::string& subject,
+                           int output) const;
+    void serve_overlay(const ContainerPaths& paths);
     void serve(std::vector<std::string> argv, const std::string& target, const std::string& subject,
-               const ServerAssignment* assignment = nullptr);
+               const ServerAssignment* assignment);
 
     const edf::Site& site_;
     bool shows_damage_ = false;

@@ -16,6 +16,7 @@
 #include "parallax/registry/settings.hpp"
 #include "parallax/source/archive.hpp"
 #include "parallax/store/lease.hpp"
+#include "parallax/store/marks.hpp"
 
 namespace brolga::parallax {
 namespace {
@@ -331,6 +332,17 @@ TEST_CASE_METHOD(Seeded, "an archive's members always lie inside it") {
         found += extent ? 1 : 0;
     }
     CHECK(found > 10);
+}
+
+TEST_CASE("a mark never names a process group") {
+    const auto process_in = [](const std::string& end_of_token) {
+        return parse_mark(std::string(64, 'a') + ",queued,1000,node," + std::string(28, '0') +
+                          end_of_token)
+            .value_or(Mark{})
+            .process;
+    };
+    CHECK(process_in("1f") == 31);
+    CHECK(process_in("-1f") == 0);
 }
 
 }  // namespace
