@@ -33,6 +33,15 @@ stop_timers() {
   fi
 }
 
+# Removing the package stops the timers, and leaves them enabled.
+resume_timers() {
+  for link in /etc/systemd/system/timers.target.wants/brolga-*.timer; do
+    if [ -L "$link" ]; then
+      systemctl start "${link##*/}" || true
+    fi
+  done
+}
+
 forget_timers() {
   rm -f /etc/systemd/system/timers.target.wants/brolga-sync.timer \
     /etc/systemd/system/timers.target.wants/brolga-gc@*.timer
@@ -64,6 +73,7 @@ set_up() {
   fi
   if has_systemd; then
     systemctl daemon-reload || true
+    resume_timers
   fi
   if [ -e /etc/slurm/plugstack.conf.d/brolga.conf ] &&
     ! grep -Eqs '^[^#]*(plugstack\.conf\.d|spank_brolga)' /etc/slurm/plugstack.conf; then

@@ -132,20 +132,25 @@ void check_stores(Check& check, const edf::Site& site) {
     for (const std::string& directory : parallax::sarus::stores_among(options)) {
         check.attempt([&] { parallax::sarus::read_index(directory, options); });
     }
+    std::vector<std::string> usable;
     for (const std::string& directory : options.stores) {
         check.attempt([&] {
             if (!parallax::Store::open(directory, options) &&
                 options.kind_of(directory) == parallax::StoreKind::added) {
                 check.warn("there is no store in " + quote(directory),
                            "take it out of EDF_IMAGESTORE_PATH");
-            }
-            if (options.is_site_store(directory) && access(directory.c_str(), R_OK | X_OK) != 0) {
+            } else if (options.is_site_store(directory) &&
+                       access(directory.c_str(), R_OK | X_OK) != 0) {
                 check.warn(SystemError("cannot read the site's store " + quote(directory)).what(),
                            "mount it on this node, or take it out of images.site_stores");
+            } else {
+                usable.push_back(directory);
             }
         });
     }
-    check.pass(options.stores.empty() ? "the site has none" : joined(options.stores, ", "));
+    if (options.stores.empty() || !usable.empty()) {
+        check.pass(usable.empty() ? "the site has none" : joined(usable, ", "));
+    }
 }
 
 void check_broadcast(Check& check, const edf::Site& site) {

@@ -144,6 +144,14 @@ void check_plugstack(Check& check, const fs::path& plugstack, std::string& site_
         check.warn("Pyxis is loaded too, and both offer the --container-* options",
                    "remove pyxis_options=on from " + line.place);
     }
+    for (const Line& other : read_lines(plugstack)) {
+        if (other.words.size() > 1 && other.words[1].starts_with('/') &&
+            access(other.words[1].c_str(), F_OK) != 0) {
+            check.warn(fmt::format("{}: there is no {}, so every srun prints errors", other.place,
+                                   quote(other.words[1])),
+                       "remove that line");
+        }
+    }
     check.pass(line.place);
 }
 

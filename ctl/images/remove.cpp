@@ -147,7 +147,8 @@ int scrub_and_sweep(Remover& remover, const parallax::Store& store,
     if (!given.scrub && !digests.empty()) {
         log::warn(
             fmt::format("images that release 0.2.0 or earlier imported may hold small files of "
-                        "other images, and this store has {}; \"brolga gc --scrub\" cleans them",
+                        "other images, and this store has {}; to clean them, run this command "
+                        "again with --scrub",
                         std::exchange(digests, {}).size()));
     }
     std::vector<std::string> superseded;

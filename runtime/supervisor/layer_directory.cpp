@@ -77,7 +77,7 @@ LayerDirectory::LayerDirectory(const std::string& setting) {
         sweep(setting);
         if (!make_in(setting)) {
             throw SystemError("cannot make a writable layer in " + quote(setting), errno,
-                              "an admin must check runtime.writable_dir in Brolga's configuration");
+                              "an admin must set runtime.writable_dir to a directory of mode 1777");
         }
     } else if (setting.empty() && overlay_needs_disk()) {
         for (const char* parent : usual_layer_parents) {

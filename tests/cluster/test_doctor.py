@@ -159,10 +159,17 @@ def test_a_stale_cdi_file_in_json(cluster):
     (f"required {PLUGIN}\nrequired {PLUGIN}", "error", "again", "remove"),
     (f"required {PLUGIN} pyxis_options=on\noptional spank_pyxis.so", "warning", "Pyxis", "remove"),
     ("include plugstack.conf", "error", "includes itself", "remove"),
-], ids=["absent", "optional", "path", "argument", "twice", "pyxis", "cycle"])
+    (f"required {PLUGIN}\noptional /gone.so", "warning", ':2: there is no "/gone.so"', "remove"),
+], ids=["absent", "optional", "path", "argument", "twice", "pyxis", "cycle", "stale"])
 def test_faults_in_plugstack_conf(cluster, text, status, message, fix):
     cluster.replace_file(PLUGSTACK, text + "\n")
     expect(doctor(cluster), "plugstack.conf", status, message, fix)
+
+
+def test_a_missing_store_is_not_also_called_ok(cluster):
+    cluster.site('images.site_stores = ["/shared/absent"]')
+    assert [each["status"] for each in doctor(cluster) if "/shared/absent" in each["message"]] == [
+        "warning"]
 
 
 def test_includes_and_the_plugins_own_site_directory_are_followed(cluster):

@@ -78,7 +78,7 @@ def test_the_admin_guide_leads_from_the_deb_to_a_job_and_a_site_store(cluster, c
     installing, trying, *_ = guide("Installing")
     as_admin(clean, installing)
     stand_in_for_docker_hub(cluster, clean)
-    assert "ID=busybox" in clean.run(["bash", "-ec", trying]).stdout
+    assert clean.run(["bash", "-ec", trying]).stdout.endswith("\nhello\n")
     run_main_job(cluster, clean)
 
     # Each shell finds the package's completions by itself.

@@ -105,7 +105,7 @@ def test_an_image_of_0_2_0_is_not_built_on(stores, leaky):
 def test_scrubbing_a_store_of_0_2_0(stores, leaky):
     members = ["says", "licence", ".brolga-image.json"]
     before = [read_member(leaky["path"], name) for name in members]
-    assert "gc --scrub" in stores.brolga("gc").stderr
+    assert "again with --scrub" in stores.brolga("gc").stderr
     stores.brolga("gc", "--scrub", "--dry-run")
     assert stores.inspect("two") == leaky
 

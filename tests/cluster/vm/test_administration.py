@@ -46,7 +46,11 @@ def test_a_site_store_on_nfs_with_root_squash(cluster):
     assert refused.returncode == 1 and "root_squash" in refused.stderr
 
     remote.shell("node1", f"{as_owner}{timers}systemctl start brolga-gc@shared-images")
-    assert remote.shell("node1", "systemctl list-timers --no-legend 'brolga*'").count("\n") == 2
+    timers = "systemctl list-timers --no-legend 'brolga*'"
+    assert remote.shell("node1", timers).count("\n") == 2
+    scripts = "/var/lib/dpkg/info/brolga"
+    assert remote.shell("node1", f"{scripts}.prerm remove; {timers}") == ""
+    assert remote.shell("node1", f"{scripts}.postinst configure; {timers}").count("\n") == 2
     step = cluster.run(["srun", "-N2", "--container-image=tools", "head", "-n1", "/etc/os-release"])
     assert (step.stdout, step.stderr) == ("ID=busybox\n" * 2, "")
     cluster.assert_clean()
