@@ -6,7 +6,7 @@
 #include "parallax/sarus/image_index.hpp"
 
 using namespace brolga::parallax;
-using Catch::Matchers::Contains;
+using Catch::Contains;
 
 namespace {
 
