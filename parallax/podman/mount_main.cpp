@@ -103,7 +103,9 @@ int mount_container(const std::string& option_text, const std::string& target) {
             continue;
         }
         const size_t last = option.find(':') == std::string::npos ? 9 : option.rfind(':') + 1;
-        const std::string description = option.substr(last) + podman_layer_suffix;
+        // Depending on its release, Podman names the layer's directory or a link to that.
+        const std::string description =
+            std::filesystem::weakly_canonical(option.substr(last)).string() + podman_layer_suffix;
         if (!status_of(description)) {
             break;
         }

@@ -78,7 +78,8 @@ Json add_layer(const std::string& root, const ImageRecord& record,
     if (symlink(("../" + id + "/diff").c_str(), link.c_str()) != 0 && errno != EEXIST) {
         throw SystemError("cannot create " + quote(link));
     }
-    write_if_changed(link + podman_layer_suffix, joined(description, std::string(1, '\0')));
+    write_if_changed(root + "/overlay/" + id + "/diff" + podman_layer_suffix,
+                     joined(description, std::string(1, '\0')));
     return {{"id", id},
             {"created", creation_time(record)},
             {"diff-digest", record.digest},
@@ -176,12 +177,11 @@ std::string update_podman_view(const Options& options, const std::string& squash
     const auto text = [](const std::string& value) { return Json(value).dump(); };
     write_if_changed(
         directory + "/storage.conf",
-        fmt::format(
-            "[storage]\ndriver = \"overlay\"\ngraphroot = {0}\nrootless_storage_path = {0}\n"
-            "runroot = {1}\n\n[storage.options]\nadditionalimagestores = [{2}]\n\n"
-            "[storage.options.overlay]\nmount_program = {3}\n",
-            text(directory + "/storage"), text(directory + "/run"), text(root),
-            text(installed_path("libexec/brolga/brolga-podman-mount"))));
+        fmt::format("[storage]\ndriver = \"overlay\"\ngraphroot = {0}\n"
+                    "runroot = {1}\n\n[storage.options]\nadditionalimagestores = [{2}]\n\n"
+                    "[storage.options.overlay]\nmount_program = {3}\n",
+                    text(directory + "/storage"), text(directory + "/run"), text(root),
+                    text(installed_path("libexec/brolga/brolga-podman-mount"))));
     return directory + "/storage.conf";
 }
 

@@ -11,7 +11,7 @@ namespace brolga::parallax {
 /// the storage.conf that makes Podman use it.
 std::string update_podman_view(const Options& options, const std::string& squashfuse);
 
-/// Beside a layer's short name, a file with this suffix tells the mount program what to mount: the
+/// Beside a layer's directory, a file with this suffix tells the mount program what to mount: the
 /// store's directory, the image's digest and the FUSE program, separated by null bytes.
 inline constexpr const char* podman_layer_suffix = ".brolga";
 

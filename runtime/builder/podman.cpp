@@ -34,7 +34,6 @@ network_config_dir = "{0}/networks"
 constexpr const char* storage_settings = R"([storage]
 driver = "overlay"
 graphroot = {1}
-rootless_storage_path = {1}
 runroot = "{0}/storage"
 [storage.options.overlay]
 ignore_chown_errors = "true"

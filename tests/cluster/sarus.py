@@ -63,7 +63,9 @@ class ParallaxStore:
         oci.Image([marker]).write_layout(work / "marker")
         earlier = self.records()
         placeholder = self.podman_in(self.path, "pull", "-q", f"oci:{work.name}/marker")
-        shutil.rmtree(self.path / "libpod", ignore_errors=True)  # Parallax has no such database.
+        # Parallax has no database of Podman's, in either of its forms.
+        shutil.rmtree(self.path / "libpod", ignore_errors=True)
+        (self.path / "db.sql").unlink(missing_ok=True)
         record = next(each for each in self.records() if each["id"] == placeholder)
         squash = self.squash_file(record)
         script = f'mkdir -p "${{2%/*}}" && mksquashfs "$(podman image mount $1)" "$2" {MKSQUASHFS}'

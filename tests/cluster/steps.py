@@ -14,6 +14,8 @@ from .stand_ins import Site
 
 #: Prints "inside" or "host".
 WHERE = "test -e /.brolga && echo inside || echo host"
+#: For a shell in an image with ldconfig: where a package would put its libraries.
+BESIDE_LIBC = "$(dirname $(ldconfig -p | grep -o '/.*/libc.so.6'))"
 SHOW_REQUEST = ["sh", "-c", 'printf %s "$SLURM_BROLGA_REQUEST"']
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import signal
 import socket
 
@@ -210,6 +211,8 @@ def crash(pid):
 
 @pytest.mark.parametrize("victim, subject", [(0, "Brolga's helper"), (1, "keeps the container")])
 def test_a_crash_is_named_as_one(cluster, victim, subject):
+    if victim == 0 and tuple(map(int, platform.libc_ver()[1].split("."))) >= (2, 41):
+        pytest.skip("this glibc's calls share the code that the test ruins, so none can report")
     podman_that(cluster, f"touch {cluster.dir}/starting; exec sleep 100")
     step = cluster.start(["srun", busybox(cluster), *MARK])
     appears(cluster.dir / "starting")

@@ -17,6 +17,7 @@ from .gpu_site import CDI_FILE, GPU_STEP, WHEELS, GpuSite
 from .sandbox import lifecycle
 from .sandbox.layout import PROJECT
 from .stand_ins import library
+from .steps import BESIDE_LIBC
 
 CUDA, NVML = "libcuda.so.1:cuDriverGetVersion", "libnvidia-ml.so.1:nvmlInit_v2"
 JIT = "libnvidia-ptxjitcompiler.so.1:__cuda_CallJitEntryPoint"
@@ -133,7 +134,7 @@ def test_without_cdi_the_driver_is_whole(site, branch):
     assert site.origins(site.edf(ngc), *VIDEO, *GRAPHICS) == ["host"] * 5
     site.run(site.edf(ngc), "sh", "-ec", "cd /usr/share; grep EGL_nvidia glvnd/egl_vendor.d/*; "
              "grep GLX_nvidia vulkan/icd.d/*; ls /lib/firmware/nvidia/*/gsp*; "
-             f"test -f /{LIBRARIES.relative_to('usr')}/libcuda.so; "  # for -lcuda
+             f"test -f {BESIDE_LIBC}/libcuda.so; "  # for -lcuda
              "probe $(ldconfig -p | grep -o 'libnvidia-eglcore[^ ]*' | head -1)")
 
     def asking(words):
@@ -145,6 +146,8 @@ def test_without_cdi_the_driver_is_whole(site, branch):
 
 
 def test_the_hosts_older_ucx_never_breaks_the_image(site):
+    if b"ucs_config_doc_nop" in Path("/", LIBRARIES, "libucs.so.0").read_bytes():
+        pytest.skip("the host's UCX is not older than the image's")
     equip(site, 550)
     ngc = site.gpu_image("ngc")
     assert re.search("ucx: the image's .* needs uc[spt]_.* which the host's .* lacks",

@@ -10,6 +10,7 @@ import pytest
 from tests.support import oci
 
 from .stand_ins import Site, library
+from .steps import BESIDE_LIBC
 
 NEW_GLIBC = {"source": "#include <dlfcn.h>\nvoid* use = dlopen;"}  # dlopen@GLIBC_2.34
 
@@ -222,7 +223,7 @@ def test_a_dependency_yields_to_a_copy_that_is_installed_later(site):
     library(site.root / "new/libdep.so.1", "installed")
     (site.root / "bin").mkdir()
     shutil.copy("/sbin/ldconfig", site.root / "bin")
-    script = "ldconfig; probe libdep.so.1; cp /new/* /lib; ldconfig; probe libdep.so.1"
+    script = f"ldconfig; probe libdep.so.1; cp /new/* {BESIDE_LIBC}; ldconfig; probe libdep.so.1"
     assert site.output(site.edf(site.image(), "foo"), "sh", "-ec", script) == ["host", "installed"]
 
 

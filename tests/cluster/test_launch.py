@@ -77,12 +77,19 @@ def test_signals_reach_the_task_and_spare_the_container(cluster):
 
 def test_pty(cluster):
     terminal = cluster.terminal(["srun", "--pty", busybox(cluster), "sh"])
-    terminal.send(f"tty; {WHERE}; echo $((6 * 7)); sleep 100\n")
+    terminal.send(f"tty; {WHERE}; echo $((6 * 7)); /bin/sleep 100\n")
     terminal.expect(r"/dev/pts/\d+\s+inside\s+42")
+    wait_until(lambda: cluster.processes("sleep"), "the command to start")
     terminal.send("\x03")
     terminal.expect(r"\$ ")
     terminal.send("exit 3\n")
     assert terminal.wait() == 3
+
+
+def test_a_read_only_container_can_still_share_memory(cluster):
+    step = cluster.run(["srun", busybox(cluster, writable=False), "sh", "-c",
+                        "touch /dev/shm/made && rm /dev/shm/made && touch /made"], check=False)
+    assert step.stderr.count("Read-only") == 1 and "touch: /made: Read-only" in step.stderr
 
 
 def test_srun_inside_sbatch(cluster):

@@ -11,6 +11,7 @@ import pytest
 from tests.support import oci
 
 from .gpu_site import GPU_STEP, GpuSite, stand_in_parts
+from .harness import wait_until
 from .sandbox import linux
 from .steps import appears, busybox, finish, only_job
 
@@ -193,8 +194,9 @@ def test_a_save_is_not_taken_for_a_straggler(cluster, out, path):
 
 def test_a_step_that_saves_has_its_terminal(cluster, out):
     terminal = cluster.terminal(["srun", "--pty", busybox(cluster), SAVE, "sh"])
-    terminal.send("sh -c 'echo $((6*7)); exec sleep 100'\n")
+    terminal.send("sh -c 'echo $((6*7)); exec /bin/sleep 100'\n")
     terminal.expect("42")
+    wait_until(lambda: cluster.processes("sleep"), "the command to start")
     terminal.send("\x03")
     terminal.expect("\\^C")
     terminal.send("echo typed > /made; exit\n")

@@ -26,11 +26,13 @@ def every_option(cluster, command):
     listed = re.findall(r"^ {1,6}(?:(-\w),? +)?(--(?!help|usage|version)[\w-]+)",
                         cluster.run([command, "--help"]).stdout, re.MULTILINE)
     # The help is wrong about some values. An option that takes the next word swallows "--first".
-    takers = cluster.run(["sh", "-c", 'for name; do $0 $name --first --second 2>&1 | '
-                          'grep -q "unrecognized option .--first" || echo $name; done', command,
-                          *(name for _, name in listed)]).stdout.split()
-    return [word for letter, name in listed for spelling in (name, letter) if spelling
-            for word in ([spelling, "value"] if name in takers else [spelling])]
+    # It also lists options that are gone.
+    refused = cluster.run(["sh", "-c", 'for name; do echo $($0 $name --first --second 2>&1 | '
+                           'grep -m1 -o "unrecognized option .*"); done', command,
+                           *(name for _, name in listed)]).stdout.splitlines()
+    return [word for (letter, name), said in zip(listed, refused) if f"'{name}'" not in said
+            for spelling in (name, letter) if spelling
+            for word in ([spelling] if "--first" in said else [spelling, "value"])]
 
 
 @pytest.mark.parametrize("command", ["srun", "sbatch", "salloc"])

@@ -83,5 +83,7 @@ class Repository(ThreadingHTTPServer):
             "etc/pip.conf": f"[global]\nno-index = true\nfind-links = {self.url}wheels/\n"
                             "break-system-packages = true\n",
             "usr/local/share/pip.whl": pip,
+            # Newer releases of Debian's pip do not start without this file.
+            "etc/ssl/certs/ca-certificates.crt": Path("/etc/ssl/certs/ca-certificates.crt"),
             "usr/local/bin/pip": oci.program(
                 '#!/bin/sh\nexec python3 /usr/local/share/pip.whl/pip "$@"\n')}, "plain"))

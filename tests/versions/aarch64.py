@@ -106,6 +106,9 @@ def check() -> None:
                  "-DCMAKE_CROSSCOMPILING_EMULATOR=" + ";".join(emulation))
     show_and_run(*pkg_config, "cmake", "--build", BUILD)
     with started_through(emulation, BUILD / "libexec/brolga/brolga-yaml"):
-        show_and_run("ctest", "--test-dir", BUILD, "--label-regex", "unit", "--verbose",
+        # The emulator opens the sysroot for "/", below which the tests look for their files.
+        (SYSROOT / "tmp").mkdir(exist_ok=True)
+        show_and_run("unshare", "--mount", "sh", "-c", 'mount --bind /tmp "$0/tmp" && exec "$@"',
+                     SYSROOT, "ctest", "--test-dir", BUILD, "--label-regex", "unit", "--verbose",
                      "--no-tests=error")
     run_on_nodes()

@@ -124,6 +124,11 @@ Words run_arguments(const PodmanRun& run) {
     words.emplace_back("--rm");
     if (!run.writable && !run.hook_makes_read_only) {
         append(words, {"--read-only", "--read-only-tmpfs=false"});
+        // Newer Podmans would cover it with a read-only copy, on which MPI cannot start.
+        if (std::none_of(run.bindings.begin(), run.bindings.end(),
+                         [](const Binding& each) { return each.target == "/dev/shm"; })) {
+            words.push_back(mount_argument({"/dev/shm", "/dev/shm"}));
+        }
     }
     for (const Binding& binding : run.bindings) {
         if (binding.source != "/dev" || binding.target != "/dev") {

@@ -37,8 +37,8 @@ def build(work: Path) -> oci.Image:
 
     def link(name: str, source: Path, *more: object) -> None:
         start = one(headers, "usr/lib/*/Scrt1.o").parent
-        call("gcc", "-O2", f"-B{start}", "-nodefaultlibs", "-fno-stack-protector", source, *more,
-             one(root, "lib/*/libc-2.*.so"), start / "libc_nonshared.a",
+        call("gcc", "-O2", "-std=gnu11", f"-B{start}", "-nodefaultlibs", "-fno-stack-protector",
+             source, *more, one(root, "lib/*/libc-2.*.so"), start / "libc_nonshared.a",
              "-Wl,--allow-shlib-undefined", "-o", root / "bin" / name)
 
     link("probe", PROBE, one(root, "lib/*/libdl-2.*.so"))

@@ -140,7 +140,9 @@ TEST_CASE("a receiver gives what has come, and not what is settled or the kernel
     CHECK_FALSE(receiver.read(2 << 20, out));
 
     reclaim(2 << 20);
+#ifdef __x86_64__  // Other builds are tested under an emulator, which ignores the advice.
     CHECK(receiver.read(1'000'000, out) == (memory == UINT64_MAX));
+#endif
 }
 
 TEST_CASE("a receiver takes the last parcel, however long after the job has used up the others") {

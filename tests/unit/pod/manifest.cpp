@@ -173,7 +173,7 @@ TEST_CASE_METHOD(Manifests, "a file that is no pod, or is past a limit, is refus
         containers += fmt::format("  - {{name: c{}, image: x}}\n", level);
     }
     CHECK_THAT(refused(""), Contains("has no Pod"));
-    CHECK_THAT(refused(", x"), Contains("stray comma"));
+    CHECK_THAT(refused(", x"), Contains("p.yaml:1: invalid YAML"));
     CHECK_THAT(refused("kind: Deployment"), Contains("\"Deployment\" cannot be honoured"));
     CHECK_THAT(refused("kind: Pod\nspec: {containers: [{name: a, image: x}, {name: b, image: x}]}"),
                Contains("run.sarus.join"));
