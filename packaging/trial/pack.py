@@ -77,6 +77,8 @@ def add_image(tree: Path, root: Path) -> None:
 
 
 def main(build: str, archive: str) -> None:
+    if not call(on_path("podman"), "--version").split()[-1].startswith("4."):
+        sys.exit("error: only Podman 4 runs without netavark; pack the archive on Debian 12")
     with tempfile.TemporaryDirectory() as work:
         tree = Path(work, NAME)
         add_programs(Path(build), tree)

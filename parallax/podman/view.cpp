@@ -177,11 +177,12 @@ std::string update_podman_view(const Options& options, const std::string& squash
     const auto text = [](const std::string& value) { return Json(value).dump(); };
     write_if_changed(
         directory + "/storage.conf",
-        fmt::format("[storage]\ndriver = \"overlay\"\ngraphroot = {0}\n"
-                    "runroot = {1}\n\n[storage.options]\nadditionalimagestores = [{2}]\n\n"
-                    "[storage.options.overlay]\nmount_program = {3}\n",
-                    text(directory + "/storage"), text(directory + "/run"), text(root),
-                    text(installed_path("libexec/brolga/brolga-podman-mount"))));
+        fmt::format(
+            "[storage]\ndriver = \"overlay\"\ngraphroot = {0}\nrootless_storage_path = {0}\n"
+            "runroot = {1}\n\n[storage.options]\nadditionalimagestores = [{2}]\n\n"
+            "[storage.options.overlay]\nmount_program = {3}\n",
+            text(directory + "/storage"), text(directory + "/run"), text(root),
+            text(installed_path("libexec/brolga/brolga-podman-mount"))));
     return directory + "/storage.conf";
 }
 

@@ -75,8 +75,8 @@ def test_a_broken_configuration_only_leaves_files_to_complete(cluster):
 
 def test_each_subcommand_has_a_man_page_with_the_options_of_its_help(cluster):
     def shown(page):
-        done = cluster.run(["man", "--warnings", "--no-justification", "-M", BUILD / "share/man", page],
-                           env={"MANWIDTH": 200})
+        done = cluster.run(["man", "--warnings", "--no-justification", "-M", BUILD / "share/man",
+                            page], env={"MANWIDTH": 200})
         assert done.stderr == ""
         return done.stdout
 

@@ -5,9 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from .pmix import needs_pmix
+from .pmix import HAS_OPEN_MPI_6, needs_pmix
 from .sandbox.layout import PROJECT
 from .stand_ins import Site
+
+needs_old_abi = pytest.mark.skipif(HAS_OPEN_MPI_6, reason="the host's Open MPI lacks symbols of "
+                                   "the image's, so the feature is refused")
 
 
 @pytest.fixture
@@ -15,6 +18,7 @@ def site(cluster):
     return Site(cluster)
 
 
+@needs_old_abi
 @pytest.mark.parametrize("name, soname, pmi, images", [
     ("mpich", "libmpich.so.12", "pmi2", "3.4.1"),
     pytest.param("openmpi", "libmpi.so.40", "pmix", "v4.1.0", marks=needs_pmix)])
@@ -33,6 +37,7 @@ def test_host_mpi_replaces_the_images_on_two_nodes(site, name, soname, pmi, imag
     assert step.stdout == f"{version}|{inode}|10\n" * 4
 
 
+@needs_old_abi
 def test_host_mpi_says_why_it_cannot_work(site):
     assert "the image has glibc 2.31" in site.failure(site.edf(site.image("debian11"), "mpi"))
     assert "nothing in the image shows" in site.failure(site.edf(site.image(), "com.hooks.mpi"))

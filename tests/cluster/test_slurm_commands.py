@@ -26,7 +26,8 @@ def every_option(cluster, command):
     listed = re.findall(r"^ {1,6}(?:(-\w),? +)?(--(?!help|usage|version)[\w-]+)",
                         cluster.run([command, "--help"]).stdout, re.MULTILINE)
     # The help is wrong about some values. An option that takes the next word swallows "--first".
-    # It also lists options that are gone.
+    # It also lists options that are gone, and one that needs cgroups.
+    listed = [each for each in listed if each[1] != "--wait-for-children"]
     refused = cluster.run(["sh", "-c", 'for name; do echo $($0 $name --first --second 2>&1 | '
                            'grep -m1 -o "unrecognized option .*"); done', command,
                            *(name for _, name in listed)]).stdout.splitlines()

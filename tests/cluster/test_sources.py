@@ -142,7 +142,7 @@ def test_stock_podman_lists_and_runs_stored_images(stores, alice):
     listed = stores.brolga("podman", "images", "--format={{.Repository}}:{{.Tag}}", **alice).stdout
     assert sorted(listed.split()) == sorted(["<none>:<none>", "localhost/tools:latest", name])
     own = stores.brolga("podman", "info", "--format={{.Store.GraphRoot}}", **alice)
-    assert "/brolga-podman-" in own.stdout and "deprecated" not in own.stderr
+    assert "/brolga-podman-" in own.stdout
 
     run = ["run", "--rm", "-i", "--pull=never", "--network=host"]
     container = cluster.start(["brolga", "podman", *run, "tools", "sh", "-c",

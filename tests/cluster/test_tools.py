@@ -13,6 +13,7 @@ import pytest
 
 from tests.support import host_image, oci
 
+from .pmix import HAS_OPEN_MPI_6
 from .sandbox.layout import PROJECT
 from .sandbox.machines import path_on
 from .steps import busybox, finish, only_job, stored
@@ -30,6 +31,8 @@ def hosts_program(cluster, name):
 
 @pytest.mark.parametrize("title, image", [("mpirun", "mpi"), ("sbcast", "busybox")])
 def test_a_section(cluster, title, image):
+    if title == "mpirun" and HAS_OPEN_MPI_6:
+        pytest.skip("even on the host, Open MPI 6 cannot connect nodes that share their address")
     cluster.image(image)
     examples = copy_examples(cluster)
     # bob's usual store probably has the image.

@@ -21,6 +21,8 @@ RAN = "A CUDA kernel ran on a stand-in, and its 256 results are right."
 
 @pytest.fixture(scope="module")
 def archive():
+    if " 4." not in subprocess.check_output(["podman", "--version"], text=True):
+        pytest.skip("the archive is packed with Podman 4")
     with tempfile.TemporaryDirectory(dir=CACHE) as directory:
         Path(directory).chmod(0o755)
         path = Path(directory, "trial.tar.gz")

@@ -40,7 +40,8 @@ def write(node: str, disk: Path, kernel: str, archive: Path) -> None:
 def nfs_version(node: str, export: str, kernel: str) -> str:
     """Each node has its homes and its stores on different versions, and the other the reverse."""
     # Linux 6.12 reads with 4.2's READ_PLUS, which Debian 12's NFS-Ganesha answers wrongly.
-    return ("4.1" if kernel == "6.12" else "4.2", "3")[(NODES.index(node) + (export == "/home")) % 2]
+    newer = "4.1" if kernel == "6.12" else "4.2"
+    return (newer, "3")[(NODES.index(node) + (export == "/home")) % 2]
 
 
 def _files(node: str, kernel: str) -> dict[str, bytes]:
