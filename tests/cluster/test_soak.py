@@ -167,7 +167,7 @@ class Activity:
 
     def remove_pulled(self):
         done = self.brolga("rmi", self.image.name, check=False)
-        assert done.returncode == 0 or "is not in" in done.stderr, (self.name, done)
+        assert done.returncode == 0 or "has no image" in done.stderr, (self.name, done)
 
     def collect(self):
         self.brolga("gc", *self.chance.choice([[], ["--max-size", "1M"]]))
