@@ -73,8 +73,9 @@ class Activity:
 
     def step(self, image, nodes=1, reads=False, then=""):
         """It shows whose it is, and that it has the right image under a layer of its own."""
-        script = ("test ! -e /mark && : > /mark && "
-                  f"echo $(id -un) {self.name} $(cat /says) {'$(md5sum < /ballast)' * reads}{then}")
+        # A cancellation may reach a command before the shell, which must then print nothing.
+        script = ("test ! -e /mark && : > /mark && me=$(id -un) && says=$(cat /says) && "
+                  f"{'sum=$(md5sum < /ballast) && ' * reads}echo $me {self.name} $says $sum{then}")
         line = f"{self.user} {self.name} {image.says}" + f" {image.ballast_sum} -" * reads
         return Step([f"-N{nodes}", f"-n{nodes}", f"--environment={self.soak.edf}",
                      f"--container-image={image.name}", "sh", "-c", script], [line] * nodes)
