@@ -126,7 +126,8 @@ Record Record::decode(std::string_view bytes, const Source& source) {
         std::memcpy(&stored, &body[at], sizeof stored);
         const auto file =
             std::ranges::find(source.files, stored.file_fingerprint, &Source::File::fingerprint);
-        if (file != source.files.end() && stored.number_in_file * region_size < file->size) {
+        if (file != source.files.end() && stored.chunks != 0 &&
+            stored.number_in_file * region_size < file->size) {
             const uint64_t number = file - source.files.begin();
             knows_last_file = knows_last_file || number + 1 == source.files.size();
             known.add({number * regions_per_file + stored.number_in_file, stored.chunks});

@@ -5,6 +5,8 @@
 
 #include "base/atomic_file.hpp"
 #include "base/text.hpp"
+#include "base/wire.hpp"
+#include "parallax/common/file_io.hpp"
 #include "parallax/prefetch/prefetcher.hpp"
 #include "parallax/squashfs/thin.hpp"
 #include "tests/unit/parallax/convert/fixture.hpp"
@@ -75,6 +77,14 @@ TEST_CASE("a record keeps its order and chunks, and any damage empties it") {
         bytes[dice() % bytes.size()] ^= static_cast<char>(1 + dice() % 127);
         REQUIRE(Record::decode(bytes, source()).empty());
     }
+}
+
+TEST_CASE("an empty region does not make a record know a file") {
+    const Source both{.files = {{1, 1 << 20}, {2, 100'000, true}}};
+    const std::array<uint32_t, 6> regions{1, 0, 1, 2, 0, 0};
+    const std::string body(reinterpret_cast<const char*>(regions.data()), sizeof regions);
+    const std::string bytes = wire::pack({"brolga-reads-1", std::to_string(checksum(body)), body});
+    CHECK(Record::decode(bytes, both).regions().size() == 2);
 }
 
 TEST_CASE("a record follows an image's files, and takes in bytecode that is newer") {
