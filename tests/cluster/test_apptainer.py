@@ -98,6 +98,7 @@ def test_the_locale_is_passed_on(shims):
 
 
 def test_containers_in_a_job_are_in_the_history(cluster, shims):
+    cluster.env["BROLGA_HISTORY_DIR"] = cluster.dir / "history"
     edf = str(cluster.edf(image=cluster.image("busybox")))
     shims.shell([], "true")
     cluster.run(["srun", "-n2", "apptainer", "exec", shims.busybox, "true"])

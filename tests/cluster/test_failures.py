@@ -241,12 +241,15 @@ def test_a_kill_during_the_start(cluster, victim, message):
 
 def test_slurmstepd_is_killed(cluster):
     layers = local_layers(cluster, "10m")
+    # An earlier test's slurmstepd may hang in PMIx's own clean-up.
+    earlier = cluster.processes()
     running_step(cluster)
-    kill(cluster, lambda each: each.name == "slurmstepd" and each.uid == 0)
+    kill(cluster, lambda each: each.name == "slurmstepd" and each.uid == 0 and each not in earlier)
     process(cluster, lambda each: each.name == "srun")
     cluster.run(["scancel", only_job(cluster)])
     cluster.wait_for_idle()
-    assert [each.argv for each in cluster.processes() if each.machine == "node1"] == []
+    assert [each.argv for each in cluster.processes()
+            if each.machine == "node1" and each not in earlier] == []
     assert os.listdir(machines.path_on("node1", layers)) == []
 
 
