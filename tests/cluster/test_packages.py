@@ -113,7 +113,7 @@ def test_the_admin_guide_leads_from_the_deb_to_a_job_and_a_site_store(cluster, c
     clean.administer("systemd-tmpfiles", "--create", "brolga.conf")
     as_admin(clean, guide("Writable layers on disk")[0])
     step = clean.run(["srun", "--container-image=tools", "--container-mounts=/var/tmp/brolga:/all",
-                      "sh", "-c", "touch /mark; ls /all/*/upper"])
+                      "sh", "-c", "touch /mark; ls /all/*/*/upper"])
     assert "mark" in step.stdout.split()
     left = clean.path("/var/tmp/brolga/left-by-a-crash")
     left.mkdir()
