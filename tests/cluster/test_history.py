@@ -54,10 +54,11 @@ def test_a_wide_job_with_many_steps_costs_one_private_file_an_environment(cluste
     job = cluster.sbatch("srun -n4 true; srun true; srun --container-workdir=/bin true", "-N2",
                          "-n4", f"--environment={edf}")
     # The step brolga-mounts may have taken a number before it.
-    assert [each["step"] for each in history(stores, job.id)] in (["batch", "2"], ["batch", "3"])
+    steps = [each["step"] for each in history(stores, job.id)]
+    assert steps in (["batch", "2"], ["batch", "3"])
     assert [stat.S_IMODE(file.stat().st_mode) for file in files(stores)] == [0o600, 0o600]
     assert stat.S_IMODE(files(stores)[0].parent.stat().st_mode) == 0o700
-    assert again(stores, f"{job.id}.3", "pwd") == "/bin\n"
+    assert again(stores, f"{job.id}.{steps[1]}", "pwd") == "/bin\n"
     assert "has no container for the job" in stores.refused("history", "99999")
 
 
